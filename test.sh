@@ -33,6 +33,43 @@ suite_properties() {
   build/properties/bin/pytest --quiet tests/properties "$@"
 }
 
+# Makes the package in build/package, out of links to the sources and to the ordinary build.
+build_package() {
+  need_packages "${TEST_PACKAGES[@]}"
+  need_python_headers
+  need_python python-tests tests/python/requirements.txt
+  build test build -DBURNISH_PYTHON=ON -DPython_EXECUTABLE="$ROOT/build/python-tests/bin/python"
+  rm -rf build/package && mkdir build/package
+  cp --recursive --symbolic-link "$ROOT/python/burnish" build/package
+  ln --symbolic "$ROOT"/build/python/_native.*.so "$ROOT/build/burnish" build/package/burnish
+  export PYTHONPATH=$ROOT/build/package
+}
+
+suite_python() {
+  build_package
+  need_python lint-tools scripts/lint-requirements.txt
+  build/lint-tools/bin/ruff check --quiet python examples tests/python
+  build/lint-tools/bin/ruff format --check --quiet python examples tests/python
+  PYTHONPATH='' MYPYPATH=python build/lint-tools/bin/mypy --no-error-summary \
+    --python-executable build/python-tests/bin/python python/burnish python/build_backend.py examples
+  CUDA_VISIBLE_DEVICES=-1 build/python-tests/bin/pytest --quiet tests/python "$@"
+}
+
+# Installs the package as users do, from a wheel and from Git, and tests each outside the checkout.
+suite_wheel() {
+  local folder source
+  need_python_headers
+  folder=$(mktemp -d)
+  python3 -m venv "$folder/builder"
+  "$folder/builder/bin/pip" wheel --quiet --no-deps --wheel-dir "$folder" .
+  for source in "$folder"/burnish-*.whl "git+file://$ROOT"; do
+    python3 -m venv --clear "$folder/user"
+    "$folder/user/bin/pip" install --quiet "$source" --requirement tests/python/requirements.txt
+    (cd "$folder" && CUDA_VISIBLE_DEVICES=-1 user/bin/pytest --quiet "$ROOT/tests/python" "$@")
+  done
+  rm -rf "$folder"
+}
+
 # Runs the fuzzers that are named, or all, one after another. What they find is kept in build/fuzz.
 suite_fuzz() {
   local names=("$@") name
@@ -79,7 +116,7 @@ suite_lint() {
   shellcheck --external-sources run.sh test.sh .ci/run scripts/*.sh
   build/lint-tools/bin/ruff check --quiet
   build/lint-tools/bin/ruff format --check --quiet
-  build/lint-tools/bin/mypy --no-error-summary bench examples scripts
+  build/lint-tools/bin/mypy --no-error-summary bench scripts
   cmake --preset lint >/dev/null
   build/lint-tools/bin/python scripts/tidy.py "$tidy" build/lint "$(job_count)"
   say "lint: clean"
@@ -90,7 +127,7 @@ suite_peers() {
   need_python peers tests/peers/requirements.txt
   { need_conda llama.cpp 'llama.cpp=9222=cpu*' && need_conda ollama 'ollama=0.24.0=cpu*'; } ||
     say "llama.cpp and Ollama come through micromamba, mamba or conda. The tests that use them will be skipped"
-  build test build
+  build_package
   CUDA_VISIBLE_DEVICES=-1 build/peers/bin/pytest tests/peers "$@"
 }
 

@@ -1,7 +1,7 @@
 # Looks for nvcc, and sets BURNISH_HAS_CUDA. Without a toolkit that works, the program is built for the CPU alone.
 
 set(BURNISH_CUDA auto CACHE STRING "auto, on (fail without a toolkit), off, or emulated (for the tests)")
-set(BURNISH_GPUS all CACHE STRING "all, native (this machine's GPUs), or architectures such as 75;87")
+set(BURNISH_GPUS all CACHE STRING "all, native (this machine's GPUs), native-or-all, or architectures such as 75;87")
 set(BURNISH_HAS_CUDA OFF)
 
 if(BURNISH_CUDA STREQUAL "emulated")
@@ -47,15 +47,18 @@ if(NOT BURNISH_NVCC_WORKS STREQUAL BURNISH_NVCC)
 endif()
 
 set(wanted ${BURNISH_GPUS})
-if(wanted STREQUAL "native")
+if(wanted MATCHES "^native")
   get_filename_component(tools ${BURNISH_NVCC} REALPATH)
   get_filename_component(tools ${tools} DIRECTORY)
   execute_process(COMMAND ${tools}/__nvcc_device_query OUTPUT_VARIABLE found RESULT_VARIABLE failed ERROR_QUIET)
   string(REGEX MATCHALL "[0-9]+" wanted "${found}")
-  if(failed OR NOT wanted)
+  if((failed OR NOT wanted) AND BURNISH_GPUS STREQUAL "native-or-all")
+    set(wanted all)
+  elseif(failed OR NOT wanted)
     set(wanted 80)  # with no GPU here, any one keeps the backend compiling
   endif()
-elseif(wanted STREQUAL "all")
+endif()
+if(wanted STREQUAL "all")
   set(wanted 75 80 86 87 89 90 120)
 endif()
 

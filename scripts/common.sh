@@ -41,7 +41,7 @@ unpack_packages() {
 }
 
 install_without_root() {
-  say "Without root or sudo, unpacking them into $LOCAL_PACKAGES"
+  say "Unpacking $* into $LOCAL_PACKAGES, which needs no root"
   private_apt "$LOCAL_PACKAGES" update
   private_apt "$LOCAL_PACKAGES" install --yes --download-only --no-install-recommends "$@" >&2
   unpack_packages "$LOCAL_PACKAGES"
@@ -90,6 +90,19 @@ need_packages() {
   "${as_root[@]}" apt-get -qq install --yes --no-install-recommends "${missing[@]}" >&2
 }
 
+# For pip, which brings CMake and Ninja, and should not change the system.
+unpack_for_wheel() {
+  export CMAKE_BUILD_PARALLEL_LEVEL=${CMAKE_BUILD_PARALLEL_LEVEL:-$(job_count)}
+  command -v dpkg-query >/dev/null || return 0
+  local missing=() package
+  for package in "${BUILD_PACKAGES[@]}"; do
+    [[ $package == lib* || $package == *-dev || $package == pkg-config ]] || continue
+    is_installed "$package" || missing+=("$package")
+  done
+  ((${#missing[@]} == 0)) || install_without_root "${missing[@]}"
+  use_local_packages
+}
+
 # need_python NAME REQUIREMENTS makes the virtual environment build/NAME, once for each content of the file.
 need_python() {
   local folder=$ROOT/build/$1 requirements=$ROOT/$2
@@ -98,6 +111,11 @@ need_python() {
   python3 -m venv "$folder"
   "$folder/bin/pip" install --quiet --requirement "$requirements"
   cp "$requirements" "$folder/requirements.txt"
+}
+
+need_python_headers() {
+  python3 -c 'import ensurepip, os, sysconfig; os.stat(sysconfig.get_path("include") + "/Python.h")' 2>/dev/null ||
+    need_packages python3-dev python3-venv
 }
 
 # need_conda NAME PACKAGE... installs those from conda-forge into build/conda/NAME, unless they are there. Each

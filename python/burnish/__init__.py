@@ -1,0 +1,96 @@
+"""Fine-tuning of language models, under the names of Unsloth, TRL, Transformers and PEFT."""
+
+import atexit
+
+from . import _native, chat_templates, cuda, rewards
+from .callbacks import EarlyStoppingCallback, TrainerCallback, TrainerControl, TrainerState
+from .chat_templates import get_chat_template, standardize_data_formats, standardize_sharegpt
+from .configs import GRPOConfig, SFTConfig, TrainingArguments
+from .devices import (
+    bfloat16,
+    float16,
+    float32,
+    inference_mode,
+    is_bfloat16_supported,
+    manual_seed,
+    no_grad,
+    set_seed,
+)
+from .errors import BurnishError, BurnishWarning, InputError, ResourceError, RunError, UnsupportedError
+from .generation import GenerationConfig, SamplingParams
+from .grpo import GRPOTrainer
+from .loading import (
+    AutoModelForCausalLM,
+    AutoPeftModelForCausalLM,
+    FastLanguageModel,
+    FastModel,
+    PeftModel,
+    get_peft_model,
+    prepare_model_for_kbit_training,
+)
+from .lora import BitsAndBytesConfig, LoraConfig, TaskType
+from .model import Model
+from .responses import train_on_responses_only
+from .rows import load_rows
+from .sft import DataCollatorForLanguageModeling, DataCollatorForSeq2Seq, SFTTrainer
+from .streamers import TextIteratorStreamer, TextStreamer
+from .tensors import BatchEncoding, Tensor
+from .tokenizer import AutoTokenizer, Tokenizer
+
+__version__ = _native.VERSION
+__all__ = [
+    "AutoModelForCausalLM",
+    "AutoPeftModelForCausalLM",
+    "AutoTokenizer",
+    "BatchEncoding",
+    "BitsAndBytesConfig",
+    "BurnishError",
+    "BurnishWarning",
+    "DataCollatorForLanguageModeling",
+    "DataCollatorForSeq2Seq",
+    "EarlyStoppingCallback",
+    "FastLanguageModel",
+    "FastModel",
+    "GRPOConfig",
+    "GRPOTrainer",
+    "GenerationConfig",
+    "InputError",
+    "LoraConfig",
+    "Model",
+    "PeftModel",
+    "ResourceError",
+    "RunError",
+    "SFTConfig",
+    "SFTTrainer",
+    "SamplingParams",
+    "TaskType",
+    "Tensor",
+    "TextIteratorStreamer",
+    "TextStreamer",
+    "Tokenizer",
+    "TrainerCallback",
+    "TrainerControl",
+    "TrainerState",
+    "TrainingArguments",
+    "UnsupportedError",
+    "bfloat16",
+    "chat_templates",
+    "cuda",
+    "float16",
+    "float32",
+    "get_chat_template",
+    "get_peft_model",
+    "inference_mode",
+    "is_bfloat16_supported",
+    "load_rows",
+    "manual_seed",
+    "no_grad",
+    "prepare_model_for_kbit_training",
+    "rewards",
+    "set_seed",
+    "standardize_data_formats",
+    "standardize_sharegpt",
+    "train_on_responses_only",
+]
+
+atexit.register(_native.stop_all)

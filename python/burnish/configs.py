@@ -1,0 +1,144 @@
+"""The trainers' arguments. Their defaults are those of today's Transformers and TRL."""
+
+import dataclasses
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
+
+from .arguments import Config, Others
+from .generation import SamplingParams
+
+
+@dataclasses.dataclass(init=False)
+class TrainingArguments(Config):
+    output_dir: str | os.PathLike[str] | None = "trainer_output"
+    per_device_train_batch_size: int = 8
+    gradient_accumulation_steps: int = 1
+    num_train_epochs: float = 3
+    max_steps: int = -1
+    train_sampling_strategy: str = "random"
+    seed: int = 42
+    data_seed: int | None = None
+
+    optim: str = "adamw_torch"
+    learning_rate: float = 5e-5
+    lr_scheduler_type: str = "linear"
+    warmup_steps: float = 0  # below 1, a share of the run
+    warmup_ratio: float | None = None
+    weight_decay: float = 0.0
+    adam_beta1: float = 0.9
+    adam_beta2: float = 0.999
+    adam_epsilon: float = 1e-8
+    max_grad_norm: float | None = 1.0
+    fp16: bool = False
+    bf16: bool | None = False
+    use_cpu: bool = False
+
+    logging_strategy: str = "steps"
+    logging_steps: float = 500
+    logging_first_step: bool = False
+    logging_dir: str | os.PathLike[str] | None = None
+    report_to: str | Sequence[str] | None = "none"
+    run_name: str | None = None
+    disable_tqdm: bool | None = None
+    log_level: str = "passive"
+
+    eval_strategy: str = "no"
+    eval_steps: float | None = None
+    eval_delay: float = 0
+    eval_on_start: bool = False
+    save_strategy: str = "steps"
+    save_steps: float = 500
+    save_total_limit: int | None = None
+    load_best_model_at_end: bool = False
+    metric_for_best_model: str | None = None
+    greater_is_better: bool | None = None
+    resume_from_checkpoint: str | os.PathLike[str] | bool | None = None
+
+    _old_names: ClassVar[Mapping[str, str]] = {"evaluation_strategy": "eval_strategy", "no_cuda": "use_cpu"}
+    _others: ClassVar[Others] = Others(
+        idle="dataloader_* torch_compile* torch_empty_cache_steps gradient_checkpointing* "
+        "activation_checkpointing* activation_offloading use_liger_kernel liger_kernel_config tf32 fp16_* "
+        "bf16_full_eval half_precision_backend per_device_eval_batch_size eval_accumulation_steps "
+        "eval_do_concat_batches prediction_loss_only auto_find_batch_size average_tokens_across_devices "
+        "ddp_* local_rank log_on_each_node log_level_replica save_on_each_node save_safetensors "
+        "save_only_model overwrite_output_dir remove_unused_columns label_names length_column_name "
+        "skip_memory_metrics include_num_input_tokens_seen include_tokens_per_second logging_nan_inf_filter "
+        "full_determinism use_cache do_train do_eval do_predict hub_* project trackio_* trust_remote_code "
+        "pad_to_multiple_of unsloth_*",
+        lacking="dataloader_drop_last group_by_length label_smoothing_factor neftune_noise_alpha optim_args "
+        "optim_target_modules lr_scheduler_kwargs ignore_data_skip push_to_hub deepspeed fsdp fsdp_config "
+        "parallelism_config accelerator_config embedding_learning_rate router_aux_loss_coef",
+    )
+
+    def __init__(self, output_dir: str | os.PathLike[str] | None = None, **arguments: Any) -> None:
+        super().__init__(**arguments, **({} if output_dir is None else {"output_dir": output_dir}))
+
+
+@dataclasses.dataclass(init=False)
+class SFTConfig(TrainingArguments):
+    learning_rate: float = 2e-5
+    logging_steps: float = 10
+    model_init_kwargs: Mapping[str, Any] | None = None
+    dataset_text_field: str | None = "text"
+    max_length: int | None = 1024  # unless given, the `max_seq_length` of `from_pretrained` if it had one
+    truncation_mode: str = "keep_start"
+    packing: bool = False
+    packing_strategy: str = "bfd"
+    completion_only_loss: bool | None = None
+    assistant_only_loss: bool = False
+    shuffle_dataset: bool = False
+    eos_token: str | None = None
+    dataset_kwargs: Mapping[str, Any] | None = None
+    loss_type: str = "nll"
+
+    _old_names: ClassVar[Mapping[str, str]] = {**TrainingArguments._old_names, "max_seq_length": "max_length"}
+    _others: ClassVar[Others] = TrainingArguments._others + Others(
+        idle="dataset_num_proc dataset_batch_size padding_free pad_token eval_packing num_of_sequences "
+        "chars_per_token",
+        lacking="chat_template_path",
+    )
+
+
+@dataclasses.dataclass(init=False)
+class GRPOConfig(TrainingArguments):
+    learning_rate: float = 1e-6
+    logging_steps: float = 10
+    model_init_kwargs: Mapping[str, Any] | None = None
+    num_generations: int = 8
+    max_prompt_length: int | None = None
+    max_completion_length: int = 512
+    shuffle_dataset: bool = True
+    temperature: float = 1.0
+    top_k: int | None = 0
+    top_p: float = 1.0
+    min_p: float | None = None
+    repetition_penalty: float = 1.0
+    generation_kwargs: Mapping[str, Any] | None = None
+    vllm_sampling_params: SamplingParams | None = None
+    chat_template_kwargs: Mapping[str, Any] | None = None
+    steps_per_generation: int | None = None  # only as the default, which is one optimizer step
+    generation_batch_size: int | None = None
+
+    beta: float = 0.0
+    num_iterations: int = 1
+    epsilon: float = 0.2
+    epsilon_high: float | None = None
+    loss_type: str = "dapo"
+    scale_rewards: str | bool = "group"
+    reward_weights: Sequence[float] | None = None
+    disable_dropout: bool = False
+    log_completions: bool = False
+    num_completions_to_print: int | None = None
+
+    _others: ClassVar[Others] = TrainingArguments._others + Others(
+        idle="use_vllm vllm_* use_transformers_* cache_implementation ds3_gather_for_generation "
+        "cast_lm_head_to_fp32 ref_model_* sapo_* vespo_* log_unique_prompts wandb_log_unique_prompts",
+        lacking="mask_truncated_completions sync_ref_model delta entropy_coef use_adaptive_entropy "
+        "off_policy_mask_threshold vllm_structured_outputs_regex vllm_guided_decoding_regex "
+        "use_bias_correction_kl",
+        importance_sampling_level="token",
+        multi_objective_aggregation="sum_then_normalize",
+        top_entropy_quantile=1.0,
+        num_generations_eval=1,
+    )

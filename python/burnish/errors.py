@@ -1,0 +1,78 @@
+"""What Burnish raises and warns, in the words of its Python arguments."""
+
+import re
+import sys
+import warnings
+from pathlib import Path
+
+
+class BurnishError(Exception):
+    """The base of all that Burnish raises."""
+
+
+class InputError(BurnishError, ValueError):
+    """Bad arguments, data or model files."""
+
+
+class UnsupportedError(InputError, NotImplementedError):
+    """An argument that would change the result, and that Burnish lacks."""
+
+
+class ResourceError(BurnishError, RuntimeError):
+    """The job does not fit in memory, or its device is missing."""
+
+
+class RunError(BurnishError, RuntimeError):
+    """The job was sound and failed: a full disk, or a loss that is not finite."""
+
+
+class Cancelled(RunError):
+    """A callback stopped the job before it had anything to return."""
+
+
+class BurnishWarning(UserWarning):
+    pass
+
+
+# The core's messages name the command's keys.
+_ARGUMENTS = {
+    "data.max_length": "max_length",
+    "generation.eos_tokens": "eos_token_id",
+    "generation.max_generation_steps": "max_completion_length (max_new_tokens in generate)",
+    "generation.max_prompt_length": "max_prompt_length",
+    "generation.stop": "stop_strings",
+    "generation.temperature": "temperature",
+    "grpo.num_generations": "num_generations",
+    "model.chat_template": "tokenizer.chat_template",
+    "model.lora_alpha": "lora_alpha",
+    "model.lora_rank": "r",
+    "model.lora_targets": "target_modules",
+    "model.quantization=nf4": "load_in_4bit=True",
+    "model.quantization=none": "load_in_4bit=False",
+    "optimizer.learning_rate": "learning_rate",
+    "optimizer.max_grad_norm": "max_grad_norm",
+    "optimizer.warmup_ratio": "warmup_ratio",
+    "optimizer.warmup_steps": "warmup_steps",
+    "training.max_checkpoints_to_keep": "save_total_limit",
+    "training.micro_batch_size": "per_device_train_batch_size",
+    "training.num_batches": "max_steps",
+    "training.num_epochs": "num_train_epochs",
+}
+_KEY = re.compile(r"(?<![\w./])(" + "|".join(map(re.escape, _ARGUMENTS)) + r")(?!\w)")
+_KINDS = {"input": InputError, "resource": ResourceError, "run": RunError, "cancelled": Cancelled}
+
+
+def in_python_words(message: str) -> str:
+    return _KEY.sub(lambda key: _ARGUMENTS[key[0]], message)
+
+
+def from_core(kind: str, message: str) -> BurnishError:
+    return _KINDS[kind](in_python_words(message))
+
+
+def warn(message: str) -> None:
+    """Points at the user's own line."""
+    package, frame, level = str(Path(__file__).parent), sys._getframe(), 1
+    while frame.f_back and frame.f_code.co_filename.startswith(package):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, BurnishWarning, stacklevel=level)

@@ -1,0 +1,297 @@
+"""`generate` as in Transformers, and `fast_generate` as in vLLM, on the one engine."""
+
+import copy
+import dataclasses
+import json
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from .arguments import Config, Others, require_ours, whole_number
+from .devices import next_seed
+from .errors import InputError, warn
+from .keys import Keys
+from .listener import Listener
+from .tensors import BatchEncoding, Tensor, as_list, token_ids
+
+if TYPE_CHECKING:
+    from .model import Model
+
+
+@dataclasses.dataclass(init=False)
+class GenerationConfig(Config):
+    """What is not given is taken from the model's own."""
+
+    max_new_tokens: int | None = None
+    max_length: int | None = None
+    do_sample: bool = False
+    temperature: float | None = 1.0
+    top_k: int | None = 50
+    top_p: float | None = 1.0
+    min_p: float | None = None
+    repetition_penalty: float | None = 1.0
+    eos_token_id: int | Sequence[int] | None = None
+    pad_token_id: int | None = None
+    stop_strings: str | Sequence[str] | None = None
+    num_return_sequences: int = 1
+    return_dict_in_generate: bool = False
+
+    _others: ClassVar[Others] = Others(
+        idle="use_cache cache_implementation cache_config bos_token_id disable_compile compile_config "
+        "tokenizer early_stopping length_penalty low_memory prefill_chunk_size synced_gpus token_type_ids "
+        "renormalize_logits",
+        lacking="min_length min_new_tokens max_time no_repeat_ngram_size bad_words_ids suppress_tokens "
+        "begin_suppress_tokens sequence_bias penalty_alpha epsilon_cutoff eta_cutoff top_h logits_processor "
+        "prefix_allowed_tokens_fn output_scores output_logits output_attentions output_hidden_states "
+        "past_key_values inputs_embeds assistant_model forced_bos_token_id forced_eos_token_id pixel_values",
+        num_beams=1,
+        typical_p=1.0,
+    )
+
+    @classmethod
+    def of_model(cls, folder: Path, stop_tokens: list[int]) -> "GenerationConfig":
+        """The core warns of any other key in the file that would have an effect."""
+        file = folder / "generation_config.json"
+        stored = {"eos_token_id": stop_tokens} | (json.loads(file.read_bytes()) if file.exists() else {})
+        return cls(**{name: value for name, value in stored.items() if name in cls.__dataclass_fields__})
+
+    def update(self, **changes: Any) -> None:
+        for name, value in changes.items():
+            setattr(self, name, value)
+
+
+@dataclasses.dataclass(init=False)
+class SamplingParams(Config):
+    n: int = 1
+    temperature: float = 1.0
+    top_k: int = -1
+    top_p: float = 1.0
+    min_p: float = 0.0
+    repetition_penalty: float = 1.0
+    max_tokens: int | None = 16
+    seed: int | None = None
+    stop: str | Sequence[str] | None = None
+    stop_token_ids: Sequence[int] | None = None
+    ignore_eos: bool = False
+    include_stop_str_in_output: bool = False
+
+    _others: ClassVar[Others] = Others(
+        lacking="presence_penalty frequency_penalty min_tokens logprobs bad_words logit_bias guided_decoding",
+        skip_special_tokens=True,
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class LoRARequest:
+    lora_path: Path
+
+
+@dataclasses.dataclass(frozen=True)
+class CompletionOutput:
+    text: str
+    token_ids: list[int]
+    finish_reason: str
+
+
+@dataclasses.dataclass(frozen=True)
+class RequestOutput:
+    prompt: str
+    prompt_token_ids: list[int]
+    outputs: list[CompletionOutput]
+
+
+def as_many(value: Any) -> list[Any]:
+    value = as_list(value)
+    return (
+        []
+        if value is None
+        else list(value)
+        if isinstance(value, Iterable) and not isinstance(value, str)
+        else [value]
+    )
+
+
+def sampling_keys(keys: Keys, source: Any, samples: bool = True) -> None:
+    """From any config with the five usual fields, where None is off."""
+    samples = samples and source.temperature != 0
+    off = {"temperature": 1, "top_k": 0, "top_p": 1, "min_p": 0, "repetition_penalty": 1}
+    for name, neutral in off.items():
+        value = getattr(source, name)
+        if samples or name == "repetition_penalty":
+            keys.set(
+                f"generation.{name}",
+                neutral if value is None or (name, value) == ("top_k", -1) else value,
+                name,
+            )
+    if not samples:
+        keys.set("generation.temperature", 0)
+
+
+def _stop_strings(stops: Any) -> list[str]:
+    if not all(isinstance(stop, str) and stop for stop in as_many(stops)):
+        raise InputError(
+            f"the stop strings are {stops!r:.80}. Give text that is not empty, or a list of that"
+        )
+    return as_many(stops)
+
+
+def _answer(
+    model: "Model", prompts: list[list[int]], keys: Keys, stops: Any, listener: Listener
+) -> list[Any]:
+    with listener:
+        return list(
+            json.loads(
+                model.core.generate(prompts, keys.json(), _stop_strings(stops), model.uses_adapter, listener)
+            )
+        )
+
+
+class _TokenListener(Listener):
+    def __init__(
+        self, prompts: list[list[int]], streamer: Any, criteria: Sequence[Callable[..., Any]]
+    ) -> None:
+        super().__init__()
+        self._sequences = [list(prompt) for prompt in prompts]
+        self._streamer = streamer
+        self._criteria = criteria
+
+    def on_token(self, prompt: int, token: int) -> bool:
+        self._sequences[prompt].append(token)
+        if self._streamer is not None:
+            self._streamer.put(Tensor.of([token]))
+        return not any(is_done(Tensor.of([self._sequences[prompt]]), None) for is_done in self._criteria)
+
+
+def _settled(model: "Model", given: GenerationConfig | None, changes: dict[str, Any]) -> GenerationConfig:
+    require_ours("generate", "model.generation_config", model.generation_config, GenerationConfig)
+    if given is not None:
+        require_ours("generate", "generation_config", given, GenerationConfig)
+        changes = {
+            name: getattr(given, name) for name in given.given if getattr(given, name) is not None
+        } | changes
+    config = copy.copy(model.generation_config)
+    config.update(**changes)
+    unused = [
+        name for name in ("temperature", "top_k", "top_p", "min_p") if changes.get(name) not in (None, 0, 1)
+    ]
+    if unused and not config.do_sample and changes.get("temperature") != 0:
+        warn(
+            f"decoding is greedy, so {' and '.join(unused)} will change nothing. "
+            "Give do_sample=True to sample"
+        )
+    if "max_length" in changes and "max_new_tokens" not in changes:
+        config.max_new_tokens = None
+    return config
+
+
+def _rows_and_prompts(inputs: Any, mask: Any) -> tuple[list[list[int]], list[list[int]]]:
+    """With their padding, and without."""
+    rows = as_list(inputs)
+    if not isinstance(rows, Sequence) or isinstance(rows, str) or not rows:
+        raise InputError(
+            f"generate takes ids, as in generate(**tokenizer(text, return_tensors='pt')), not {inputs!r:.80}"
+        )
+    mask = as_list(mask)
+    if isinstance(as_list(rows[0]), int):
+        rows, mask = [rows], None if mask is None else [mask]
+    rows = [token_ids(row, "generate's input_ids") for row in rows]
+    if len(set(map(len, rows))) > 1:
+        raise InputError("generate's input_ids have different lengths. Give the tokenizer padding=True")
+    if mask is None:
+        return rows, rows
+    if [len(as_many(kept)) for kept in as_many(mask)] != list(map(len, rows)):
+        raise InputError("generate's attention_mask must have the shape of its input_ids")
+    return rows, [
+        [id for id, keep in zip(row, kept, strict=True) if keep] for row, kept in zip(rows, mask, strict=True)
+    ]
+
+
+def _new_tokens(config: GenerationConfig, prompt_length: int) -> int:
+    if config.max_new_tokens is not None:
+        return whole_number("generate", "max_new_tokens", config.max_new_tokens)
+    if config.max_length is not None:
+        return whole_number("generate", "max_length", config.max_length, prompt_length + 1) - prompt_length
+    return 20  # Transformers' default
+
+
+def generate(
+    model: "Model",
+    inputs: Any,
+    generation_config: GenerationConfig | None,
+    *,
+    input_ids: Any = None,
+    attention_mask: Any = None,
+    streamer: Any = None,
+    stopping_criteria: Sequence[Callable[..., Any]] | None = None,
+    **changes: Any,
+) -> Any:
+    inputs = input_ids if inputs is None else inputs
+    if hasattr(inputs, "keys"):
+        inputs, attention_mask = (
+            inputs["input_ids"],
+            dict(inputs.items()).get("attention_mask", attention_mask),
+        )
+    try:
+        config = _settled(model, generation_config, changes)
+        copies = whole_number("generate", "num_return_sequences", config.num_return_sequences)
+        rows, prompts = (
+            [row for row in part for _ in range(copies)] for part in _rows_and_prompts(inputs, attention_mask)
+        )
+        stop_tokens = as_many(config.eos_token_id)
+        keys = Keys(
+            "generate",
+            {"seed": next_seed(), "generation.max_generation_steps": _new_tokens(config, len(rows[0]))},
+        )
+        keys.set("generation.eos_tokens", stop_tokens, "eos_token_id")
+        sampling_keys(keys, config, config.do_sample)
+        if streamer is not None:
+            if len(rows) > 1:
+                raise InputError(f"a streamer shows one answer, and there are {len(rows)}. Give one prompt")
+            streamer.put(Tensor.of(rows))
+        listens = streamer is not None or stopping_criteria
+        listener = _TokenListener(prompts, streamer, stopping_criteria or []) if listens else Listener()
+        answers = _answer(model, prompts, keys, config.stop_strings, listener)
+    finally:
+        if streamer is not None:
+            streamer.end()  # or a thread that reads it would wait for ever
+
+    sequences = [row + answer["completion_ids"] for row, answer in zip(rows, answers, strict=True)]
+    pad = [*as_many(config.pad_token_id), *stop_tokens, 0][0]
+    longest = max(map(len, sequences))
+    result = Tensor.of([sequence + [pad] * (longest - len(sequence)) for sequence in sequences])
+    return BatchEncoding(sequences=result) if config.return_dict_in_generate else result
+
+
+def complete(model: "Model", texts: str | Sequence[str], params: SamplingParams) -> list[RequestOutput]:
+    owner = "SamplingParams"
+    require_ours("fast_generate", "sampling_params", params, SamplingParams)
+    tokenizer = model.tokenizer
+    if tokenizer is None:
+        raise InputError("fast_generate takes text, and the model has no tokenizer. Use generate")
+    texts = as_many(texts)
+    prompts = [tokenizer.ids_with_one_bos(text) for text in texts]
+    count = whole_number(owner, "n", params.n)
+    ends = (
+        []
+        if params.ignore_eos
+        else as_many(model.generation_config.eos_token_id) + as_many(tokenizer.eos_token_id)
+    )
+    keys = Keys(owner, {"generation.eos_tokens": ends + as_many(params.stop_token_ids)})
+    keys.set("seed", next_seed() if params.seed is None else params.seed, "seed")
+    keys.set("generation.max_generation_steps", params.max_tokens or model.max_seq_length, "max_tokens")
+    sampling_keys(keys, params)
+    answers = iter(
+        _answer(model, [ids for ids in prompts for _ in range(count)], keys, params.stop, Listener())
+    )
+
+    def output(answer: dict[str, Any]) -> CompletionOutput:
+        text, ids = answer["completion"], answer["completion_ids"]
+        if params.include_stop_str_in_output:
+            rest = tokenizer.decode(ids, skip_special_tokens=True)[len(text) :]
+            text += next((stop for stop in as_many(params.stop) if rest.startswith(stop)), "")
+        return CompletionOutput(text, ids, answer["finish_reason"])
+
+    return [
+        RequestOutput(text, ids, [output(next(answers)) for _ in range(count)])
+        for text, ids in zip(texts, prompts, strict=True)
+    ]

@@ -1,0 +1,170 @@
+"""The ways in: Unsloth's `FastLanguageModel`, Transformers' `AutoModelForCausalLM`, and PEFT's wrappers."""
+
+import os
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+from .arguments import Others, choose, refuse, require_ours, whole_number
+from .devices import device_key, next_seed, precision_key
+from .errors import InputError, warn
+from .hub import HubAccess
+from .keys import Keys
+from .lora import BitsAndBytesConfig, LoraConfig
+from .model import Model
+from .tokenizer import Tokenizer
+
+LOADING = Others(
+    idle="trust_remote_code attn_implementation low_cpu_mem_usage use_safetensors use_cache is_trainable "
+    "fast_inference max_lora_rank gpu_memory_utilization float8_kv_cache disable_log_stats "
+    "offload_embedding use_gradient_checkpointing use_exact_model_name random_state fix_tokenizer text_only "
+    "unsloth_*",
+    lacking="load_in_8bit load_in_fp8 full_finetuning rope_scaling resize_model_vocab qat_scheme config "
+    "subfolder max_memory gguf_file",
+)
+ADAPTING = Others(
+    idle="use_gradient_checkpointing max_seq_length temporary_location",
+    lacking="finetune_vision_layers finetune_last_n_layers qat_scheme",
+    finetune_language_layers=True,
+)
+ATTENTION = ("q_proj", "k_proj", "v_proj", "o_proj")
+MLP = ("gate_proj", "up_proj", "down_proj")
+
+
+def _load(
+    owner: str,
+    name: str | os.PathLike[str],
+    options: dict[str, Any],
+    four_bits: bool | None,
+    length: int | None = None,
+) -> Model:
+    """`four_bits` is None to follow an adapter's own notes."""
+    hub = HubAccess.take_from(options)
+    device = device_key(owner, options.pop("device_map", None))
+    dtype = options.pop("dtype", None) or options.pop("torch_dtype", None)
+    keys = Keys(owner, {"device": device, "precision": precision_key(owner, dtype, device)})
+    for key in ("threads", "memory_limit"):
+        keys.set(key, options.pop(key, None), key)
+    LOADING.check(
+        owner, options, ["dtype", "device_map", "load_in_4bit", "max_seq_length", "model_name", "token"]
+    )
+
+    if (Path(name).expanduser() / "adapter_config.json").exists():
+        keys.set("adapter", name)
+    else:
+        keys.set("model.name", name)
+    if hub.revision != "main":
+        keys.set("model.revision", hub.revision, "revision")
+    if four_bits is not None:
+        keys.set("model.quantization", "nf4" if four_bits else "none")
+    return Model(keys, hub, length)
+
+
+def _four_bits_in(owner: str, options: dict[str, Any]) -> bool | None:
+    config, asked = options.pop("quantization_config", None), options.pop("load_in_4bit", None)
+    if config is None:
+        return None if asked is None else bool(asked)
+    require_ours(owner, "quantization_config", config, BitsAndBytesConfig)
+    if config.load_in_4bit:
+        choose(owner, "bnb_4bit_quant_type", config.bnb_4bit_quant_type, {"nf4": True})
+        if not config.bnb_4bit_use_double_quant:
+            refuse(owner, "bnb_4bit_use_double_quant", False, "Give True")
+        options["dtype"] = config.bnb_4bit_compute_dtype or options.get("dtype")
+    return bool(config.load_in_4bit)
+
+
+def _adapt(model: Model, config: LoraConfig, seed: int) -> Model:
+    require_ours("get_peft_model", "model", model, Model)
+    if not model.has_adapter:
+        model.add_adapter(config, seed)
+        return model
+    own = model.peft_config["default"]
+    if any(
+        getattr(own, name) != getattr(config, name)
+        for name in ("r", "lora_alpha", "lora_dropout", "use_rslora")
+    ):
+        raise InputError(f"the model has another adapter, {own}. Call model.unload() to drop it")
+    warn(f"the model has an adapter already, which is kept: {own}")
+    return model
+
+
+class FastLanguageModel:
+    @staticmethod
+    def from_pretrained(
+        model_name: str | os.PathLike[str], max_seq_length: int = 2048, dtype: Any = None, **options: Any
+    ) -> tuple[Model, Tokenizer]:
+        """Takes a name on the hub, a folder, or an adapter's folder. `load_in_4bit` is on by default."""
+        owner = "from_pretrained"
+        options["dtype"] = dtype
+        four_bits = _four_bits_in(owner, options)
+        if options.pop("load_in_16bit", False):
+            four_bits = False
+        if four_bits is None and not (Path(model_name).expanduser() / "burnish.json").exists():
+            four_bits = True
+        model = _load(
+            owner, model_name, options, four_bits, whole_number(owner, "max_seq_length", max_seq_length)
+        )
+        tokenizer = model.tokenizer
+        if tokenizer is None:
+            raise InputError(f"{model_name} has no tokenizer.json. Add it, or load with AutoModelForCausalLM")
+        tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
+        return model, tokenizer
+
+    @staticmethod
+    def get_peft_model(
+        model: Model,
+        r: int = 16,
+        target_modules: Collection[str] | None = None,
+        lora_alpha: float = 16,
+        *,
+        finetune_attention_modules: bool = True,
+        finetune_mlp_modules: bool = True,
+        random_state: int = 3407,
+        **options: Any,
+    ) -> Model:
+        ADAPTING.check(
+            "get_peft_model", {name: options.pop(name) for name in list(options) if ADAPTING.has(name)}
+        )
+        if target_modules is None:
+            target_modules = ATTENTION * bool(finetune_attention_modules) + MLP * bool(finetune_mlp_modules)
+        return _adapt(
+            model,
+            LoraConfig(r=r, target_modules=target_modules, lora_alpha=lora_alpha, **options),
+            random_state,
+        )
+
+    @staticmethod
+    def for_inference(model: Model, *mode: object, **options: object) -> Model:
+        """Does nothing: each job takes the mode that it needs."""
+        return model
+
+    for_training = for_inference
+
+
+FastModel = FastLanguageModel
+
+
+class AutoModelForCausalLM:
+    @staticmethod
+    def from_pretrained(pretrained_model_name_or_path: str | os.PathLike[str], **options: Any) -> Model:
+        owner = "from_pretrained"
+        return _load(owner, pretrained_model_name_or_path, options, _four_bits_in(owner, options))
+
+
+AutoPeftModelForCausalLM = AutoModelForCausalLM
+
+
+class PeftModel:
+    @staticmethod
+    def from_pretrained(model: Model, model_id: str | os.PathLike[str], is_trainable: bool = False) -> Model:
+        require_ours("PeftModel.from_pretrained", "model", model, Model)
+        model.load_adapter(model_id)
+        return model
+
+
+def get_peft_model(model: Model, peft_config: LoraConfig, seed: int | None = None) -> Model:
+    require_ours("get_peft_model", "peft_config", peft_config, LoraConfig)
+    return _adapt(model, peft_config, next_seed() if seed is None else seed)
+
+
+prepare_model_for_kbit_training = FastLanguageModel.for_inference

@@ -1,0 +1,61 @@
+"""PEFT's `LoraConfig`, and Transformers' `BitsAndBytesConfig`."""
+
+import dataclasses
+from collections.abc import Collection
+from typing import Any, ClassVar
+
+from .arguments import Config, Others, refuse
+from .keys import Keys
+
+
+class TaskType:
+    CAUSAL_LM = "CAUSAL_LM"
+
+
+@dataclasses.dataclass(init=False)
+class LoraConfig(Config):
+    r: int = 8
+    lora_alpha: float = 8
+    lora_dropout: float = 0.0
+    target_modules: Collection[str] | None = None  # by default q_proj and v_proj, as in PEFT
+    use_rslora: bool = False
+
+    _others: ClassVar[Others] = Others(
+        idle="inference_mode base_model_name_or_path revision peft_type fan_in_fan_out",
+        lacking="modules_to_save layers_to_transform layers_pattern exclude_modules rank_pattern "
+        "alpha_pattern loftq_config use_dora use_qalora lora_bias target_parameters trainable_token_indices "
+        "layer_replication ensure_weight_tying",
+        bias="none",
+        init_lora_weights=True,
+        task_type=TaskType.CAUSAL_LM,
+    )
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "layers_to_transform" and value == 0:  # the first layer, and not "none"
+            refuse("LoraConfig", name, value, "Name the layer in target_modules, as in layers.0.mlp.up_proj")
+        super().__setattr__(name, value)
+
+    def keys(self, seed: int) -> Keys:
+        keys = Keys("LoraConfig", {"seed": seed})
+        arguments = {
+            "lora_rank": "r",
+            "lora_alpha": "lora_alpha",
+            "lora_dropout": "lora_dropout",
+            "use_rslora": "use_rslora",
+        }
+        keys.take(self, {f"model.{key}": argument for key, argument in arguments.items()})
+        targets = ["q_proj", "v_proj"] if self.target_modules is None else self.target_modules
+        keys.set("model.lora_targets", targets, "target_modules")
+        return keys
+
+
+@dataclasses.dataclass(init=False)
+class BitsAndBytesConfig(Config):
+    load_in_4bit: bool = False
+    bnb_4bit_quant_type: str = "fp4"  # as in Transformers. Only nf4 loads
+    bnb_4bit_use_double_quant: bool = False
+    bnb_4bit_compute_dtype: Any = None
+
+    _others: ClassVar[Others] = Others(
+        idle="bnb_4bit_quant_storage", lacking="load_in_8bit llm_int8_skip_modules"
+    )

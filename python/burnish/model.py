@@ -1,0 +1,270 @@
+"""A loaded model: what Transformers, PEFT and Unsloth let one do with it."""
+
+import contextlib
+import json
+import os
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+from . import _native, cuda, generation, saving
+from .arguments import refuse
+from .devices import Device, device_key, precision_key
+from .errors import InputError
+from .generation import GenerationConfig, LoRARequest, RequestOutput, SamplingParams
+from .hub import HubAccess, upload
+from .keys import Keys
+from .listener import Listener
+from .lora import LoraConfig
+from .tokenizer import Tokenizer
+
+Folder = str | os.PathLike[str]
+
+
+class Model:
+    """Made by `from_pretrained`. Its memory is returned when the last reference to it goes."""
+
+    def __init__(self, keys: Keys, hub: HubAccess, max_seq_length: int | None = None) -> None:
+        with hub, Listener() as listener:
+            self.core = _native.Model(keys.json(), listener)
+            self._take_facts(self.core.load(listener))
+        self.hub = hub
+        self.max_seq_length = max_seq_length
+        self.uses_adapter = True
+        self.is_merged = False  # so that `save_pretrained` writes the whole model
+        folder = Path(self.facts["folder"])
+        self.config = json.loads(
+            (folder / "config.json").read_bytes(), object_hook=lambda fields: SimpleNamespace(**fields)
+        )
+        self.generation_config = GenerationConfig.of_model(folder, self.facts["stop_tokens"])
+        text = self.facts["tokenizer_folder"]
+        self.tokenizer = None if text is None else Tokenizer(text)
+        self._text_folder: tempfile.TemporaryDirectory[str] | None = None
+        self._text_digest: int | None = None
+
+    def _take_facts(self, facts: str) -> None:
+        self.facts: dict[str, Any] = json.loads(facts)
+        cuda.held_bytes[self] = self.facts["loaded_bytes"] if self.facts["is_gpu"] else 0
+
+    def __repr__(self) -> str:
+        adapter = f", an adapter of rank {self.facts['adapter']['r']}" if self.has_adapter else ""
+        return f"Model({self.name_or_path!r}{adapter}, on {self.device})"
+
+    def __reduce__(self) -> Any:
+        raise TypeError("a Model cannot be pickled or copied. Use save_pretrained and from_pretrained")
+
+    def __call__(self, *inputs: object, **named: object) -> Any:
+        return refuse("the model", "__call__", "logits", "Use generate, or a trainer's evaluate for the loss")
+
+    @property
+    def name_or_path(self) -> str:
+        return str(self.facts["name"])
+
+    @property
+    def device(self) -> Device:
+        return Device(self.facts["device"])
+
+    @property
+    def dtype(self) -> str:
+        """Of its products."""
+        return str(self.facts["dtype"])
+
+    @property
+    def has_adapter(self) -> bool:
+        return self.facts["adapter"] is not None
+
+    @property
+    def peft_config(self) -> dict[str, LoraConfig]:
+        fields = {
+            name: value for name, value in (self.facts["adapter"] or {}).items() if name != "parameters"
+        }
+        return {"default": LoraConfig(**fields)} if fields else {}
+
+    def get_nb_trainable_parameters(self) -> tuple[int, int]:
+        trainable = self.facts["adapter"]["parameters"] if self.has_adapter else 0
+        return trainable, trainable + self.facts["parameters"]
+
+    def num_parameters(self, only_trainable: bool = False) -> int:
+        return self.get_nb_trainable_parameters()[0 if only_trainable else 1]
+
+    def print_trainable_parameters(self) -> None:
+        trainable, total = self.get_nb_trainable_parameters()
+        print(
+            f"trainable params: {trainable:,} || all params: {total:,} || trainable%: "
+            f"{100 * trainable / total:.4f}"
+        )
+
+    def get_memory_footprint(self) -> int:
+        return int(self.facts["loaded_bytes"])
+
+    def to(self, device: object = None, dtype: object = None) -> "Model":
+        if "float" in str(device):
+            device, dtype = None, device
+        place = self.device if device is None else device_key("to", device)
+        if place not in ("auto", self.device, self.device.type):
+            refuse(
+                "to",
+                "device",
+                device,
+                "A model stays where it was loaded, so give device_map to from_pretrained",
+            )
+        if precision_key("to", dtype, self.device) != "auto" and not str(dtype).endswith(self.dtype):
+            refuse("to", "dtype", dtype, "Give it to from_pretrained")
+        return self
+
+    def cuda(self, device: object = "cuda") -> "Model":
+        return self.to(device)
+
+    def train(self, *mode: object, **options: object) -> "Model":
+        """Like the other switches of mode, it does nothing: each job takes the mode that it needs."""
+        return self
+
+    eval = for_inference = for_training = enable_input_require_grads = train
+    gradient_checkpointing_enable = gradient_checkpointing_disable = train
+
+    def resize_token_embeddings(self, new_num_tokens: int | None = None, **options: object) -> None:
+        if new_num_tokens not in (None, len(self.tokenizer or ()), getattr(self.config, "vocab_size", None)):
+            refuse(
+                "resize_token_embeddings", "new_num_tokens", new_num_tokens, "It does not train embeddings"
+            )
+
+    def add_adapter(self, config: LoraConfig, seed: int) -> None:
+        with Listener() as listener:
+            self._take_facts(self.core.add_adapter(config.keys(seed).json(), listener))
+
+    def load_adapter(
+        self, model_id: Folder, adapter_name: str = "default", is_trainable: bool = True
+    ) -> None:
+        """Takes the adapter in a folder in place of any that it has."""
+        with Listener() as listener:
+            self._take_facts(self.core.adopt_adapter(Path(model_id).expanduser(), listener))
+
+    def unload(self) -> "Model":
+        """Drops the adapter."""
+        self._take_facts(self.core.drop_adapter(Listener()))
+        self.is_merged = False
+        return self
+
+    @contextlib.contextmanager
+    def disable_adapter(self) -> Iterator[None]:
+        before, self.uses_adapter = self.uses_adapter, False
+        try:
+            yield
+        finally:
+            self.uses_adapter = before
+
+    def merge_and_unload(self, progressbar: bool = False, safe_merge: bool = False) -> "Model":
+        """The merging itself waits for `save_pretrained`, so it takes no memory."""
+        self.is_merged = True
+        return self
+
+    def share_tokenizer(self, tokenizer: Tokenizer | None = None) -> Path | None:
+        """Gives the core the tokenizer as it is now, with any new template, and returns its folder."""
+        self.tokenizer = tokenizer or self.tokenizer
+        if self.tokenizer is None:
+            return None
+        digest = hash(tuple(self.tokenizer.files().items()))
+        if self._text_folder is None or digest != self._text_digest:
+            folder = tempfile.TemporaryDirectory(prefix="burnish-tokenizer-")
+            self.tokenizer.save_pretrained(folder.name)
+            self._take_facts(self.core.adopt_tokenizer(Path(folder.name), Listener()))
+            self._text_folder, self._text_digest = folder, digest
+        return Path(self._text_folder.name)
+
+    def generate(
+        self, inputs: Any = None, generation_config: GenerationConfig | None = None, **options: Any
+    ) -> Any:
+        """As in Transformers: the result has each prompt's ids, and then its answer's."""
+        return generation.generate(self, inputs, generation_config, **options)
+
+    def fast_generate(
+        self,
+        prompts: str | Sequence[str],
+        sampling_params: SamplingParams | None = None,
+        lora_request: LoRARequest | None = None,
+        use_tqdm: bool = True,
+    ) -> list[RequestOutput]:
+        """As in vLLM: without a `lora_request`, the base model answers."""
+        with self._borrowed(lora_request):
+            return generation.complete(self, prompts, sampling_params or SamplingParams())
+
+    def load_lora(self, save_directory: Folder, load_tensors: bool = False) -> LoRARequest:
+        """For `fast_generate`. The model's own adapter stays."""
+        folder = Path(save_directory).expanduser().absolute()
+        if not (folder / "adapter_config.json").exists():
+            raise InputError(
+                f"{save_directory} has no adapter_config.json. Name a folder that save_lora wrote"
+            )
+        return LoRARequest(folder)
+
+    @contextlib.contextmanager
+    def _borrowed(self, request: LoRARequest | None) -> Iterator[None]:
+        if request is None:
+            with self.disable_adapter():
+                yield
+            return
+        with tempfile.TemporaryDirectory() as own:
+            had_adapter = self.has_adapter
+            if had_adapter:
+                saving.write_adapter(self, own)
+            try:
+                self.load_adapter(request.lora_path)
+                yield
+            finally:
+                self.load_adapter(own) if had_adapter else self.unload()
+
+    def save_lora(self, save_directory: Folder) -> None:
+        saving.write_adapter(self, save_directory)
+
+    def save_pretrained(self, save_directory: Folder, **options: Any) -> None:
+        """PEFT's files and the tokenizer; or the whole model, if it has no adapter or was merged."""
+        if self.has_adapter and not self.is_merged:
+            saving.SAVING.check("save_pretrained", options)
+            return self.save_lora(save_directory)
+        return self.save_pretrained_merged(save_directory, **options)
+
+    def save_pretrained_merged(
+        self,
+        save_directory: Folder,
+        tokenizer: Tokenizer | None = None,
+        save_method: str = "merged_16bit",
+        **options: Any,
+    ) -> None:
+        saving.write_merged(self, save_directory, tokenizer, save_method, **options)
+
+    def save_pretrained_gguf(
+        self,
+        save_directory: Folder,
+        tokenizer: Tokenizer | None = None,
+        quantization_method: str | Sequence[str] = "q8_0",
+        **options: Any,
+    ) -> dict[str, Any]:
+        """Writes `model.Q8_0.gguf` and so on, and a Modelfile for the first."""
+        return saving.write_gguf(self, save_directory, tokenizer, quantization_method, **options)
+
+    def push_to_hub(
+        self, repo_id: str, token: str | None = None, private: bool | None = None, **options: Any
+    ) -> None:
+        upload(repo_id, lambda folder: self.save_pretrained(folder, **options), token, private)
+
+    def push_to_hub_merged(
+        self, repo_id: str, *saved: Any, token: str | None = None, private: bool | None = None, **options: Any
+    ) -> None:
+        upload(
+            repo_id,
+            lambda folder: self.save_pretrained_merged(folder, *saved, **options),
+            token or None,
+            private,
+        )
+
+    def push_to_hub_gguf(
+        self, repo_id: str, *saved: Any, token: str | None = None, private: bool | None = None, **options: Any
+    ) -> None:
+        upload(
+            repo_id,
+            lambda folder: self.save_pretrained_gguf(folder, *saved, **options),
+            token or None,
+            private,
+        )

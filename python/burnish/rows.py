@@ -1,0 +1,60 @@
+"""Rows from a `datasets.Dataset`, a pandas frame, a list of dicts, a dict of columns, or a path."""
+
+import itertools
+import json
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from . import _native
+from .errors import InputError
+from .listener import Listener
+from .tensors import as_list
+
+Row = Mapping[str, Any]
+
+
+def load_rows(
+    path: str | os.PathLike[str], name: str | None = None, split: str | None = None
+) -> list[dict[str, Any]]:
+    """Reads all that the command's `data=` does, hub names too, with no need of `datasets`."""
+    with Listener() as listener:
+        return list(json.loads(_native.read_rows(os.fspath(path), name, split, listener)))
+
+
+def _rows_of_columns(columns: Mapping[str, Any], name: str) -> Iterable[Row]:
+    if any(hasattr(column, "column_names") or hasattr(column, "iloc") for column in columns.values()):
+        raise InputError(f"{name} has several parts: {', '.join(columns)}. Choose one, as in {name}['train']")
+    lengths = {
+        key: len(cells) if hasattr(cells, "__len__") and not isinstance(cells, str) else -1
+        for key, cells in columns.items()
+    }
+    if len(set(lengths.values())) > 1 or -1 in lengths.values():
+        raise InputError(
+            f"{name} is a dict, so its values must be columns of one length. For one row, give a list"
+        )
+    return (dict(zip(columns, cells, strict=True)) for cells in zip(*columns.values(), strict=True))
+
+
+def read_rows(dataset: Any, name: str, most_if_endless: int | None = None) -> Iterator[Row]:
+    rows: Iterable[Any]
+    if isinstance(dataset, str | os.PathLike):
+        rows = load_rows(dataset)
+    elif hasattr(dataset, "iloc") and hasattr(dataset, "columns"):
+        records = dataset.astype(object).where(dataset.notna(), None).to_dict("records")
+        rows = ({key: as_list(cell) for key, cell in row.items()} for row in records)
+    elif isinstance(dataset, Mapping):
+        rows = _rows_of_columns(dataset, name)
+    elif isinstance(dataset, Iterable) or hasattr(dataset, "__getitem__"):
+        rows = dataset if hasattr(dataset, "__len__") else itertools.islice(dataset, most_if_endless)
+    else:
+        raise InputError(
+            f"{name} is {dataset!r:.80}. Give a Dataset, a pandas frame, a list of dicts or a path"
+        )
+    index = -1
+    for index, row in enumerate(rows):
+        if not isinstance(row, Mapping):
+            raise InputError(f"{name}[{index}] is {row!r:.80}. Give a dict, such as {{'text': ...}}")
+        yield row
+    if index < 0:
+        raise InputError(f"{name} has no rows")

@@ -1,0 +1,138 @@
+"""`output_dir` as Transformers' users treat it: used again and again, with `checkpoint-N` folders in it."""
+
+import contextlib
+import fcntl
+import itertools
+import json
+import os
+import tempfile
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from .errors import InputError, warn
+from .keys import to_json
+
+_OF_A_RUN = (
+    "summary.json metrics.jsonl completions.jsonl config.yaml report.html tensorboard adapter checkpoints "
+    "rows "
+    "adapter_config.json adapter_model.safetensors burnish.json"
+)
+
+
+def _checkpoints(run: Path) -> dict[int, Path]:
+    steps = {path.name.removeprefix("step-"): path for path in run.glob("checkpoints/step-*")}
+    return {int(step): path for step, path in steps.items() if step.isdigit()}
+
+
+class RunFolder:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path).expanduser()
+
+    def _links(self) -> list[Path]:
+        return [path for path in self.path.glob("checkpoint-*") if path.is_symlink()]
+
+    def checkpoint(self, step: int) -> Path:
+        return self.path / "checkpoints" / f"step-{step}"
+
+    def link_checkpoints(self) -> None:
+        with contextlib.suppress(OSError):  # Colab's Drive has no links
+            for link in self._links():
+                if not link.exists():
+                    link.unlink()
+            for step, folder in _checkpoints(self.path).items():
+                if not (link := self.path / f"checkpoint-{step}").exists():
+                    link.symlink_to(folder.relative_to(self.path))
+
+    def write_rows(self, name: str, rows: Iterable[object]) -> Path:
+        """The tokens stay with the run, so the command can evaluate or resume it."""
+        file = self.path / "rows" / f"{name}.jsonl"
+        try:
+            file.parent.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise InputError(
+                f"output_dir={self.path} cannot be written: {error.strerror}. Choose another"
+            ) from None
+        write_lines(file, rows)
+        return file
+
+    def metrics(self) -> list[dict[str, Any]]:
+        file = self.path / "metrics.jsonl"
+        return [json.loads(line) for line in file.read_bytes().splitlines()] if file.exists() else []
+
+    def _refuse_if_in_use(self) -> None:
+        try:
+            with (self.path / ".lock").open() as lock:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise InputError(
+                f"another run is writing to output_dir={self.path}. Choose another folder"
+            ) from None
+        except OSError:
+            return
+
+    @contextlib.contextmanager
+    def _earlier_run_set_aside(self) -> Iterator[Path]:
+        """Gives where that run is now. If the new one never starts, it is put back."""
+        if not any((self.path / name).exists() for name in ("checkpoints", "burnish.json", "report.html")):
+            yield self.path
+            return
+        places = (self.path / "earlier" / str(number) for number in itertools.count(1))
+        place = next(place for place in places if not place.exists())
+        place.mkdir(parents=True)
+        entries = [self.path / name for name in _OF_A_RUN.split() if (self.path / name).exists()]
+        moved = [entry.rename(place / entry.name) for entry in entries + self._links()]
+        try:
+            warn(f"output_dir held an earlier run, which is moved to {place}")
+            yield place
+        finally:
+            if not (self.path / "summary.json").exists():
+                for file in self.path.glob("rows/*.jsonl"):
+                    file.unlink()
+                for entry in moved:
+                    entry.rename(self.path / entry.name)
+                place.rmdir()
+
+    def _find(self, checkpoint: str | os.PathLike[str] | bool) -> Path:
+        given = self.path if checkpoint is True or checkpoint is False else Path(checkpoint).expanduser()
+        if given.name.startswith("checkpoint-") and not given.exists():
+            given = given.parent / "checkpoints" / given.name.replace("checkpoint-", "step-")
+        if (given / "state.json").exists():
+            return given.resolve()
+        if not (saved := _checkpoints(given)):
+            raise InputError(
+                f"resume_from_checkpoint: {given} holds no checkpoint of Burnish's. "
+                "Leave it out to start anew; "
+                "from_pretrained(FOLDER) trains any adapter further"
+            )
+        return saved[max(saved)].resolve()
+
+    @contextlib.contextmanager
+    def claimed(self, checkpoint: str | os.PathLike[str] | bool | None) -> Iterator[bool | Path]:
+        """Makes room for a run, and gives the value of the key `resume`."""
+        self._refuse_if_in_use()
+        step = self._find(checkpoint) if checkpoint else None
+        own = _checkpoints(self.path)
+        if step is not None and own and step == own[max(own)].resolve():
+            yield True
+            return
+        with self._earlier_run_set_aside() as earlier, tempfile.TemporaryDirectory() as name:
+            if step is None:
+                yield False
+                return
+            if step.parent.parent == self.path.resolve():
+                step = earlier.resolve() / "checkpoints" / step.name
+            # The core resumes a run's newest checkpoint, so it is shown a run that has only this one.
+            view = Path(name)
+            (view / "checkpoints").mkdir()
+            (
+                view / "checkpoints" / f"step-{json.loads((step / 'state.json').read_bytes())['step']}"
+            ).symlink_to(step)
+            for log in ("metrics.jsonl", "completions.jsonl"):
+                (view / log).symlink_to(step.parent.parent / log)
+            yield view
+
+
+def write_lines(file: Path, rows: Iterable[object]) -> None:
+    with file.open("w") as lines:
+        lines.writelines(to_json(row, file.stem) + "\n" for row in rows)

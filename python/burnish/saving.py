@@ -1,0 +1,113 @@
+"""Adapters, merged models and GGUF files, through the command's own export."""
+
+import json
+import os
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from . import _native
+from .arguments import Others, choose, require_ours
+from .errors import InputError
+from .folders import staged
+from .keys import Keys
+from .listener import Listener
+from .tokenizer import Tokenizer
+
+if TYPE_CHECKING:
+    from .model import Model
+
+SAVING = Others(
+    idle="token is_main_process maximum_memory_usage temporary_location max_shard_size first_conversion tags",
+    lacking="push_to_hub save_embedding_layers state_dict variant selected_adapters",
+    safe_serialization=True,
+)
+_METHODS = {"merged_16bit": "merged", "merged_4bit": "nf4", "merged_4bit_forced": "nf4", "lora": "lora"}
+_GGUF_TYPES = {name: name for name in ("f32", "f16", "bf16", "q8_0", "q4_k_m")} | {
+    "not_quantized": "bf16",
+    "fast_quantized": "q8_0",
+    "quantized": "q4_k_m",
+}
+
+
+def _spare_the_base(model: "Model", folder: str | os.PathLike[str]) -> None:
+    if Path(folder).expanduser().resolve() == Path(model.facts["folder"]).resolve():
+        raise InputError(f"{folder} holds the base model, which is never written over. Choose another folder")
+
+
+def write_adapter(model: "Model", folder: str | os.PathLike[str]) -> None:
+    _spare_the_base(model, folder)
+    model.share_tokenizer()
+    with staged(folder) as staging, Listener() as listener:
+        model.core.write_adapter(staging, listener)
+
+
+def _export(model: "Model", tokenizer: Tokenizer | None, keys: Keys) -> dict[str, Any]:
+    if tokenizer is not None:
+        require_ours("saving", "tokenizer", tokenizer, Tokenizer)
+    keys.set("model.name", model.name_or_path)
+    keys.set("model.revision", model.facts["revision"])
+    keys.set("model.tokenizer", model.share_tokenizer(tokenizer))
+    keys.set("model.quantization", "nf4" if model.facts["quantizes"] else "none")
+    with tempfile.TemporaryDirectory() as adapter, model.hub, Listener() as listener:
+        if model.has_adapter:
+            model.core.write_adapter(Path(adapter), listener)
+            keys.set("adapter", adapter)
+        return dict(json.loads(_native.export(keys.json(), listener)))
+
+
+def write_merged(
+    model: "Model",
+    folder: str | os.PathLike[str],
+    tokenizer: Tokenizer | None,
+    save_method: str,
+    **options: Any,
+) -> None:
+    owner = "save_pretrained_merged"
+    shard_size = options.pop("max_shard_size", "5GB")
+    SAVING.check(owner, options)
+    form = choose(owner, "save_method", str(save_method).lower().replace(" ", "_"), _METHODS)
+    if form == "lora":
+        model.share_tokenizer(tokenizer)
+        return write_adapter(model, folder)
+    _spare_the_base(model, folder)
+    if (Path(folder).expanduser() / "adapter_config.json").exists():
+        raise InputError(
+            f"{folder} holds an adapter, which loaders would add once more. Choose another folder"
+        )
+    with staged(folder, stale=("model.safetensors*", "model-*-of-*.safetensors")) as staging:
+        keys = Keys(owner, {"format": form, "output": staging})
+        keys.set("max_shard_size", shard_size, "max_shard_size")
+        _export(model, tokenizer, keys)
+    return None
+
+
+def write_gguf(
+    model: "Model",
+    folder: str | os.PathLike[str],
+    tokenizer: Tokenizer | None,
+    methods: str | Sequence[str],
+    **options: Any,
+) -> dict[str, Any]:
+    owner = "save_pretrained_gguf"
+    methods = options.pop("quantization_type", methods)
+    SAVING.check(owner, options)
+    asked = [methods] if isinstance(methods, str) else methods
+    types = dict.fromkeys(
+        choose(owner, "quantization_method", str(one).lower(), _GGUF_TYPES) for one in asked
+    )
+    names = {kind: f"model.{kind.upper()}.gguf" for kind in types}
+    with staged(folder) as staging:
+        for kind, name in names.items():
+            _export(
+                model,
+                tokenizer,
+                Keys(owner, {"format": "gguf", "quantization": kind, "output": staging / name}),
+            )
+    files = [str(Path(folder, name)) for name in names.values()]
+    return {
+        "gguf_directory": os.fspath(folder),
+        "gguf_files": files,
+        "modelfile_location": str(Path(folder, "Modelfile")),
+    }

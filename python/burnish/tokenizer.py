@@ -1,0 +1,372 @@
+"""Transformers' tokenizer calls, on Burnish's own tokenizer."""
+
+import functools
+import json
+import os
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from . import _native
+from .arguments import Others, choose, refuse, whole_number
+from .conversations import is_conversation, render_conversation
+from .errors import InputError
+from .folders import staged
+from .hub import HubAccess, upload
+from .listener import Listener
+from .tensors import BatchEncoding, Tensor, as_list, ids_and_encoding, token_ids
+
+_ROLES = ("bos_token", "eos_token", "unk_token", "pad_token")
+_FILES = ("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json")
+
+LOADING = Others(
+    idle="use_fast legacy trust_remote_code use_default_system_prompt",
+    lacking="subfolder add_prefix_space clean_up_tokenization_spaces split_special_tokens gguf_file",
+)
+CALLING = Others(
+    idle="verbose return_token_type_ids",
+    lacking="text_pair text_target is_split_into_words stride return_overflowing_tokens "
+    "return_offsets_mapping return_special_tokens_mask images return_assistant_tokens_mask",
+)
+DECODING = Others(idle="spaces_between_special_tokens", lacking="clean_up_tokenization_spaces")
+
+
+class _TextListener(Listener):
+    def on_note(self, message: str) -> None:
+        """The one note is of the command's plain template, which this package does not fall back on."""
+
+
+def _id_of_role(role: str) -> Any:
+    def read(self: "Tokenizer") -> int | None:
+        token = getattr(self, role)
+        return None if token is None else self.core.find(token)
+
+    def write(self: "Tokenizer", id: int | None) -> None:
+        setattr(self, role, None if id is None else self.convert_ids_to_tokens(id))
+
+    return property(read, write)
+
+
+class Tokenizer:
+    is_fast = True
+    bos_token: str | None
+    eos_token: str | None
+    unk_token: str | None
+    pad_token: str | None
+    bos_token_id, eos_token_id, unk_token_id, pad_token_id = map(_id_of_role, _ROLES)
+
+    def __init__(self, name: str, revision: str = "main") -> None:
+        with _TextListener() as listener:
+            self.core = _native.Text(name, revision, listener)
+        folder = self.core.folder
+        # Kept, because the folder may be written over before the tokenizer is saved.
+        self._files = {file: (folder / file).read_bytes() for file in _FILES if (folder / file).exists()}
+        config = json.loads(self._files.get("tokenizer_config.json", b"{}"))
+        self._named: dict[str, str] = json.loads(self.core.special_tokens)
+        vars(self).update({role: self._named.get(role) for role in _ROLES})
+        has_template = config.get("chat_template") or any(folder.glob("chat_template.j*"))
+        self.chat_template: str | None = self.core.chat_template if has_template else None
+        self.name_or_path = name
+        self.padding_side: str = config.get("padding_side") or "right"
+        self.truncation_side: str = config.get("truncation_side") or "right"
+        self.model_max_length: int = int(config.get("model_max_length") or 10**30)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in _ROLES and value is not None:
+            value = str(value)
+            if self.core.find(value) is None:
+                refuse("the tokenizer", name, value, "It cannot add tokens, so choose one of the vocabulary")
+        if name == "chat_template" and value is not None:
+            if not isinstance(value, str):
+                raise InputError(f"tokenizer.chat_template must be Jinja text, not {value!r:.80}")
+            _native.Template(value, "tokenizer.chat_template")
+        if name in ("add_bos_token", "add_eos_token") and bool(value) != bool(
+            self._frame[name == "add_eos_token"]
+        ):
+            refuse("the tokenizer", name, value, "Write the token into the text")
+        super().__setattr__(name, value)
+
+    def __len__(self) -> int:
+        return self.core.size
+
+    def __repr__(self) -> str:
+        return f"Tokenizer({self.name_or_path!r}, {len(self):,} tokens, {self.special_tokens_map})"
+
+    # `datasets` pickles the functions that it maps, with what they refer to.
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name not in ("core", "_frame")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        with tempfile.TemporaryDirectory() as folder:
+            for name, content in state["_files"].items():
+                Path(folder, name).write_bytes(content)
+            vars(self).update(state, core=_native.Text(folder, "main", _TextListener()))
+
+    @property
+    def tokenizer(self) -> "Tokenizer":
+        """Scripts for multimodal models reach the tokenizer through their processor."""
+        return self
+
+    @property
+    def vocab_size(self) -> int:
+        return len(self)
+
+    @property
+    def special_tokens_map(self) -> dict[str, str]:
+        named = self._named | {role: getattr(self, role) for role in _ROLES}
+        return {role: token for role, token in named.items() if token is not None}
+
+    @property
+    def all_special_ids(self) -> list[int]:
+        return [id for id in range(len(self)) if self.core.is_special(id)]
+
+    @property
+    def all_special_tokens(self) -> list[str]:
+        return [self.core.token(id) for id in self.all_special_ids]
+
+    def get_vocab(self) -> dict[str, int]:
+        return {self.core.token(id): id for id in range(len(self)) if self.core.token(id)}
+
+    def add_tokens(self, new_tokens: str | Sequence[str], special_tokens: bool = False) -> int:
+        for token in [new_tokens] if isinstance(new_tokens, str) else new_tokens:
+            if self.core.find(str(token)) is None:
+                refuse(
+                    "add_tokens",
+                    "new_tokens",
+                    token,
+                    "It does not train embeddings, so write it as plain text",
+                )
+        return 0
+
+    def add_special_tokens(self, special_tokens_dict: Mapping[str, Any]) -> int:
+        for role, tokens in special_tokens_dict.items():
+            setattr(self, role, tokens) if role in _ROLES else self.add_tokens(tokens)
+        return 0
+
+    def convert_tokens_to_ids(self, tokens: str | Sequence[str]) -> Any:
+        if not isinstance(tokens, str):
+            return [self.convert_tokens_to_ids(token) for token in tokens]
+        id = self.core.find(tokens)
+        return self.unk_token_id if id is None else id
+
+    def convert_ids_to_tokens(self, ids: Any, skip_special_tokens: bool = False) -> Any:
+        if isinstance(as_list(ids), int):
+            return self.convert_ids_to_tokens([as_list(ids)])[0]
+        kept = [id for id in token_ids(ids, "ids") if not (skip_special_tokens and self.core.is_special(id))]
+        return [self.core.token(id) for id in kept]
+
+    def tokenize(self, text: str, add_special_tokens: bool = False) -> list[str]:
+        return [self.core.token(id) for id in self.ids_of(text, add_special_tokens)]
+
+    def ids_of(self, text: object, add_special_tokens: bool = True) -> list[int]:
+        if not isinstance(text, str):
+            raise InputError(f"expected text, found {text!r:.80}")
+        return self.core.encode(text.encode(errors="surrogatepass"), add_special_tokens)
+
+    def ids_with_one_bos(self, text: object) -> list[int]:
+        """For text that a chat template may have started with the BOS already."""
+        ids = self.ids_of(text)
+        return ids[1:] if self._frame[0] and ids[:2] == [self.bos_token_id] * 2 else ids
+
+    @functools.cached_property
+    def _frame(self) -> tuple[list[int], list[int]]:
+        """The ids that go before and after any text."""
+        framed, bare = self.ids_of("a"), self.ids_of("a", False)
+        start = framed.index(bare[0])
+        return framed[:start], framed[start + len(bare) :]
+
+    def _cut(self, text: object, add_special_tokens: bool, length: int | None) -> list[int]:
+        ids = self.ids_of(text, add_special_tokens)
+        if length is None or len(ids) <= length:
+            return ids
+        before, after = self._frame if add_special_tokens else ([], [])
+        body, room = ids[len(before) : len(ids) - len(after)], max(0, length - len(before) - len(after))
+        return before + (body[len(body) - room :] if self.truncation_side == "left" else body[:room]) + after
+
+    def _pad(self, rows: list[list[int]], length: int, side: str) -> BatchEncoding:
+        pad = self.eos_token_id if self.pad_token_id is None else self.pad_token_id
+        is_left = choose("the tokenizer", "padding_side", side, {"left": True, "right": False})
+
+        def filled(row: list[int], filler: int) -> list[int]:
+            fill = [filler] * (length - len(row))
+            return fill + row if is_left else row + fill
+
+        return BatchEncoding(
+            input_ids=[filled(row, pad or 0) for row in rows],
+            attention_mask=[filled([1] * len(row), 0) for row in rows],
+        )
+
+    def __call__(
+        self,
+        text: str | Sequence[str],
+        *,
+        add_special_tokens: bool = True,
+        padding: bool | str = False,
+        truncation: bool | str | None = None,
+        max_length: int | None = None,
+        padding_side: str | None = None,
+        pad_to_multiple_of: int | None = None,
+        return_tensors: str | None = None,
+        return_attention_mask: bool | None = None,
+        return_length: bool = False,
+        **others: Any,
+    ) -> BatchEncoding:
+        owner = "the tokenizer"
+        CALLING.check(owner, others)
+        limit = self.model_max_length if max_length is None else whole_number(owner, "max_length", max_length)
+        cuts = truncation != "do_not_truncate" and (
+            truncation or (truncation is None and max_length and not padding)
+        )
+        is_batch = not isinstance(text, str) and hasattr(text, "__len__")
+        rows = [
+            self._cut(one, add_special_tokens, limit if cuts else None)
+            for one in (text if is_batch else [text])
+        ]
+
+        longest = max(map(len, rows), default=0)
+        lengths = {False: 0, "do_not_pad": 0, True: longest, "longest": longest, "max_length": limit}
+        length = choose(owner, "padding", padding, lengths)
+        if length > 2**24:
+            raise InputError('padding="max_length" needs a max_length. Give one')
+        length += -length % (pad_to_multiple_of or 1)
+        encoding = self._pad(rows, length, padding_side or self.padding_side)
+        if return_length:
+            encoding["length"] = list(map(len, encoding.input_ids))
+        if return_attention_mask is False:
+            del encoding["attention_mask"]
+        if choose(owner, "return_tensors", return_tensors, {None: False, "pt": True, "np": True}):
+            if len(set(map(len, encoding.input_ids))) > 1:
+                raise InputError("the texts have different lengths, so they make no array. Give padding=True")
+            return BatchEncoding({name: Tensor.of(values) for name, values in encoding.items()})
+        return encoding if is_batch else BatchEncoding({name: values[0] for name, values in encoding.items()})
+
+    def encode(self, text: str, add_special_tokens: bool = True, **options: Any) -> Any:
+        return self(text, add_special_tokens=add_special_tokens, **options).input_ids
+
+    def decode(self, token_ids: Any, skip_special_tokens: bool = False, **others: Any) -> Any:
+        DECODING.check("decode", others)
+        ids = as_list(token_ids)
+        if (
+            isinstance(ids, Sequence)
+            and not isinstance(ids, str)
+            and ids
+            and isinstance(as_list(ids[0]), list)
+        ):
+            return self.batch_decode(ids, skip_special_tokens)
+        return self._decode([ids] if isinstance(ids, int) else ids, skip_special_tokens)
+
+    def _decode(self, ids: Any, skip_special_tokens: bool) -> str:
+        return self.core.decode(token_ids(ids, "decode"), bool(skip_special_tokens))
+
+    def batch_decode(self, sequences: Any, skip_special_tokens: bool = False, **others: Any) -> list[str]:
+        return [self.decode(ids, skip_special_tokens, **others) for ids in as_list(sequences)]
+
+    def apply_chat_template(
+        self,
+        conversation: Any,
+        tools: Any = None,
+        *,
+        chat_template: str | None = None,
+        tokenize: bool = True,
+        return_dict: bool | None = None,
+        padding: bool | str = False,
+        truncation: bool = False,
+        max_length: int | None = None,
+        return_tensors: str | None = None,
+        return_assistant_tokens_mask: bool = False,
+        tokenizer_kwargs: Mapping[str, Any] | None = None,
+        **variables: Any,
+    ) -> Any:
+        """Takes one conversation or a batch. Any other argument is a variable of the template."""
+        CALLING.check("apply_chat_template", {"return_assistant_tokens_mask": return_assistant_tokens_mask})
+        source = chat_template or self.chat_template
+        if source is None:
+            raise InputError(
+                f"{self.name_or_path} has no chat template. "
+                "Call get_chat_template, or set tokenizer.chat_template"
+            )
+        if tools and source == self.core.chat_template:
+            source = self.core.tool_template or source
+        variables = self.special_tokens_map | variables | {"tools": tools}
+        is_batch = (
+            hasattr(conversation, "__len__")
+            and len(conversation) > 0
+            and is_conversation(next(iter(conversation)))
+        )
+        texts = [
+            render_conversation(source, one, variables)
+            for one in (conversation if is_batch else [conversation])
+        ]
+        text = texts if is_batch else texts[0]
+        if not tokenize:
+            return text
+        encoding = self(
+            text,
+            add_special_tokens=False,
+            padding=padding,
+            truncation=truncation,
+            max_length=max_length,
+            return_tensors=return_tensors,
+            **(tokenizer_kwargs or {}),
+        )
+        return (
+            ids_and_encoding(encoding)
+            if return_dict is None
+            else encoding
+            if return_dict
+            else encoding.input_ids
+        )
+
+    def files(self) -> dict[str, bytes]:
+        """What `save_pretrained` writes, by name."""
+        files = dict(self._files)
+        config = json.loads(files.get("tokenizer_config.json", b"{}"))
+        config.pop("chat_template", None)
+        roles = {role: getattr(self, role) for role in _ROLES}
+        config.update(roles, padding_side=self.padding_side)
+        if "special_tokens_map.json" in files:
+            named = json.loads(files["special_tokens_map.json"]) | roles
+            files["special_tokens_map.json"] = _dump({role: token for role, token in named.items() if token})
+        files["tokenizer_config.json"] = _dump(config)
+        if self.chat_template is not None:
+            files["chat_template.jinja"] = self.chat_template.encode()
+        if self.core.tool_template is not None and self.chat_template == self.core.chat_template:
+            files["additional_chat_templates/tool_use.jinja"] = self.core.tool_template.encode()
+        return files
+
+    def save_pretrained(self, save_directory: str | os.PathLike[str]) -> tuple[str, ...]:
+        with staged(save_directory) as folder:
+            for name, content in self.files().items():
+                (folder / name).parent.mkdir(exist_ok=True)
+                (folder / name).write_bytes(content)
+        return tuple(str(Path(save_directory, name)) for name in self.files())
+
+    def push_to_hub(self, repo_id: str, token: str | None = None, private: bool | None = None) -> None:
+        upload(repo_id, self.save_pretrained, token, private)
+
+
+def _dump(config: object) -> bytes:
+    return (json.dumps(config, indent=2, ensure_ascii=False) + "\n").encode()
+
+
+class AutoTokenizer:
+    @staticmethod
+    def from_pretrained(pretrained_model_name_or_path: str | os.PathLike[str], **options: Any) -> Tokenizer:
+        hub = HubAccess.take_from(options)
+        own = (
+            "padding_side",
+            "truncation_side",
+            "model_max_length",
+            "chat_template",
+            "add_bos_token",
+            "add_eos_token",
+            *_ROLES,
+        )
+        changes = {name: options.pop(name) for name in own if name in options}
+        LOADING.check("AutoTokenizer.from_pretrained", options, own)
+        with hub:
+            tokenizer = Tokenizer(os.fspath(pretrained_model_name_or_path), hub.revision)
+        for name, value in changes.items():
+            setattr(tokenizer, name, value)
+        return tokenizer

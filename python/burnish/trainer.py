@@ -1,0 +1,347 @@
+"""What `SFTTrainer` and `GRPOTrainer` share. The loop itself is the command's, in C++."""
+
+import contextlib
+import json
+import math
+import os
+import statistics
+import time
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple
+
+from .arguments import Others, choose, refuse, require_ours, whole_number
+from .callbacks import TrainerCallback, TrainerControl, TrainerState, WandbCallback
+from .configs import TrainingArguments
+from .devices import note_gpu_request
+from .errors import Cancelled, InputError, UnsupportedError, warn
+from .generation import as_many
+from .keys import Keys
+from .loading import AutoModelForCausalLM, get_peft_model
+from .lora import LoraConfig
+from .model import Model
+from .progress import Progress
+from .run_folder import RunFolder
+from .tokenizer import Tokenizer
+
+TRAINING = Others(
+    lacking="compute_metrics compute_loss_func preprocess_logits_for_metrics optimizers "
+    "optimizer_cls_and_kwargs model_init reward_processing_classes rollout_func tools environment_factory"
+)
+_OPTIMIZERS = {
+    **dict.fromkeys(
+        ["adamw_torch", "adamw_torch_fused", "adamw_hf", "adamw_apex_fused", "paged_adamw_32bit"], "adamw"
+    ),
+    **dict.fromkeys(["adamw_8bit", "adamw_bnb_8bit", "adamw_torch_8bit", "paged_adamw_8bit"], "adamw_8bit"),
+}
+_SCHEDULES = {
+    "linear": "linear",
+    "cosine": "warmup_cosine",
+    "constant": "constant",
+    "constant_with_warmup": "warmup_constant",
+}
+_KEYS = {
+    "seed": "seed",
+    "training.data_seed": "data_seed",
+    "optimizer.learning_rate": "learning_rate",
+    "optimizer.weight_decay": "weight_decay",
+    "optimizer.beta1": "adam_beta1",
+    "optimizer.beta2": "adam_beta2",
+    "optimizer.epsilon": "adam_epsilon",
+}
+# Transformers would call these, and the core never does.
+_NOT_CALLED = (
+    "compute_loss",
+    "training_step",
+    "prediction_step",
+    "create_optimizer",
+    "create_scheduler",
+    "get_train_dataloader",
+    "_get_train_sampler",
+)
+_EVENTS_NOT_FIRED = ("on_substep_end", "on_pre_optimizer_step", "on_optimizer_step")
+_NEVER = 2**30
+
+
+class TrainOutput(NamedTuple):
+    global_step: int
+    training_loss: float
+    metrics: dict[str, float]
+
+
+class Trainer:
+    _judged_by: ClassVar[str]  # the held-out figure that picks the best checkpoint: "loss" or "reward"
+
+    def __init_subclass__(cls) -> None:
+        for name in _NOT_CALLED:
+            if hasattr(cls, name):
+                raise UnsupportedError(
+                    f"{cls.__name__}.{name} would never be called: Burnish's loop is in C++"
+                )
+
+    def __init__(
+        self,
+        model: Model | str | os.PathLike[str],
+        args: TrainingArguments,
+        processing_class: Tokenizer | None,
+        callbacks: Iterable[Any] | None,
+        peft_config: LoraConfig | None,
+        others: dict[str, Any],
+    ) -> None:
+        owner = type(self).__name__
+        tokenizer = others.pop("tokenizer", None) or processing_class
+        TRAINING.check(
+            owner, others, ["model", "args", "train_dataset", "eval_dataset", "processing_class", "callbacks"]
+        )
+        if isinstance(model, str | os.PathLike):
+            model = AutoModelForCausalLM.from_pretrained(
+                model, **getattr(args, "model_init_kwargs", None) or {}
+            )
+        require_ours(owner, "model", model, Model)
+        if tokenizer is not None:
+            require_ours(owner, "processing_class", tokenizer, Tokenizer)
+        self.model = model if peft_config is None else get_peft_model(model, peft_config, args.seed)
+        self._require_adapter()
+        self.args = args
+        self.processing_class = tokenizer or model.tokenizer
+        self.state = TrainerState()
+        self.control = TrainerControl()
+        self.callbacks: list[Any] = []
+        self._is_training = False
+        self._check_device()
+        reports = {
+            "none": None,
+            "tensorboard": None,
+            "all": None,
+            "wandb": WandbCallback,
+        }
+        reporters = [
+            choose(type(args).__name__, "report_to", name, reports) for name in as_many(args.report_to)
+        ]
+        for callback in [*filter(None, reporters), *(callbacks or ())]:
+            self.add_callback(callback)
+
+    @property
+    def tokenizer(self) -> Tokenizer | None:
+        return self.processing_class
+
+    @property
+    def folder(self) -> RunFolder:
+        return RunFolder(self.args.output_dir or "trainer_output")
+
+    def _require_adapter(self) -> None:
+        if not self.model.has_adapter or self.model.is_merged:
+            raise UnsupportedError(
+                "the model has no adapter, and Burnish lacks full fine-tuning. "
+                "Call get_peft_model, or give peft_config"
+            )
+
+    def _check_device(self) -> None:
+        args, model = self.args, self.model
+        if args.use_cpu and model.device.type != "cpu":
+            refuse(type(args).__name__, "use_cpu", True, 'Give from_pretrained device_map="cpu"')
+        wanted = "bfloat16" if args.bf16 else "float16" if args.fp16 else model.dtype
+        if wanted != model.dtype and model.device.type == "cpu":
+            note_gpu_request()
+        elif wanted != model.dtype:
+            warn(
+                f"the model computes in {model.dtype}, as it was loaded. "
+                f"from_pretrained takes dtype={wanted!r}"
+            )
+
+    def add_callback(self, callback: Any) -> None:
+        """An instance or a class, of Burnish's or of Transformers'."""
+        callback = callback() if isinstance(callback, type) else callback
+        if not any(name.startswith("on_") for name in dir(callback)):
+            raise TypeError(f"{callback!r:.80} is no callback. Give a subclass of TrainerCallback")
+        own = [kind for kind in type(callback).__mro__ if kind.__name__ != TrainerCallback.__name__]
+        for event in _EVENTS_NOT_FIRED:
+            if any(event in vars(kind) for kind in own):
+                raise UnsupportedError(
+                    f"{type(callback).__name__}.{event} would never be called. Use on_step_end"
+                )
+        self.callbacks.append(callback)
+
+    def remove_callback(self, callback: Any) -> None:
+        self.callbacks = [one for one in self.callbacks if one is not callback and type(one) is not callback]
+
+    def fire(self, event: str, **details: Any) -> None:
+        details |= {"model": self.model, "processing_class": self.processing_class}
+        for callback in list(self.callbacks):
+            if hasattr(callback, event):
+                control = getattr(callback, event)(self.args, self.state, self.control, **details)
+                self.control = control if hasattr(control, "should_training_stop") else self.control
+
+    def record(self, logs: Mapping[str, float]) -> None:
+        self.state.log_history.append({**logs, "epoch": self.state.epoch, "step": self.state.global_step})
+
+    def log(self, logs: Mapping[str, float], start_time: float | None = None) -> None:
+        self.record(logs)
+        self.fire("on_log", logs={**logs, "epoch": self.state.epoch})
+
+    def note_best(self, scores: Mapping[str, float]) -> None:
+        score, best = scores.get(f"eval_{self._judged_by}", math.nan), self.state.best_metric
+        if math.isfinite(score) and (
+            best is None or (score < best if self._judged_by == "loss" else score > best)
+        ):
+            self.state.best_metric, self.state.best_global_step = score, self.state.global_step
+
+    def report_evaluation(self, scores: dict[str, float]) -> dict[str, float]:
+        self.log(scores)
+        self.fire("on_evaluate", metrics=scores)
+        self.note_best(scores)
+        return scores | {"epoch": self.state.epoch}
+
+    def evaluate(
+        self, eval_dataset: Any = None, ignore_keys: object = None, metric_key_prefix: str = "eval"
+    ) -> dict[str, float]:
+        rows = self._held_out(eval_dataset)
+        if rows is None:
+            raise InputError("there are no rows to evaluate. Give evaluate, or the trainer, an eval_dataset")
+        start = time.monotonic()
+        scores = self._score(rows)
+        scores["runtime"] = time.monotonic() - start
+        scores["samples_per_second"] = len(rows) / scores["runtime"]
+        return self.report_evaluation(
+            {f"{metric_key_prefix}_{name}": value for name, value in scores.items()}
+        )
+
+    def save_model(self, output_dir: str | os.PathLike[str] | None = None) -> None:
+        self.model.share_tokenizer(self.processing_class)
+        self.model.save_pretrained(output_dir or self.folder.path)
+
+    def _keys(self) -> Keys:
+        args, owner = self.args, type(self.args).__name__
+        fixed = {"data.eval_fraction": 0, "data.cache_dir": None, "training.save_interval_steps": None}
+        keys = Keys(
+            owner,
+            fixed
+            | {
+                "output_dir": self.folder.path,
+                "model.lora_dropout": self.model.peft_config["default"].lora_dropout,
+            },
+        )
+        keys.take(args, _KEYS)
+        keys.set("optimizer.name", choose(owner, "optim", args.optim, _OPTIMIZERS))
+        keys.set("scheduler.name", choose(owner, "lr_scheduler_type", args.lr_scheduler_type, _SCHEDULES))
+        keys.set("optimizer.max_grad_norm", args.max_grad_norm or None, "max_grad_norm")
+        keys.set("training.max_checkpoints_to_keep", args.save_total_limit or None, "save_total_limit")
+        if args.save_strategy == "no":
+            keys.set("training.save_interval_minutes", None)
+        is_share = isinstance(args.warmup_steps, float) and 0 < args.warmup_steps < 1
+        ratio = args.warmup_steps if is_share else 0 if args.warmup_steps else args.warmup_ratio or 0
+        keys.set("optimizer.warmup_ratio", ratio, "warmup_ratio")
+        if args.warmup_steps and not is_share:
+            keys.set("optimizer.warmup_steps", whole_number(owner, "warmup_steps", args.warmup_steps))
+        has_limit = args.max_steps not in (None, -1, 0)  # which takes as many epochs as it needs
+        keys.set("training.num_batches", args.max_steps if has_limit else None, "max_steps")
+        keys.set("training.num_epochs", 10**6 if has_limit else args.num_train_epochs, "num_train_epochs")
+        keys.set(
+            "data.shuffle",
+            choose(
+                owner,
+                "train_sampling_strategy",
+                args.train_sampling_strategy,
+                {"random": True, "sequential": False},
+            ),
+        )
+        return keys
+
+    def _rows_per_step(self) -> int:
+        names = ("per_device_train_batch_size", "gradient_accumulation_steps")
+        return math.prod(
+            whole_number(type(self.args).__name__, name, getattr(self.args, name)) for name in names
+        )
+
+    def _check_evaluation(self, progress: Progress) -> None:
+        args, owner, best = self.args, type(self.args).__name__, self._judged_by
+        evaluates = progress.evaluating.strategy != "no"
+        if (evaluates or args.eval_on_start) and self._held_out(None) is None:
+            raise InputError(
+                f'{owner}: eval_strategy needs rows. Give the trainer an eval_dataset, or set it to "no"'
+            )
+        if (args.load_best_model_at_end or args.save_strategy == "best") and not evaluates:
+            raise InputError(f"{owner}: to find the best model, it must evaluate. Set eval_strategy")
+        choose(
+            owner,
+            "metric_for_best_model",
+            args.metric_for_best_model,
+            dict.fromkeys([None, best, f"eval_{best}"]),
+        )
+        choose(owner, "greater_is_better", args.greater_is_better, dict.fromkeys([None, best == "reward"]))
+
+    def train(self, resume_from_checkpoint: str | os.PathLike[str] | bool | None = None) -> TrainOutput:
+        """Ctrl-C, or an error in a callback, saves a checkpoint before it is raised."""
+        if self._is_training:
+            raise InputError("this trainer is training already. Call train once it has returned")
+        self._require_adapter()
+        progress = self._progress()
+        self._check_evaluation(progress)
+        keys = self._keys()
+        self.model.share_tokenizer(self.processing_class)
+        self.state, self.control = TrainerState(), TrainerControl()
+        start = time.monotonic()
+        try:
+            self._is_training = True
+            with (
+                progress,
+                self.folder.claimed(resume_from_checkpoint or self.args.resume_from_checkpoint) as resume,
+            ):
+                keys.set("resume", resume)
+                result = self._run_in_folder(keys, progress)
+        finally:
+            self._is_training = False
+            self.folder.link_checkpoints()
+        return self._close(result, progress, time.monotonic() - start)
+
+    def _run_in_folder(self, keys: Keys, progress: Progress) -> dict[str, Any]:
+        keys.set("data.dataset", self.folder.write_rows("train_dataset", self._lines(None)))
+        if (held_out := self._held_out(None)) is not None:
+            keys.set("data.eval_dataset", self.folder.write_rows("eval_dataset", self._lines(held_out)))
+            keys.set("training.eval_interval_steps", _NEVER)
+        if self.args.logging_dir and "tensorboard" in as_many(self.args.report_to):
+            link = Path(self.args.logging_dir, self.folder.path.resolve().name)
+            link.parent.mkdir(parents=True, exist_ok=True)
+            with contextlib.suppress(FileExistsError):
+                link.symlink_to(self.folder.path.resolve() / "tensorboard")
+        if self.args.eval_on_start:
+            self.evaluate()
+        try:
+            return dict(json.loads(self._run(keys, progress)))
+        except Cancelled:  # by a callback, before the first step
+            return {"best_step": None}
+
+    def _close(self, result: dict[str, Any], progress: Progress, seconds: float) -> TrainOutput:
+        if result["best_step"] is not None and progress.evaluating.strategy != "no":
+            self.state.best_model_checkpoint = str(self.folder.checkpoint(result["best_step"]))
+            if self.args.load_best_model_at_end:
+                self.model.load_adapter(self.state.best_model_checkpoint)
+        steps, loss = self.state.global_step, statistics.fmean(progress.losses or [math.nan])
+        metrics = {
+            "train_runtime": seconds,
+            "train_samples_per_second": steps * self._rows_per_step() / seconds,
+            "train_steps_per_second": steps / seconds,
+            "train_loss": loss,
+        }
+        self.log(metrics)
+        self.fire("on_train_end")
+        if steps > 0:
+            progress.say(f"Trained {steps} steps. The adapter and report.html are in {self.folder.path}")
+        return TrainOutput(steps, loss, metrics | {"epoch": self.state.epoch})
+
+    def _progress(self) -> Progress:
+        return Progress(self)
+
+    def _held_out(self, dataset: Any) -> Any:
+        """`dataset` as rows to be scored; or, for None, the trainer's own, if it has any."""
+        raise NotImplementedError
+
+    def _lines(self, held_out: Any) -> Iterable[object]:
+        """For the core to read: of those rows, or for None of the rows to train on."""
+        raise NotImplementedError
+
+    def _run(self, keys: Keys, progress: Progress) -> str:
+        raise NotImplementedError
+
+    def _score(self, rows: Any) -> dict[str, float]:
+        raise NotImplementedError

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "config/settings.h"
+#include "native/call.h"
+
+namespace burnish::python {
+
+// A command's defaults under `keys`, which is JSON: {"optimizer.learning_rate": [value, where it was set]}.
+Settings settings_from(const std::string& command, const std::string& keys);
+
+void bind_model(nb::module_& module);
+void bind_text(nb::module_& module);
+
+}  // namespace burnish::python

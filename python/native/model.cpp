@@ -1,0 +1,262 @@
+#include <unistd.h>
+
+#include <mutex>
+
+#include "base/machine.h"
+#include "jobs/answer_prompts.h"
+#include "jobs/options.h"
+#include "jobs/sft.h"
+#include "jobs/training_options.h"
+#include "native/bindings.h"
+
+namespace burnish::python {
+namespace {
+
+// A LoadedModel that Python's threads and callbacks cannot misuse. Threads take turns, and a callback may
+// read the model that called it, but not change it.
+class SharedModel {
+ public:
+  enum class Use : uint8_t { kReads, kChanges };
+  using Work = std::function<void(LoadedModel&, Call&)>;
+
+  SharedModel(const std::string& keys, nb::handle listener) {
+    Call call(listener);
+    current_ = &call;
+    call.run([&] {
+      const JobCallbacks relay{
+          .log = Log([this](LogLevel level, std::string_view text) { now().log.pass_on(level, text); }),
+          .on_download = [this](const DownloadProgress& progress) { now().on_download(progress); },
+          .on_phase = [this](std::string_view phase, double share) { now().on_phase(phase, share); },
+          .cancelled = [this] { return now().cancelled(); }};
+      model_ =
+          std::make_unique<LoadedModel>(read_model_options(settings_from("sft", keys), relay.log), relay);
+    });
+    current_ = nullptr;
+  }
+
+  ~SharedModel() {
+    // In a fork, the backend would wait for threads that are not there.
+    if (getpid() != process_) [[maybe_unused]]
+      const LoadedModel* const left = model_.release();
+    model_.reset();
+    return_freed_memory();
+  }
+  SharedModel(const SharedModel&) = delete;
+  SharedModel& operator=(const SharedModel&) = delete;
+
+  void use(Use kind, nb::handle listener, const Work& work) {
+    if (getpid() != process_)
+      throw InputError("the model was loaded by another process. Leave num_proc out, or load it in each one");
+    Call call(listener);
+    call.run([&] {
+      std::unique_lock lock(mutex_, std::defer_lock);
+      while (!lock.try_lock_for(std::chrono::milliseconds(20))) call.callbacks().stop_if_cancelled();
+      if (current_ != nullptr && kind == Use::kChanges)
+        throw InputError(
+            "a callback cannot train the model that called it, or change its adapter or tokenizer. "
+            "It can generate, evaluate and save");
+      const std::shared_ptr<void> restore(nullptr, [this, outer = current_](void*) { current_ = outer; });
+      current_ = &call;
+      work(*model_, call);
+    });
+  }
+
+  // For work whose result is JSON.
+  std::string ask(Use kind, nb::handle listener, const std::function<Json(LoadedModel&, Call&)>& work) {
+    Json result;
+    use(kind, listener, [&](LoadedModel& model, Call& call) { result = work(model, call); });
+    return dump_json(result);
+  }
+
+ private:
+  const JobCallbacks& now() const { return current_->callbacks(); }
+
+  std::unique_ptr<LoadedModel> model_;
+  std::recursive_timed_mutex mutex_;
+  Call* current_ = nullptr;
+  pid_t process_ = getpid();
+};
+
+using enum SharedModel::Use;
+
+Json describe_model(LoadedModel& model) {
+  Json facts = {{"name", model.options().source.name},
+                {"revision", model.options().source.revision},
+                {"folder", model.folder().string()},
+                {"tokenizer_folder", model.text() ? Json(model.text()->folder.string()) : Json()},
+                {"device", model.backend().name()},
+                {"is_gpu", model.backend().is_gpu()},
+                {"dtype", torch_name(model.backend().operand_type())},
+                {"quantizes", model.options().quantize},
+                {"is_4bit", model.has_four_bit_base()},
+                {"parameters", model.spec().parameters()},
+                {"stop_tokens", model.spec().stop_tokens},
+                {"loaded_bytes", model.loaded_bytes()},
+                {"adapter", nullptr}};
+  model.generation_config();  // fetches it
+  if (const std::optional<AdapterSpec>& adapter = model.adapter_spec()) {
+    facts["adapter"] = {{"r", adapter->rank},
+                        {"lora_alpha", adapter->alpha},
+                        {"lora_dropout", adapter->dropout},
+                        {"use_rslora", adapter->rank_stabilized},
+                        {"target_modules", target_names(model.spec(), *adapter)},
+                        {"parameters", adapter_parameters(model.spec(), *adapter)}};
+  }
+  return facts;
+}
+
+// Returns the model's facts as they then are.
+std::string change(SharedModel& self, nb::handle listener, const std::function<void(LoadedModel&)>& edit) {
+  return self.ask(kChanges, listener, [&](LoadedModel& model, Call& /*call*/) {
+    edit(model);
+    return describe_model(model);
+  });
+}
+
+void load_if_it_fits(LoadedModel& model) {
+  const auto nothing = [](Device& /*device*/, const Model& /*counted*/) {};
+  MemoryPlan plan = start_memory_plan(model, false);
+  plan.tensors = model.measure(nothing);
+  if (!plan.fits()) {
+    MemoryPlan smaller = plan;
+    smaller.tensors = model.measure(nothing, true);
+    throw ResourceError(
+        "{}", describe_shortfall(plan, model,
+                                 std::vector<std::string>(smaller.fits() ? 1 : 0, "model.quantization=nf4")));
+  }
+  model.load();
+}
+
+std::string add_adapter(SharedModel& self, const std::string& keys, nb::handle listener) {
+  return self.ask(kChanges, listener, [&](LoadedModel& model, Call& call) {
+    const TrainingOptions options =
+        read_training_options(settings_from("sft", keys), model.options(), call.callbacks().log);
+    model.prepare_adapter(options.lora, options.seed);
+    try {
+      load_if_it_fits(model);
+    } catch (const std::exception&) {
+      model.drop_adapter();
+      throw;
+    }
+    return describe_model(model);
+  });
+}
+
+std::string train_supervised(SharedModel& self, const std::string& keys, nb::handle listener) {
+  return self.ask(kChanges, listener, [&](LoadedModel& model, Call& call) {
+    const Settings settings = settings_from("sft", keys);
+    TrainingOptions options = read_training_options(settings, model.options(), call.callbacks().log);
+    defer_to_adapter(settings, model, options, call.callbacks().log);
+    return run_sft(model, options, call.callbacks()).to_json();
+  });
+}
+
+// Each completion goes to the listener as (its row's columns as JSON, its text, its ids).
+Reward listening_reward(const Json& entry, size_t index, Call& call, nb::handle listener) {
+  Reward reward{.name = entry.at("name"), .type = "python", .weight = entry.at("weight")};
+  if (!entry.at("right_at").is_null()) reward.right_at = entry["right_at"].get<double>();
+  reward.score_together = [index, &call, listener](std::span<const Trial> trials) {
+    std::vector<double> scores;
+    const bool answered = call.in_python([&] {
+      nb::list completions;
+      for (const auto& [problem, attempts] : trials) {
+        for (const Attempt& attempt : attempts)
+          completions.append(
+              nb::make_tuple(to_python(problem->columns), to_python(attempt.text), attempt.ids));
+      }
+      scores = nb::cast<std::vector<double>>(listener.attr("score")(index, completions));
+    });
+    if (!answered) throw Cancelled();
+    return scores;
+  };
+  return reward;
+}
+
+std::string train_on_rewards(SharedModel& self, const std::string& keys, const std::string& rewards,
+                             nb::handle listener) {
+  return self.ask(kChanges, listener, [&](LoadedModel& model, Call& call) {
+    const Settings settings = settings_from("grpo", keys);
+    GrpoOptions options = read_grpo_options(settings, model.options(), call.callbacks().log);
+    defer_to_adapter(settings, model, options.training, call.callbacks().log);
+    options.rewards.clear();
+    Json& recorded = options.training.config["grpo"]["rewards"] = Json::array();
+    for (const Json& entry : parse_json(rewards, "the rewards")) {
+      const Reward& reward =
+          options.rewards.emplace_back(listening_reward(entry, options.rewards.size(), call, listener));
+      recorded.push_back({{"type", reward.type}, {"name", reward.name}, {"weight", reward.weight}});
+    }
+    return run_grpo(model, options, call.callbacks()).to_json();
+  });
+}
+
+std::string evaluate_loss(SharedModel& self, const std::string& keys, bool with_adapter,
+                          nb::handle listener) {
+  return self.ask(kReads, listener, [&](LoadedModel& model, Call& call) {
+    const EvaluateOptions options =
+        read_evaluate_options(settings_from("evaluate", keys), model.options(), call.callbacks().log);
+    std::optional<AdapterOff> base;
+    if (!with_adapter) base.emplace(model);
+    return run_evaluate(model, options, call.callbacks()).to_json();
+  });
+}
+
+std::string generate_answers(SharedModel& self, const std::vector<std::vector<TokenId>>& prompts,
+                             const std::string& keys, const std::vector<std::string>& stop_strings,
+                             bool with_adapter, nb::handle listener) {
+  const bool hears_tokens = nb::hasattr(listener, "on_token");
+  return self.ask(kReads, listener, [&](LoadedModel& model, Call& call) {
+    AnswerOptions options = read_generation_keys(settings_from("generate", keys));
+    options.stop_strings = stop_strings;
+    const TokenListener on_token = [&](size_t prompt, TokenId token) {
+      bool goes_on = true;
+      if (hears_tokens)
+        call.in_python([&] { goes_on = nb::cast<bool>(listener.attr("on_token")(prompt, token)); });
+      return goes_on;
+    };
+    std::optional<AdapterOff> base;
+    if (!with_adapter) base.emplace(model);
+    Json answers = Json::array();
+    for (const Answer& answer : answer_prompts(model, prompts, options, on_token, call.callbacks()))
+      answers.push_back(answer.to_json());
+    return answers;
+  });
+}
+
+}  // namespace
+
+void bind_model(nb::module_& module) {
+  nb::class_<SharedModel>(module, "Model")
+      .def(nb::init<const std::string&, nb::handle>())
+      .def("load",
+           [](SharedModel& self, nb::handle listener) { return change(self, listener, load_if_it_fits); })
+      .def("add_adapter", add_adapter)
+      .def("adopt_adapter",
+           [](SharedModel& self, const fs::path& folder, nb::handle listener) {
+             return change(self, listener, [&](LoadedModel& model) {
+               model.adopt_adapter(folder);
+               model.load();
+             });
+           })
+      .def("drop_adapter",
+           [](SharedModel& self, nb::handle listener) {
+             return change(self, listener, &LoadedModel::drop_adapter);
+           })
+      .def("adopt_tokenizer",
+           [](SharedModel& self, const fs::path& folder, nb::handle listener) {
+             return change(self, listener, [&](LoadedModel& model) { model.adopt_tokenizer(folder); });
+           })
+      .def("write_adapter",
+           [](SharedModel& self, const fs::path& folder, nb::handle listener) {
+             self.use(kReads, listener, [&](LoadedModel& model, Call& /*call*/) {
+               if (!model.adapter_spec()) throw InputError("the model has no adapter to save");
+               model.load();
+               model.write_adapter(folder);
+             });
+           })
+      .def("sft", train_supervised)
+      .def("grpo", train_on_rewards)
+      .def("evaluate", evaluate_loss)
+      .def("generate", generate_answers);
+}
+
+}  // namespace burnish::python

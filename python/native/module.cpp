@@ -1,0 +1,122 @@
+// The bridge to `jobs`. Options and results cross it as JSON; burnish/_native.pyi describes it.
+
+#include "backends/diagnosis.h"
+#include "base/machine.h"
+#include "jobs/export.h"
+#include "jobs/options.h"
+#include "native/bindings.h"
+#include "rewards/gsm8k.h"
+#include "rewards/reward.h"
+
+namespace burnish::python {
+namespace {
+
+void raise_in_python(const std::exception_ptr& thrown, void* /*payload*/) {
+  const auto raise = [](const char* kind, const std::exception& error) {
+    try {
+      const nb::object raised =
+          nb::module_::import_("burnish.errors").attr("from_core")(kind, to_python(error.what()));
+      PyErr_SetObject(raised.type().ptr(), raised.ptr());
+    } catch (nb::python_error& another) {
+      another.restore();
+    }
+  };
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const Cancelled& error) {
+    raise("cancelled", error);
+  } catch (const InputError& error) {
+    raise("input", error);
+  } catch (const ResourceError& error) {
+    raise("resource", error);
+  } catch (const Error& error) {
+    raise("run", error);
+  } catch (const fs::filesystem_error& error) {
+    raise("run", error);
+  }
+}
+
+std::string describe_gpus() {
+  Json all = Json::array();
+  try {
+    for (const Gpu& gpu : list_gpus()) {
+      all.push_back({{"name", gpu.name},
+                     {"total_memory", gpu.total_bytes},
+                     {"major", gpu.architecture / 10},
+                     {"minor", gpu.architecture % 10},
+                     {"multi_processor_count", gpu.multiprocessors}});
+    }
+  } catch (const GpuUnavailable&) {
+    all.clear();
+  }
+  return dump_json(all);
+}
+
+std::string export_model(const std::string& keys, nb::handle listener) {
+  Call call(listener);
+  Json result;
+  call.run([&] {
+    const Settings settings = settings_from("export", keys);
+    const JobCallbacks& callbacks = call.callbacks();
+    const ExportOptions options = read_export_options(settings, callbacks.log);
+    result = run_export(read_model_options(settings, callbacks.log), options, callbacks).to_json();
+  });
+  return dump_json(result);
+}
+
+double score_completion(const Reward& reward, const std::string& text, const std::vector<TokenId>& ids,
+                        const std::string& answer) {
+  const Problem problem{.answer = answer_text(parse_json(answer, "the answer")), .columns = "{}"};
+  if (const auto objection = reward.objection ? reward.objection(problem) : std::nullopt)
+    throw InputError("{} cannot score a row: {}", reward.name, *objection);
+  const Attempt attempt{text, ids};
+  return reward.score(problem, {&attempt, 1}).front();
+}
+
+void bind_rewards(nb::module_& module) {
+  module.attr("GSM8K_INSTRUCTION") = to_python(gsm8k::kInstruction);
+  nb::class_<Reward>(module, "Reward")
+      .def("__init__",
+           [](Reward* self, const std::string& entry) {
+             new (self) Reward(
+                 make_rewards(Json::array({parse_json(entry, "a reward")}), "burnish.rewards").front());
+           })
+      .def_ro("right_at", &Reward::right_at)
+      .def_prop_ro("needs_answer", [](const Reward& self) { return static_cast<bool>(self.objection); })
+      .def("score", score_completion);
+}
+
+}  // namespace
+
+Settings settings_from(const std::string& command, const std::string& keys) {
+  ConfigRequest request = config_request(command);
+  request.looks_in_working_folder = false;
+  if (command == "grpo") request.overrides = {"data=builtin"};  // in place of GSM8K's keys
+  Settings settings(compose(request));
+  const Json given = parse_json(keys, "the arguments");
+  for (const auto& [key, entry] : given.items()) {
+    if (!settings.has(key)) throw InputError("{} has no key {}", command, key);
+    settings.inherit(key, entry.at(0), entry.at(1).get<std::string>());
+  }
+  return settings;
+}
+
+}  // namespace burnish::python
+
+NB_MODULE(_native, module) {
+  using namespace burnish;
+  using namespace burnish::python;
+  nb::set_leak_warnings(false);  // a notebook's objects often outlive it
+  nb::register_exception_translator(raise_in_python);
+  module.attr("VERSION") = BURNISH_VERSION;
+  module.def("stop_all", Call::stop_all);
+  module.def("gpus", describe_gpus);
+  module.def("resident_memory", resident_memory);
+  module.def("peak_resident_memory", peak_resident_memory);
+  module.def("forget_peak_memory", forget_peak_memory);
+  module.def("return_freed_memory", return_freed_memory);
+  module.def("export", export_model);
+  bind_model(module);
+  bind_text(module);
+  bind_rewards(module);
+}

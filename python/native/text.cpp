@@ -1,0 +1,113 @@
+#include "data/row_source.h"
+#include "jobs/model_files.h"
+#include "native/bindings.h"
+#include "text/jinja/template.h"
+
+namespace burnish::python {
+namespace {
+
+void open_text(TextFiles* self, const std::string& name, const std::string& revision, nb::handle listener) {
+  Call call(listener);
+  std::optional<TextFiles> text;
+  call.run([&] {
+    Repository repository = open_repository(name, revision, call.callbacks());
+    text = load_text_files({.name = name}, repository, call.callbacks());
+    if (!text) throw InputError("{} has no tokenizer.json. Name a folder or a model that has one", name);
+  });
+  new (self) TextFiles(std::move(*text));
+}
+
+// The text, and for each token the byte of it at which that token has been written.
+std::pair<nb::bytes, std::vector<size_t>> decode_with_ends(const TextFiles& text,
+                                                           const std::vector<TokenId>& ids) {
+  StreamDecoder decoder(text.tokenizer, false);
+  std::string decoded;
+  std::vector<size_t> ends;
+  for (const TokenId id : ids) {
+    decoded += decoder.push(id);
+    ends.push_back(decoded.size());
+  }
+  decoded += decoder.finish();
+  if (!ends.empty()) ends.back() = decoded.size();
+  return {nb::bytes(decoded.data(), decoded.size()), ends};
+}
+
+void bind_tokenizer(nb::module_& module) {
+  using Ids = std::vector<TokenId>;
+  nb::class_<TextFiles>(module, "Text")
+      .def("__init__", open_text)
+      .def_ro("folder", &TextFiles::folder)
+      .def_prop_ro("size", [](const TextFiles& self) { return self.tokenizer.size(); })
+      .def_prop_ro("special_tokens",
+                   [](const TextFiles& self) { return dump_json(self.tokenizer.special_tokens()); })
+      .def_prop_ro("chat_template",
+                   [](const TextFiles& self) { return to_python(self.chat_template.source()); })
+      .def_prop_ro("tool_template",
+                   [](const TextFiles& self) { return self.chat_template.tool_use_source(); })
+      .def("encode",
+           [](const TextFiles& self, const nb::bytes& text, bool special) {
+             return self.tokenizer.encode({text.c_str(), text.size()}, special).ids;
+           })
+      .def("decode",
+           [](const TextFiles& self, const Ids& ids, bool skip) { return self.tokenizer.decode(ids, skip); })
+      .def("decode_with_ends", decode_with_ends)
+      .def("find", [](const TextFiles& self, const std::string& token) { return self.tokenizer.find(token); })
+      .def("token", [](const TextFiles& self, TokenId id) { return to_python(self.tokenizer.token(id)); })
+      .def("is_special", [](const TextFiles& self, TokenId id) { return self.tokenizer.is_special(id); })
+      .def("is_added", [](const TextFiles& self, TokenId id) { return self.tokenizer.is_added(id); });
+
+  nb::class_<StreamDecoder>(module, "StreamDecoder")
+      .def(
+          "__init__",
+          [](StreamDecoder* self, const TextFiles& text, bool skip) {
+            new (self) StreamDecoder(text.tokenizer, skip);
+          },
+          nb::keep_alive<1, 2>())
+      .def("push", &StreamDecoder::push)
+      .def("finish", &StreamDecoder::finish);
+}
+
+void open_row_encoder(RowEncoder* self, const TextFiles& text, const std::optional<std::string>& source,
+                      bool trains_all) {
+  const ChatTemplate chat =
+      source ? ChatTemplate(*source, "tokenizer.chat_template", text.tokenizer, {}) : text.chat_template;
+  new (self) RowEncoder(text.tokenizer, chat, text.tokenizer.size(),
+                        {.max_length = INT32_MAX, .train_on = trains_all ? TrainOn::kAll : TrainOn::kAuto});
+}
+
+// As one JSON list.
+std::string read_all_rows(const std::string& dataset, const std::optional<std::string>& subset,
+                          const std::optional<std::string>& split, nb::handle listener) {
+  Call call(listener);
+  std::string rows;
+  call.run([&] {
+    RowSource source({.dataset = dataset, .subset = subset, .split = split}, call.callbacks().for_hub(),
+                     call.callbacks().log);
+    while (const std::optional<SourceRow> row = source.next()) {
+      if (row->fault) throw InputError("{}", *row->fault);
+      rows += (rows.empty() ? "" : ",") + dump_json(row->values);
+      call.callbacks().stop_if_cancelled();
+    }
+  });
+  return "[" + rows + "]";
+}
+
+}  // namespace
+
+void bind_text(nb::module_& module) {
+  bind_tokenizer(module);
+  nb::class_<jinja::Template>(module, "Template")
+      .def(nb::init<std::string, std::string>())
+      .def("render", [](const jinja::Template& self, const std::string& variables) {
+        return to_python(self.render(parse_json(variables, "the conversation"), std::time(nullptr)).text);
+      });
+  nb::class_<RowEncoder>(module, "RowEncoder")
+      .def("__init__", open_row_encoder, nb::arg(), nb::arg().none(), nb::arg(), nb::keep_alive<1, 2>())
+      .def("encode", [](const RowEncoder& self, const std::string& row, const std::string& where) {
+        Example example = self.encode(parse_json(row, where), where);
+        return nb::make_tuple(example.ids, example.labels, example.remarks);
+      });
+  module.def("read_rows", read_all_rows, nb::arg(), nb::arg().none(), nb::arg().none(), nb::arg());
+}
+
+}  // namespace burnish::python

@@ -1,0 +1,25 @@
+import pytest
+from burnish import FastLanguageModel
+from tiny import FAMILIES, write_model
+
+
+@pytest.fixture(scope="session")
+def models(tmp_path_factory):
+    root = tmp_path_factory.mktemp("models")
+    return {name: str(write_model(name, root / name)) for name in FAMILIES}
+
+
+@pytest.fixture(autouse=True)
+def in_own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def model(models):
+    base, _ = FastLanguageModel.from_pretrained(models["llama"], load_in_4bit=False, threads=1)
+    return FastLanguageModel.get_peft_model(base, r=4)
+
+
+@pytest.fixture
+def tokenizer(model):
+    return model.tokenizer

@@ -1,0 +1,208 @@
+"""Arguments that are refused, and what must never crash or hang the interpreter."""
+
+import gc
+import re
+import sys
+import threading
+import types
+import weakref
+from pathlib import Path
+
+import burnish
+import pytest
+from burnish import (
+    FastLanguageModel,
+    GRPOConfig,
+    InputError,
+    SFTConfig,
+    SFTTrainer,
+    TrainerCallback,
+    UnsupportedError,
+)
+from burnish.arguments import Config, Others
+from tiny import ROOT, ROWS, python, sft
+
+START = """
+import os, signal, sys, threading, time
+from burnish import *
+model, tokenizer = FastLanguageModel.from_pretrained(sys.argv[1], threads=2)
+model = FastLanguageModel.get_peft_model(model)
+def endless():
+    return SFTTrainer(model, SFTConfig("run", max_steps=10**6, logging_steps=1), train_dataset=[{"text": "a b c"}])
+"""
+
+
+@pytest.mark.parametrize(
+    ("attempt", "message"),
+    [
+        (lambda model: SFTConfig(neftune_noise_alpha=5), "neftune_noise_alpha=5"),
+        (lambda model: setattr(SFTConfig(), "label_smoothing_factor", 0.1), "label_smoothing_factor"),
+        (lambda model: GRPOConfig(importance_sampling_level="sequence"), "importance_sampling_level"),
+        (lambda model: sft(model, optim="lion_8bit").train(), "optim='lion_8bit'"),
+        (lambda model: sft(model, lr_scheduler_type="polynomial").train(), "lr_scheduler_type"),
+        (lambda model: sft(model, report_to="mlflow"), "report_to='mlflow'"),
+        (lambda model: SFTTrainer(model, data_collator=len), "data_collator"),
+        (lambda model: SFTTrainer(model, compute_metrics=len), "compute_metrics"),
+        (lambda model: SFTTrainer(model.unload()), "lacks full fine-tuning"),
+        (lambda model: type("Mine", (SFTTrainer,), {"compute_loss": len}), "Mine.compute_loss"),
+        (lambda model: FastLanguageModel.from_pretrained("x", full_finetuning=True), "full_finetuning"),
+        (
+            lambda model: FastLanguageModel.get_peft_model(model, modules_to_save=["lm_head"]),
+            "modules_to_save",
+        ),
+        (lambda model: FastLanguageModel.get_peft_model(model, layers_to_transform=0), "layers_to_transform"),
+        (lambda model: FastLanguageModel.get_peft_model(model, bias="all"), "bias='all'"),
+        (lambda model: model.save_pretrained_gguf("x", quantization_method="q5_k_m"), "q5_k_m"),
+        (lambda model: model.tokenizer.add_special_tokens({"pad_token": "[PAD]"}), "cannot add tokens"),
+    ],
+)
+def test_what_would_change_the_result_is_refused_by_name(model, attempt, message):
+    with pytest.raises(UnsupportedError, match=message):
+        attempt(model)
+
+
+def test_a_misspelling_is_answered():
+    with pytest.raises(TypeError, match="no argument 'learning_rat'. Did you mean 'learning_rate'"):
+        SFTConfig(learning_rat=1)
+
+
+def test_the_page_on_migrating_lists_every_argument():
+    listed = set(re.findall(r"`([\w*]+)[`=]", (ROOT / "docs" / "migrating.md").read_text()))
+    names = set()
+    for value in [
+        value
+        for name, module in sys.modules.items()
+        if name.startswith("burnish.")
+        for value in vars(module).values()
+    ]:
+        if isinstance(value, type) and issubclass(value, Config):
+            names |= {*value().to_dict(), *value._old_names}
+            value = value._others
+        if isinstance(value, Others):
+            names |= {*value.idle, *value.lacking, *value.fixed}
+    assert len(names) > 200 and not names - listed
+
+
+def test_an_adapter_that_does_not_fit_or_load_leaves_the_model_whole(model):
+    before = model.generate([[5, 6]]).tolist()
+    with pytest.raises(InputError, match="nowhere"):
+        model.load_adapter("nowhere")
+    assert model.has_adapter
+    with pytest.raises(InputError, match="lm_head"):
+        FastLanguageModel.get_peft_model(model.unload(), target_modules=["lm_head"])
+    assert model.generate([[5, 6]]).tolist() == before
+    with pytest.raises(burnish.ResourceError, match="memory_limit is"):
+        FastLanguageModel.from_pretrained(model.name_or_path, memory_limit="1MiB")
+
+
+def test_a_callback_cannot_change_the_model_under_the_run(model):
+    class Meddler(TrainerCallback):
+        def on_step_end(self, args, state, control, model, **kwargs):
+            for attempt in (model.unload, sft(model, output_dir="inner").train):
+                with pytest.raises(InputError, match="a callback cannot train the model"):
+                    attempt()
+            with pytest.raises(InputError, match="another run is writing"):
+                sft(model).train()
+
+    assert sft(model, callbacks=[Meddler()]).train().global_step == 6
+
+
+def test_threads_take_turns(model):
+    expected, results = model.generate([[5, 6]]).tolist(), []
+    threads = [
+        threading.Thread(target=lambda: results.append(model.generate([[5, 6]]).tolist())) for _ in range(8)
+    ]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert results == [expected] * 8
+
+
+def test_other_threads_run_while_it_computes(model):
+    interval, seen, inside = sys.getswitchinterval(), [], threading.Event()
+
+    def watch():
+        inside.wait()
+        seen.append(is_generating)
+
+    sys.setswitchinterval(1000)  # so the watcher runs only if the GIL is given up
+    try:
+        thread = threading.Thread(target=watch)
+        thread.start()
+        core, is_generating = model.core, True
+        model.core = types.SimpleNamespace(
+            generate=lambda *arguments: inside.set() or core.generate(*arguments)
+        )
+        model.generate([[5]], max_new_tokens=2000, eos_token_id=[])
+        is_generating = False
+        thread.join()
+    finally:
+        sys.setswitchinterval(interval)
+    assert seen == [True]
+
+
+def test_deleting_a_model_returns_its_memory(models):
+    model, _ = FastLanguageModel.from_pretrained(models["llama"])
+    FastLanguageModel.get_peft_model(model, r=16384)
+    trainer = sft(model, ROWS[:1])
+    trainer.train()
+    held, size, reference = model.get_memory_footprint(), burnish.cuda.memory_reserved(), weakref.ref(model)
+    gc.disable()
+    try:
+        del model, trainer
+        assert reference() is None and size - burnish.cuda.memory_reserved() > 0.9 * held > 50e6
+    finally:
+        gc.enable()
+
+
+def test_ctrl_c_saves_and_the_model_goes_on(models):
+    code = """
+trainer = endless()
+def interrupt():
+    while trainer.state.global_step < 3:
+        time.sleep(0.01)
+    os.kill(os.getpid(), signal.SIGINT)
+signal.signal(signal.SIGINT, signal.default_int_handler)
+threading.Thread(target=interrupt).start()
+try:
+    trainer.train()
+except KeyboardInterrupt:
+    print(len(trainer.folder.metrics()), model.generate([[5]], max_new_tokens=1).shape)
+"""
+    steps, _, shape = python("-c", START + code, models["llama"]).stdout.partition(" ")
+    assert shape == "(1, 2)\n" and Path(f"run/checkpoint-{steps}/state.json").exists()
+
+
+def test_exit_waits_for_a_daemon_thread(models):
+    code = "t = endless(); threading.Thread(target=t.train, daemon=True).start()\nwhile t.state.global_step < 2: time.sleep(0.01)"
+    result = python("-c", START + code, models["llama"])
+    assert result.returncode == 0 and Path("run/adapter").exists(), result.stderr
+
+
+def test_a_fork_is_refused_and_exits(models):
+    code = """
+if os.fork() == 0:
+    try:
+        model.generate([[5]])
+    except InputError as error:
+        del model
+        sys.exit(print(error))
+print(os.wait()[1])
+"""
+    assert re.fullmatch(
+        r"the model was loaded by another process.*\n0\n", python("-c", START + code, models["llama"]).stdout
+    )
+
+
+def test_asking_for_a_gpu_warns_once(models):
+    code = "tokenizer('a', return_tensors='pt').to('cuda')\nmodel.to('cuda')\nSFTTrainer(model, SFTConfig(bf16=True))"
+    result = python("-W", "always", "-c", START + code, models["llama"])
+    assert result.returncode == 0 and result.stderr.count("there is no GPU") == 1
+
+
+def test_a_notebook_sees_one_line_redrawn(model, monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "ipykernel", types.ModuleType("ipykernel"))
+    sft(model, logging_steps=100).train()
+    out = capsys.readouterr().out
+    assert "\rstep 3/6  loss" in out and "\x1b" not in out
