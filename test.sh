@@ -112,7 +112,7 @@ suite_lint() {
     tidy=clang-tidy-14
   fi
   need_python lint-tools scripts/lint-requirements.txt
-  find src tests bench \( -name '*.h' -o -name '*.cpp' -o -name '*.cu' -o -name '*.cuh' \) -exec clang-format-14 --dry-run --Werror {} +
+  find src python tests bench \( -name '*.h' -o -name '*.cpp' -o -name '*.cu' -o -name '*.cuh' \) -exec clang-format-14 --dry-run --Werror {} +
   shellcheck --external-sources run.sh test.sh .ci/run scripts/*.sh
   build/lint-tools/bin/ruff check --quiet
   build/lint-tools/bin/ruff format --check --quiet

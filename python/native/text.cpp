@@ -23,12 +23,16 @@ std::pair<nb::bytes, std::vector<size_t>> decode_with_ends(const TextFiles& text
   StreamDecoder decoder(text.tokenizer, false);
   std::string decoded;
   std::vector<size_t> ends;
+  size_t held = 0;  // tokens whose text waits for the rest of a character; each has a byte of it at least
   for (const TokenId id : ids) {
-    decoded += decoder.push(id);
-    ends.push_back(decoded.size());
+    const std::string piece = decoder.push(id);
+    decoded += piece;
+    held = piece.empty() ? held + 1 : 0;
+    ends.push_back(decoded.size() + held);
   }
   decoded += decoder.finish();
-  if (!ends.empty()) ends.back() = decoded.size();
+  size_t limit = decoded.size();
+  for (auto end = ends.rbegin(); end != ends.rend(); ++end) *end = limit = std::min(*end, limit);
   return {nb::bytes(decoded.data(), decoded.size()), ends};
 }
 

@@ -30,7 +30,7 @@ Json config_to_json(const ConfigValue& value) {
 ConfigValue config_from_json(const Json& json) {
   using Kind = ConfigValue::Kind;
   if (json.is_null()) return {};
-  if (json.is_boolean()) return {.kind = Kind::kBoolean, .boolean = json.get<bool>()};
+  if (json.is_boolean()) return {.kind = Kind::kBoolean, .text = json.dump(), .boolean = json.get<bool>()};
   if (json.is_string()) return {.kind = Kind::kText, .text = json.get<std::string>(), .literal = true};
   if (json.is_number()) {
     const bool too_large = json.is_number_unsigned() && json.get<uint64_t>() > uint64_t{Settings::kHighest};

@@ -28,7 +28,8 @@ from burnish import *
 model, tokenizer = FastLanguageModel.from_pretrained(sys.argv[1], threads=2)
 model = FastLanguageModel.get_peft_model(model)
 def endless():
-    return SFTTrainer(model, SFTConfig("run", max_steps=10**6, logging_steps=1), train_dataset=[{"text": "a b c"}])
+    args = SFTConfig("run", max_steps=10**6, logging_steps=1)
+    return SFTTrainer(model, args, train_dataset=[{"text": "a b c"}])
 """
 
 
@@ -62,7 +63,7 @@ def test_what_would_change_the_result_is_refused_by_name(model, attempt, message
 
 
 def test_a_misspelling_is_answered():
-    with pytest.raises(TypeError, match="no argument 'learning_rat'. Did you mean 'learning_rate'"):
+    with pytest.raises(TypeError, match=r"no argument 'learning_rat'\. Did you mean 'learning_rate'"):
         SFTConfig(learning_rat=1)
 
 
@@ -175,7 +176,12 @@ except KeyboardInterrupt:
 
 
 def test_exit_waits_for_a_daemon_thread(models):
-    code = "t = endless(); threading.Thread(target=t.train, daemon=True).start()\nwhile t.state.global_step < 2: time.sleep(0.01)"
+    code = """
+trainer = endless()
+threading.Thread(target=trainer.train, daemon=True).start()
+while trainer.state.global_step < 2:
+    time.sleep(0.01)
+"""
     result = python("-c", START + code, models["llama"])
     assert result.returncode == 0 and Path("run/adapter").exists(), result.stderr
 
@@ -196,7 +202,11 @@ print(os.wait()[1])
 
 
 def test_asking_for_a_gpu_warns_once(models):
-    code = "tokenizer('a', return_tensors='pt').to('cuda')\nmodel.to('cuda')\nSFTTrainer(model, SFTConfig(bf16=True))"
+    code = """
+tokenizer("a", return_tensors="pt").to("cuda")
+model.to("cuda")
+SFTTrainer(model, SFTConfig(bf16=True))
+"""
     result = python("-W", "always", "-c", START + code, models["llama"])
     assert result.returncode == 0 and result.stderr.count("there is no GPU") == 1
 

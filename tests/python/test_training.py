@@ -35,7 +35,8 @@ def test_gives_the_commands_bits(model, models):
     model.save_pretrained("start")
     Path("rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in ROWS))
     sft(model, "rows.jsonl", lr_scheduler_type="constant_with_warmup", warmup_steps=2).train()
-    keys = "training.micro_batch_size=4 optimizer.learning_rate=1e-2 scheduler=warmup_constant optimizer.warmup_steps=2"
+    keys = "training.micro_batch_size=4 optimizer.learning_rate=1e-2"
+    keys += " scheduler=warmup_constant optimizer.warmup_steps=2"
     command(
         "sft", "adapter=start", "data=rows.jsonl", "data.eval_fraction=0", "output_dir=cli", *keys.split()
     )
@@ -73,8 +74,8 @@ def test_events_come_in_transformers_order(model):
         model, ROWS[:8], [Recorder], ROWS[8:10], eval_strategy="epoch", save_strategy="epoch", logging_steps=2
     ).train()
     assert ", ".join(events) == (
-        "init_end 0, train_begin 0, epoch_begin 0, step_begin 0, step_end 1, step_begin 1, step_end 2, epoch_end 2, "
-        "log 2, log 2, evaluate 2, save 2, log 2, train_end 2"
+        "init_end 0, train_begin 0, epoch_begin 0, step_begin 0, step_end 1, step_begin 1, step_end 2, "
+        "epoch_end 2, log 2, log 2, evaluate 2, save 2, log 2, train_end 2"
     )
 
 
