@@ -28,7 +28,7 @@ def _headers_of_template(tokenizer: Tokenizer) -> tuple[str, str]:
     user_end = tokenizer.apply_chat_template(turns[:3], tokenize=False).partition(marks[2])[2]
     response = before_answer.removeprefix(user_end)
     if not response.strip():  # as in Mistral's, where the end of the question is the only header
-        response = before_answer
+        response = before_answer.rstrip()
     if not instruction.strip() or not response.strip() or response not in next_question_end:
         raise InputError("the chat template's headers are not clear. Give instruction_part and response_part")
     return instruction, response
