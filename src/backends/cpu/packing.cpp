@@ -34,9 +34,13 @@ uint32_t word_of_codes(const Nf4Matrix& values, int64_t element, int64_t count) 
   uint32_t word = 0;
   if (element % 2 == 0 && count == Nf4Layout::kCodesPerWord) {
     std::memcpy(&word, &values.codes[element / 2], sizeof word);
-    return (word & 0x0f0f0f0f) << 4 | (word & 0xf0f0f0f0) >> 4;
+    const auto spread = [](uint32_t two_bytes) {  // each has its first code in the high half
+      const uint32_t apart = (two_bytes | two_bytes << 8) & 0x00ff00ff;
+      return (apart >> 4 | apart << 8) & 0x0f0f0f0f;
+    };
+    return spread(word & 0xffff) | spread(word >> 16) << 4;
   }
-  for (int64_t i = 0; i < count; ++i) word |= uint32_t{values.code(element + i)} << 4 * i;
+  for (int64_t i = 0; i < count; ++i) word |= uint32_t{values.code(element + i)} << Nf4Layout::kShifts[i];
   return word;
 }
 
@@ -53,7 +57,7 @@ void unpack_nf4_row(const Matrix& matrix, int64_t row, float* values) {
                       layout.scales[(row * layout.groups_per_row + group) >> layout.nested_shift] +
                   layout.tables->scale_offset;
     const uint32_t word = layout.words[(panel * layout.words_per_row + k / 8) * kPanel + lane];
-    values[k] = layout.tables->levels[(word >> 4 * (k % 8)) & 15] * scale;
+    values[k] = layout.tables->levels[(word >> Nf4Layout::kShifts[k % 8]) & 15] * scale;
   }
 }
 

@@ -21,6 +21,9 @@ const T* panel_of(const Matrix& matrix, int64_t panel) {
 // cross a block's edge. In real models a group is a block.
 struct Nf4Layout {
   static constexpr int64_t kCodesPerWord = 8;
+  // Where each input's code lies in a word: the bytes' low halves hold the first four, so that one mask gives
+  // four neighbours.
+  static constexpr uint32_t kShifts[kCodesPerWord] = {0, 8, 16, 24, 4, 12, 20, 28};
 
   struct Tables {
     float levels[16];
@@ -37,7 +40,7 @@ struct Nf4Layout {
   int nested_shift;  // (row * groups_per_row + group) >> nested_shift indexes `scales`; -1 if not nested
 
   Tables* tables;
-  uint32_t* words;       // [panel][word][64], the first input in the lowest bits
+  uint32_t* words;       // [panel][word][64]
   uint8_t* scale_codes;  // [panel][group][64], if nested
   float* scales;         // nested scales if nested, else [panel][group][64]
   size_t bytes;

@@ -1,9 +1,17 @@
 #include "backends/cpu/thread_pool.h"
 
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <bit>
+#include <cctype>
+#include <cstdlib>
+#include <fstream>
 #include <system_error>
 
 #include "base/error.h"
 #include "base/stopwatch.h"
+#include "base/tensor.h"
 
 #if defined(__x86_64__)
 #include <xmmintrin.h>
@@ -45,9 +53,37 @@ bool spin_until(const Condition& condition) {
   return false;
 }
 
+// Linux gives a cache's size as "512K", and the processors that share it as a mask in hexadecimal.
+int64_t second_cache_share() {
+  const std::string folder = "/sys/devices/system/cpu/cpu0/cache/index2/";
+  int64_t kibibytes = 0;
+  std::string mask;
+  std::ifstream(folder + "size") >> kibibytes;
+  std::ifstream(folder + "shared_cpu_map") >> mask;
+  int sharers = 0;
+  for (const char digit : mask)
+    sharers += std::isxdigit(digit) != 0 ? std::popcount(std::stoul(std::string(1, digit), nullptr, 16)) : 0;
+  constexpr int64_t kUsualKibibytes = 512;
+  return 1024 * (kibibytes > 0 ? kibibytes / std::max(sharers, 1) : kUsualKibibytes);
+}
+
+// Small pages fall unevenly on a cache's sets, so a block of half its size would already evict itself.
+float* allocate_in_huge_pages(int64_t floats) {
+  constexpr int64_t kHugePage = 2 << 20;
+  const size_t bytes = round_up(floats * sizeof(float), kHugePage);
+  auto* memory = static_cast<float*>(std::aligned_alloc(kHugePage, bytes));
+  if (memory == nullptr) throw std::bad_alloc();
+  madvise(memory, bytes, MADV_HUGEPAGE);
+  std::fill_n(memory, floats, 0);
+  return memory;
+}
+
 }  // namespace
 
-ThreadPool::ThreadPool(int threads) : scratch_(threads) {
+ThreadPool::ThreadPool(int threads)
+    : size_(threads),
+      cache_bytes_(second_cache_share()),
+      scratch_(allocate_in_huge_pages(threads * kScratchFloats), std::free) {
   try {
     for (int thread = 1; thread < threads; ++thread) workers_.emplace_back(&ThreadPool::work, this, thread);
   } catch (const std::system_error& error) {
@@ -70,7 +106,7 @@ void ThreadPool::stop() {
 void ThreadPool::run(int64_t count, const void* task, Call call) {
   if (count == 1) {
     [[maybe_unused]] const FlushSubnormals flush;
-    call(task, 0, scratch_[0].values);
+    call(task, 0, scratch_of(0));
     return;
   }
   task_ = task;
@@ -91,7 +127,7 @@ void ThreadPool::take_tasks(int thread) {
   [[maybe_unused]] const FlushSubnormals flush;
   for (int64_t left = unclaimed_; left > 0;) {
     if (!unclaimed_.compare_exchange_weak(left, left - 1)) continue;
-    call_(task_, count_ - left, scratch_[thread].values);
+    call_(task_, count_ - left, scratch_of(thread));
     --unfinished_;
     left = unclaimed_;
   }

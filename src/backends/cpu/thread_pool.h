@@ -4,6 +4,7 @@
 #include <condition_variable>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <mutex>
 #include <thread>
 #include <vector>
@@ -20,7 +21,9 @@ class ThreadPool {
   explicit ThreadPool(int threads);
   ~ThreadPool();
 
-  int size() const { return static_cast<int>(scratch_.size()); }
+  int size() const { return size_; }
+  // A thread's share of the second-level cache.
+  int64_t cache_bytes() const { return cache_bytes_; }
 
   // Calls task(index, scratch) for each index below `count`, low indices first. Tasks must not throw.
   template <typename Task>
@@ -33,16 +36,16 @@ class ThreadPool {
  private:
   using Call = void (*)(const void* task, int64_t index, float* scratch);
   static constexpr size_t kCacheLine = 64;
-  struct alignas(kCacheLine) Scratch {
-    float values[kScratchFloats];
-  };
 
   void run(int64_t count, const void* task, Call call);
   void work(int thread);
   void take_tasks(int thread);
   void stop();
+  float* scratch_of(int thread) const { return scratch_.get() + thread * kScratchFloats; }
 
-  std::vector<Scratch> scratch_;
+  int size_;
+  int64_t cache_bytes_;
+  std::unique_ptr<float, void (*)(void*)> scratch_;
   std::vector<std::thread> workers_;
 
   // Read only by a thread that has claimed a task, and so cannot change under it.

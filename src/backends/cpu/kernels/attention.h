@@ -51,8 +51,12 @@ class AttentionTile {
         key_head_(head),
         group_(in.queries.columns / in.keys.columns),
         scratch_(scratch) {
+    // Counted, since a division for each query costs a tenth of a short row's products.
+    auto [row, member] = std::div(tile.first, group_);
     for (int64_t i = 0; i < lanes; ++i) {
-      positions_[i] = segment_.first_position + (tile.first + std::min(i, tile.count - 1)) / group_;
+      positions_[i] = segment_.first_position + row;
+      heads_[i] = key_head_ * group_ + member;
+      if (i + 1 < tile.count && ++member == group_) member = 0, ++row;
     }
   }
 
@@ -67,8 +71,7 @@ class AttentionTile {
 
   // Query i's part of a tensor that has `width` columns for each head.
   HWY_INLINE float* query_part(const Tensor& tensor, int64_t i, int64_t width) const {
-    const int64_t query = tile.first + i;
-    return row_of(tensor, segment_.begin + query / group_) + (key_head_ * group_ + query % group_) * width;
+    return row_of(tensor, segment_.begin + positions_[i] - segment_.first_position) + heads_[i] * width;
   }
 
   HWY_INLINE float* key_part(const Tensor& tensor, int64_t position) const {
@@ -95,8 +98,19 @@ class AttentionTile {
       std::copy_n(rows + i * stride, size, query_part(tensor, i, size));
   }
 
-  HWY_INLINE void gather_keys(const Tensor& tensor, int64_t first, int64_t count, float* rows) const {
+  // Whether some keys' rows are evenly spaced.
+  HWY_INLINE bool lie_together(int64_t first, int64_t count) const {
+    return !in.pages && (first >= segment_.first_position || first + count <= segment_.first_position);
+  }
+
+  // [count][size]: where they lie, or else copied to `rows`. Rows that are whole pages of memory apart would
+  // all fall on the same sets of a cache.
+  HWY_INLINE Left find_keys(const Tensor& tensor, int64_t first, int64_t count, float* rows) const {
+    constexpr int64_t kPageFloats = 1024;
+    if (lie_together(first, count) && tensor.stride % kPageFloats != 0)
+      return {key_part(tensor, first), tensor.stride};
     for (int64_t j = 0; j < count; ++j) copy_padded(key_part(tensor, first + j), size, rows + j * stride);
+    return {rows, stride};
   }
 
   // A cache is far larger than the processor's, and its rows are too scattered for it to fetch them ahead.
@@ -108,15 +122,15 @@ class AttentionTile {
   }
 
   // products [count][kSpan] = scale * rows [count][size] x columns [size][kSpan]
-  HWY_INLINE void score(const float* rows, int64_t count, const float* columns, float scale,
+  HWY_INLINE void score(const Left& rows, int64_t count, const float* columns, float scale,
                         float* products) const {
-    multiply_small({rows, stride}, {columns, kSpan}, count, size, lanes,
+    multiply_small(rows, {columns, kSpan}, count, size, lanes,
                    {.y = products, .stride = kSpan, .scale = scale});
   }
 
   // sums [size][kSpan] += (rows [count][size])^T x weights [count][kSpan]
-  HWY_INLINE void mix(const float* rows, int64_t count, const float* weights, float* sums) const {
-    multiply_small({rows, 1, stride}, {weights, kSpan}, size, count, lanes,
+  HWY_INLINE void mix(const Left& rows, int64_t count, const float* weights, float* sums) const {
+    multiply_small({rows.first, 1, rows.row_stride}, {weights, kSpan}, size, count, lanes,
                    Result{sums, kSpan}.accumulating());
   }
 
@@ -146,7 +160,20 @@ class AttentionTile {
   const int64_t group_;
   float* scratch_;
   int32_t positions_[kSpan];
+  int32_t heads_[kSpan];
 };
+
+// These two go down a vector's lanes of [count][kSpan].
+HWY_INLINE Floats largest_down(const float* column, int64_t count) {
+  Floats largest = load(column + (count - 1) * kSpan);
+  for (int64_t j = 0; j + 1 < count; j += 2)  // in pairs, which halves the chain
+    largest = hn::Max(largest, hn::Max(load(column + j * kSpan), load(column + (j + 1) * kSpan)));
+  return largest;
+}
+
+HWY_INLINE void scale_down(float* column, int64_t count, Floats factor) {
+  for (int64_t j = 0; j < count; ++j) store(load(column + j * kSpan) * factor, column + j * kSpan);
+}
 
 inline void attend_tile(const op::Attend& op, AttentionTile tile) {
   tile.prefetch_keys(op.in.keys, tile.keys_begin());
@@ -164,19 +191,17 @@ inline void attend_tile(const op::Attend& op, AttentionTile tile) {
   for (int64_t first = tile.keys_begin(); first < tile.keys_end(); first = next_key_tile(first)) {
     const int64_t count = std::min(next_key_tile(first), tile.keys_end()) - first;
     tile.prefetch_keys(op.in.values, first);
-    tile.gather_keys(op.in.keys, first, count, rows);
-    tile.score(rows, count, queries, op.in.scale, scores);
-    const bool plain = tile.is_plain(first, count);
-    for (int64_t lane = 0; lane < tile.lanes; lane += kLanes) {
-      Floats maximum = load(maxima + lane);
-      for (int64_t j = 0; j < count; ++j) {
-        Floats score = load(scores + j * kSpan + lane);
-        if (!plain) {
-          score = tile.masked(soft_cap(score, softcap), lane, first + j);
-          store(score, scores + j * kSpan + lane);
+    tile.score(tile.find_keys(op.in.keys, first, count, rows), count, queries, op.in.scale, scores);
+    if (!tile.is_plain(first, count)) {
+      for (int64_t lane = 0; lane < tile.lanes; lane += kLanes) {
+        for (int64_t j = 0; j < count; ++j) {
+          float* score = scores + j * kSpan + lane;
+          store(tile.masked(soft_cap(load(score), softcap), lane, first + j), score);
         }
-        maximum = hn::Max(maximum, score);
       }
+    }
+    for (int64_t lane = 0; lane < tile.lanes; lane += kLanes) {
+      const Floats maximum = hn::Max(load(maxima + lane), largest_down(scores + lane, count));
       const Floats shrink = exp(load(maxima + lane) - maximum);
       Floats total = load(totals + lane) * shrink;
       for (int64_t j = 0; j < count; ++j) {
@@ -186,19 +211,14 @@ inline void attend_tile(const op::Attend& op, AttentionTile tile) {
       }
       store(maximum, maxima + lane);
       store(total, totals + lane);
-      for (int64_t i = 0; i < tile.size; ++i)
-        store(load(sums + i * kSpan + lane) * shrink, sums + i * kSpan + lane);
+      scale_down(sums + lane, tile.size, shrink);
     }
     tile.prefetch_keys(op.in.keys, first + count);
-    tile.gather_keys(op.in.values, first, count, rows);
-    tile.mix(rows, count, scores, sums);
+    tile.mix(tile.find_keys(op.in.values, first, count, rows), count, scores, sums);
   }
 
-  for (int64_t lane = 0; lane < tile.lanes; lane += kLanes) {
-    const Floats share = splat(1) / load(totals + lane);
-    for (int64_t i = 0; i < tile.size; ++i)
-      store(load(sums + i * kSpan + lane) * share, sums + i * kSpan + lane);
-  }
+  for (int64_t lane = 0; lane < tile.lanes; lane += kLanes)
+    scale_down(sums + lane, tile.size, splat(1) / load(totals + lane));
   tile.scatter_queries(sums, rows, op.y);
   for (int64_t i = 0; i < tile.tile.count; ++i)
     *tile.query_part(op.log_sums, i, 1) = maxima[i] + std::log(totals[i]);

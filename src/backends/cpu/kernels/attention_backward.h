@@ -29,7 +29,7 @@ inline void backward_tile(const op::AttendBackward& op, AttentionTile tile, cons
   float* dy_rows = tile.take_buffer();
   float* dy = tile.take_buffer();
   float* d_queries = tile.take_buffer();
-  float* keys = tile.take_buffer();
+  float* key_rows = tile.take_buffer();
   float* rows = tile.take_buffer();
   tile.gather_queries(op.in.queries, query_rows, queries);
   tile.gather_queries(op.dy, dy_rows, dy);
@@ -48,10 +48,9 @@ inline void backward_tile(const op::AttendBackward& op, AttentionTile tile, cons
   const Floats scale = splat(op.in.scale);
   for (int64_t first = begin; first < end; first = next_key_tile(first)) {
     const int64_t count = std::min(next_key_tile(first), end) - first;
-    tile.gather_keys(op.in.keys, first, count, keys);
+    const Left keys = tile.find_keys(op.in.keys, first, count, key_rows);
     tile.score(keys, count, queries, op.in.scale, weights);
-    tile.gather_keys(op.in.values, first, count, rows);
-    tile.score(rows, count, dy, 1, d_scores);
+    tile.score(tile.find_keys(op.in.values, first, count, rows), count, dy, 1, d_scores);
     const bool plain = tile.is_plain(first, count);
     for (int64_t lane = 0; lane < tile.lanes; lane += kLanes) {
       for (int64_t j = 0; j < count; ++j) {
@@ -71,9 +70,11 @@ inline void backward_tile(const op::AttendBackward& op, AttentionTile tile, cons
     if (owns.queries) tile.mix(keys, count, d_scores, d_queries);
     if (!owns.keys) continue;
     const auto add_to_keys = [&](const float* left, const float* right, const Tensor& gradient) {
-      multiply_small({left, kSpan}, {right, tile.stride}, count, tile.tile.count, tile.stride,
-                     {rows, tile.stride});
-      for (int64_t j = 0; j < count; ++j)
+      const bool in_place = tile.lie_together(first, count);
+      multiply_small({left, kSpan}, {right, tile.stride}, count, tile.tile.count, tile.size,
+                     in_place ? Result{tile.key_part(gradient, first), gradient.stride}.accumulating()
+                              : Result{rows, tile.stride});
+      for (int64_t j = 0; j < count && !in_place; ++j)
         add_into(rows + j * tile.stride, tile.size, tile.key_part(gradient, first + j));
     };
     add_to_keys(weights, dy_rows, op.d_values);

@@ -1,65 +1,69 @@
 #pragma once
 
 // Large products. A task owns a block of the output. For each slice of depth it widens its part of the right
-// operand into panels that stay in the second-level cache, and runs all its rows over them.
+// operand into strips that stay in the second-level cache, and runs all its rows over them.
 
 #include "backends/cpu/kernels/decoding.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace burnish::cpu::BURNISH_LEVEL {
 
-// A slice of depth by a block of columns is 320 KiB in fp32, which any second-level cache of note holds.
-// Deep slices visit the result less often; AVX-512's wide tiles need more columns to reuse a row as much.
-inline constexpr int64_t kBlockPanels = HWY_TARGET == HWY_AVX3 ? 4 : 2;
-inline constexpr int64_t kMaxSlice = 1280 / kBlockPanels;
-static_assert((kMaxSlice * kBlockPanels + kPanel) * kPanel <= ThreadPool::kScratchFloats);
+// Deep slices visit the result less often. One panel of this depth, 160 KiB, fits any second-level cache.
+inline constexpr int64_t kMaxPiece = 640;
+// A slice has room for thin pieces beside it, so that LoRA and a bias cost no visit of their own.
+inline constexpr int64_t kMaxSlice = kMaxPiece + kPanel;
+inline constexpr int64_t kMaxBlockPanels = 5;
+static_assert((kMaxSlice + kPanel) * kMaxBlockPanels * kPanel <= ThreadPool::kScratchFloats);
 
-// One addend of an output: left [rows, depth] times a right operand [depth, columns].
-struct Term {
-  Left left;
-  int64_t depth;
-  const Matrix* matrix = nullptr;  // the right operand, if it is packed
-  Tensor plain;                    // or else this
+// A right operand [depth, columns], from some depth on.
+struct Right {
+  const Matrix* matrix = nullptr;  // if it is packed
+  const Tensor* plain = nullptr;   // or else
   bool transposed = false;         // whether it is given as [columns, depth]
+  int64_t first = 0;
 };
 
-// Columns of the result that are one sum of terms.
+// Columns of the result that are one sum of products. How its depth is cut depends on the depths alone, and
+// fixes the order of sums.
 struct Output {
-  std::vector<Term> terms;
-  int64_t columns;
-  Result result;
-};
+  Output(int64_t width, const Result& place) : columns(width), result(place) {}
 
-struct Range {
-  int64_t first;
-  int64_t count;
-};
-
-// Slices are as even as whole panels allow. They depend on the depth alone, which fixes the order of sums.
-HWY_INLINE int64_t slice_depth(int64_t depth) {
-  return round_up(divide_up(depth, divide_up(depth, kMaxSlice)), kPanel);
-}
-
-// A widened panel is a strip [depth][kTileColumns] for each tile, so that a tile reads memory in order.
-template <typename Reader>
-void widen_strip(const Reader& reader, int64_t depth, float* strip, int64_t stride) {
-  typename Reader::template Cursor<kTileVectors> cursor{reader};
-  for (int64_t k = 0; k < depth;) {
-    for (const int64_t end = cursor.prepare(k, depth); k < end; ++k) {
-      BURNISH_UNROLL
-      for (int v = 0; v < kTileVectors; ++v) store(cursor.read(k, v), strip + k * stride + v * kLanes);
+  void add(const Left& left, int64_t depth, Right right) {
+    const int64_t even =
+        round_up(divide_up(depth, divide_up(std::max<int64_t>(depth, 1), kMaxPiece)), kPanel);
+    for (; right.first < depth; right.first += even) {
+      const int64_t part = std::min(even, depth - right.first);
+      if (slices.empty() || slices.back().depth + part > kMaxSlice) slices.push_back({pieces.size(), 0, 0});
+      ++slices.back().count;
+      deepest = std::max(deepest, slices.back().depth += part);
+      pieces.push_back({left.at(0, right.first), part});
+      rights.push_back(right);
     }
   }
-}
 
-// Fills strips of `strip_size` floats with right[depth, columns]. Both ranges start at whole panels.
-inline void widen_block(const Term& term, Range depth, Range columns, float* strips, int64_t strip_size) {
+  struct Slice {
+    size_t first;  // of the pieces
+    size_t count;
+    int64_t depth;
+  };
+
+  int64_t columns;
+  Result result;
+  std::vector<Piece> pieces;
+  std::vector<Right> rights;  // one for each piece
+  std::vector<Slice> slices;
+  int64_t deepest = 1;
+};
+
+// Fills a strip [depth][kTileColumns] for each tile of `columns`, which start at a whole panel. It may write
+// a panel's depth too many.
+inline void widen_block(const Right& right, int64_t depth, Range columns, float* strips, int64_t strip_size) {
   const auto strip_at = [&](int64_t column) { return strips + column / kTileColumns * strip_size; };
-  if (term.matrix == nullptr && !term.transposed) {
+  if (right.plain != nullptr && !right.transposed) {
     constexpr int64_t kRowsAhead = 8;  // each row's part is too short for the processor to fetch ahead
-    for (int64_t k = 0; k < depth.count; ++k) {
-      const float* row = row_of(term.plain, depth.first + k) + columns.first;
-      const float* ahead = row + std::min(kRowsAhead, depth.count - 1 - k) * term.plain.stride;
+    for (int64_t k = 0; k < depth; ++k) {
+      const float* row = row_of(*right.plain, right.first + k) + columns.first;
+      const float* ahead = row + std::min(kRowsAhead, depth - 1 - k) * right.plain->stride;
       for (int64_t column = 0; column < columns.count; column += kLineFloats)
         __builtin_prefetch(ahead + column);
       int64_t column = 0;
@@ -68,27 +72,25 @@ inline void widen_block(const Term& term, Range depth, Range columns, float* str
       }
       copy_padded(row + column, columns.count - column, strip_at(column) + k * kTileColumns);
     }
-  } else if (term.matrix == nullptr) {
+  } else if (right.plain != nullptr) {
     for (int64_t column = 0; column < columns.count; column += kTileColumns) {
-      transpose(row_of(term.plain, columns.first + column) + depth.first, term.plain.stride,
-                std::min(kTileColumns, columns.count - column), depth.count, strip_at(column), kTileColumns);
+      transpose(row_of(*right.plain, columns.first + column) + right.first, right.plain->stride,
+                std::min(kTileColumns, columns.count - column), depth, strip_at(column), kTileColumns);
     }
-  } else if (term.transposed) {  // x W^T: the panels run the way that the tiles want
-    for (int64_t column = 0; column < columns.count; column += kTileColumns) {
-      with_reader(*term.matrix, (columns.first + column) / kPanel, depth.first, [&](const auto& reader) {
-        widen_strip(reader.from_column(column % kPanel), depth.count, strip_at(column), kTileColumns);
+  } else if (right.transposed) {  // x W^T: the panels run the way that the tiles want
+    for (int64_t column = 0; column < columns.count; column += kPanel) {
+      with_reader(*right.matrix, (columns.first + column) / kPanel, right.first, [&](const auto& reader) {
+        widen_panel(reader, depth, Strips<kTileColumns>{strip_at(column), strip_size});
       });
     }
   } else {  // dy W: they run across, so each square is widened and then turned
     HWY_ALIGN float square[kPanel * kPanel];
-    for (int64_t k = 0; k < depth.count; k += kPanel) {
+    for (int64_t k = 0; k < depth; k += kPanel) {
       for (int64_t column = 0; column < columns.count; column += kPanel) {
         const int64_t inputs = std::min(kPanel, columns.count - column);
-        with_reader(*term.matrix, (depth.first + k) / kPanel, columns.first + column,
+        with_reader(*right.matrix, (right.first + k) / kPanel, columns.first + column,
                     [&](const auto& reader) {
-                      for (int64_t lane = 0; lane < kPanel; lane += kTileColumns) {
-                        widen_strip(reader.from_column(lane), inputs, square + lane, kPanel);
-                      }
+                      widen_panel(reader, inputs, Strips<kPanel>{square, 0});
                     });
         for (int64_t i = 0; i < inputs; i += kTileColumns) {
           transpose(square + i * kPanel, kPanel, std::min(kTileColumns, inputs - i), kPanel,
@@ -99,58 +101,79 @@ inline void widen_block(const Term& term, Range depth, Range columns, float* str
   }
 }
 
-inline void multiply_widened(const Term& term, Range rows, Range depth, Range columns, const Result& result,
-                             float* strips) {
-  // The extra line keeps the strips' rows from competing for one set of the cache.
-  const int64_t strip_size = round_up(depth.count, kPanel) * kTileColumns + kLineFloats;
-  widen_block(term, depth, columns, strips, strip_size);
-  multiply_strips(term.left.at(rows.first, depth.first), {strips, kTileColumns}, strip_size, rows.count,
-                  depth.count, columns.count, result);
+inline void multiply_block(const Output& output, Range rows, Range columns, float* strips) {
+  Result result = output.result.at(rows.first, columns.first);
+  for (const Output::Slice& slice : output.slices) {
+    // The extra line keeps the strips' rows from competing for one set of the cache.
+    const int64_t strip_size = (slice.depth + kPanel - 1) * kTileColumns + kLineFloats;
+    float* place = strips;
+    for (size_t i = slice.first; i < slice.first + slice.count; ++i) {
+      widen_block(output.rights[i], output.pieces[i].depth, columns, place, strip_size);
+      place += output.pieces[i].depth * kTileColumns;
+    }
+    const std::span pieces(&output.pieces[slice.first], slice.count);
+    multiply_strips({pieces, rows.first, {strips, kTileColumns}, columns.count, result}, rows.count,
+                    strip_size);
+    result = result.accumulating();
+  }
 }
 
-inline void multiply_block(const Output& output, Range rows, Range columns, bool decoding, float* scratch) {
-  Result result = output.result.at(rows.first, columns.first);
-  for (const Term& term : output.terms) {
-    const int64_t slice = slice_depth(term.depth);
-    for (int64_t k = 0; k < term.depth; k += slice, result = result.accumulating()) {
-      const Range depth{k, std::min(slice, term.depth - k)};
-      if (decoding && term.matrix != nullptr && term.transposed) {
-        for (int64_t column = 0; column < columns.count; column += kPanel) {
-          multiply_decoding(term.left.at(rows.first, k), *term.matrix, (columns.first + column) / kPanel, k,
-                            rows.count, depth.count, std::min(kPanel, columns.count - column),
-                            result.at(0, column), scratch);
+// x W^T and its thin terms, for a few rows.
+inline void multiply_decoding(const Output& output, int64_t rows, Range columns, float* scratch) {
+  for (int64_t column = columns.first; column < columns.first + columns.count; column += kPanel) {
+    const int64_t width = std::min(kPanel, output.columns - column);
+    Result result = output.result.at(0, column);
+    for (const Output::Slice& slice : output.slices) {
+      PanelSums sums(rows, scratch);
+      for (size_t i = slice.first; i < slice.first + slice.count; ++i) {
+        const Right& right = output.rights[i];
+        if (right.plain != nullptr) {
+          sums.add(output.pieces[i], {row_of(*right.plain, right.first) + column, right.plain->stride},
+                   width);
+        } else {
+          with_reader(*right.matrix, column / kPanel, right.first,
+                      [&](const auto& reader) HWY_ATTR { sums.add(output.pieces[i], reader); });
         }
-      } else if (decoding && term.matrix == nullptr && !term.transposed && columns.count % kLanes == 0) {
-        // Too few rows to repay a copy.
-        multiply_small(term.left.at(rows.first, k),
-                       {row_of(term.plain, k) + columns.first, term.plain.stride}, rows.count, depth.count,
-                       columns.count, result);
-      } else {
-        multiply_widened(term, rows, depth, columns, result, scratch);
       }
+      sums.finish(width, result);
+      result = result.accumulating();
     }
   }
 }
 
-// Cuts the outputs into blocks, and the rows into as few shares as keep every thread equally busy: each share
-// widens the same weights again.
-inline void multiply(ThreadPool& pool, int64_t rows, std::span<const Output> outputs) {
-  if (rows == 0) return;
-  const bool decoding = rows <= kDecodingRows;
-  const bool few_rows = rows <= 8 * kTileRows * pool.size();
-  std::vector<std::pair<const Output*, Range>> blocks;
+struct Block {
+  const Output* output;
+  Range columns;
+};
+
+// Each output in even blocks of whole grains: at least `fewest`, and of at most most_grains(output).
+template <typename MostGrains>
+std::vector<Block> blocks_of(std::span<const Output> outputs, int64_t grain, int64_t fewest,
+                             const MostGrains& most_grains) {
+  std::vector<Block> blocks;
   for (const Output& output : outputs) {
-    // In decoding even LoRA's narrow product is worth sharing, and only a packed operand needs whole panels.
-    const int64_t grain = decoding && output.terms.front().matrix == nullptr ? kTileColumns : kPanel;
     const int64_t grains = divide_up(output.columns, grain);
-    const int64_t count =
-        std::max(divide_up(grains, kBlockPanels), few_rows ? std::min<int64_t>(grains, 4 * pool.size()) : 1);
+    const int64_t count = std::max(divide_up(grains, most_grains(output)), std::min(grains, fewest));
     for (int64_t i = 0; i < count; ++i) {
       const int64_t first = grains * i / count * grain;
       blocks.push_back(
           {&output, {first, std::min(grains * (i + 1) / count * grain, output.columns) - first}});
     }
   }
+  return blocks;
+}
+
+// Cuts the outputs into blocks, and the rows into as few shares as keep every thread equally busy: each share
+// widens the same weights again.
+inline void multiply(ThreadPool& pool, int64_t rows, std::span<const Output> outputs) {
+  if (rows == 0) return;
+  const bool few_rows = rows <= 8 * kTileRows * pool.size();
+  // The rest of the cache is for the rows and results that pass through it.
+  const int64_t block_bytes = pool.cache_bytes() * 5 / 8;
+  const std::vector<Block> blocks =
+      blocks_of(outputs, kPanel, few_rows ? 2 * pool.size() : 1, [&](const Output& output) {
+        return std::clamp<int64_t>(block_bytes / (output.deepest * kPanel * 4), 1, kMaxBlockPanels);
+      });
   const int64_t count = std::ssize(blocks);
   int64_t shares = 1;
   while (rows / (shares + 1) >= 4 * kTileRows && !few_rows &&
@@ -160,9 +183,9 @@ inline void multiply(ThreadPool& pool, int64_t rows, std::span<const Output> out
   const int64_t share = round_up(divide_up(rows, shares), kTileRows);
   shares = divide_up(rows, share);
   pool.run(count * shares, [&](int64_t index, float* scratch) {
-    const auto& [output, columns] = blocks[index / shares];
+    const Block& block = blocks[index / shares];
     const int64_t first = index % shares * share;
-    multiply_block(*output, {first, std::min(share, rows - first)}, columns, decoding, scratch);
+    multiply_block(*block.output, {first, std::min(share, rows - first)}, block.columns, scratch);
   });
 }
 
@@ -175,33 +198,60 @@ HWY_INLINE Result result_of(const Tensor& y, const Tensor& addend, float scale =
 inline void execute(ThreadPool& pool, const op::Matmul& op) {
   static constexpr float kOne = 1;
   std::vector<Output> outputs;
+  outputs.reserve(op.parts.size());
   int64_t column = 0;
   for (const op::MatmulPart& part : op.parts) {
-    Output& output =
-        outputs.emplace_back(Output{{}, part.weight.rows, result_of(op.y, op.addend).at(0, column)});
-    output.terms.push_back({left_of(op.x), op.x.columns, &part.weight, {}, true});
-    if (part.bias) output.terms.push_back({{&kOne, 0}, 1, nullptr, part.bias});
-    if (part.low) output.terms.push_back({left_of(part.low), part.low.columns, nullptr, part.up});
+    Output& output = outputs.emplace_back(part.weight.rows, result_of(op.y, op.addend).at(0, column));
+    output.add(left_of(op.x), op.x.columns, {.matrix = &part.weight, .transposed = true});
+    if (part.bias) output.add({&kOne, 0}, 1, {.plain = &part.bias});
+    if (part.low) output.add(left_of(part.low), part.low.columns, {.plain = &part.up});
     column += part.weight.rows;
   }
-  multiply(pool, op.y.rows, outputs);
+  if (op.y.rows == 0 || op.y.rows > kDecodingRows) return multiply(pool, op.y.rows, outputs);
+  // A block's first bytes were not fetched ahead, so blocks are long.
+  constexpr int64_t kPanelsPerBlock = 16;
+  const std::vector<Block> blocks =
+      blocks_of(outputs, kPanel, 2 * pool.size(), [](const Output& /*output*/) { return kPanelsPerBlock; });
+  pool.run(std::ssize(blocks), [&](int64_t index, float* scratch) {
+    multiply_decoding(*blocks[index].output, op.y.rows, blocks[index].columns, scratch);
+  });
 }
 
 inline void execute(ThreadPool& pool, const op::MatmulBackward& op) {
-  Output output{{}, op.dx.columns, result_of(op.dx, {})};
+  Output output(op.dx.columns, result_of(op.dx, {}));
   int64_t column = 0;
   for (const Matrix& weight : op.weights) {
-    output.terms.push_back({left_of(op.dy).at(0, column), weight.rows, &weight});
+    output.add(left_of(op.dy).at(0, column), weight.rows, {.matrix = &weight});
     column += weight.rows;
   }
-  if (op.d_low) output.terms.push_back({left_of(op.d_low), op.d_low.columns, nullptr, op.down});
+  if (op.d_low) output.add(left_of(op.d_low), op.d_low.columns, {.plain = &op.down});
   multiply(pool, op.dx.rows, {&output, 1});
 }
 
+// a^T b with few rows, as in LoRA's gradients. They would not repay a copy of b, so it is read as it lies, a
+// run of its rows at a time.
+inline void multiply_gradient(ThreadPool& pool, const op::Product& op) {
+  constexpr int64_t kRun = 32;
+  const Output output(op.y.columns, result_of(op.y, op.addend, op.scale));
+  const std::vector<Block> blocks = blocks_of({&output, 1}, kTileColumns, pool.size(),
+                                              [](const Output& /*output*/) { return 1024 / kTileColumns; });
+  pool.run(std::ssize(blocks), [&](int64_t index, float* /*scratch*/) {
+    const Range columns = blocks[index].columns;
+    Result result = output.result.at(0, columns.first);
+    for (int64_t k = 0; k < op.a.rows; k += kRun, result = result.accumulating()) {
+      const Piece piece{{row_of(op.a, k), 1, op.a.stride}, std::min(kRun, op.a.rows - k)};
+      const PlainReader<float> run{row_of(op.b, k) + columns.first, op.b.stride};
+      multiply_strips({{&piece, 1}, 0, run, columns.count, result}, op.y.rows, kTileColumns);
+    }
+  });
+}
+
 inline void execute(ThreadPool& pool, const op::Product& op) {
-  const Left left = op.transpose_a ? Left{row_of(op.a, 0), 1, op.a.stride} : left_of(op.a);
-  const Term term{left, op.transpose_a ? op.a.rows : op.a.columns, nullptr, op.b, op.transpose_b};
-  const Output output{{term}, op.y.columns, result_of(op.y, op.addend, op.scale)};
+  if (op.transpose_a && !op.transpose_b && op.y.rows <= 8 * kTileRows && op.y.columns % kLanes == 0)
+    return multiply_gradient(pool, op);
+  Output output(op.y.columns, result_of(op.y, op.addend, op.scale));
+  output.add(op.transpose_a ? Left{row_of(op.a, 0), 1, op.a.stride} : left_of(op.a),
+             op.transpose_a ? op.a.rows : op.a.columns, {.plain = &op.b, .transposed = op.transpose_b});
   multiply(pool, op.y.rows, {&output, 1});
 }
 

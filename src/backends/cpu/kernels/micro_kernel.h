@@ -13,7 +13,6 @@ namespace burnish::cpu::BURNISH_LEVEL {
 inline constexpr int kTileRows = 6;
 inline constexpr int kTileVectors = HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_NEON ? 4 : 2;
 inline constexpr int64_t kTileColumns = kTileVectors * kLanes;
-inline constexpr int64_t kLineFloats = 16;
 
 // A left operand, read an element at a time.
 struct Left {
@@ -24,6 +23,17 @@ struct Left {
   HWY_INLINE Left at(int64_t row, int64_t k) const {
     return {first + row * row_stride + k * depth_stride, row_stride, depth_stride};
   }
+};
+
+// The left operand of some depth. A product may be a row of several, as x and LoRA's thin activations are.
+struct Piece {
+  Left left;
+  int64_t depth;
+};
+
+struct Range {
+  int64_t first;
+  int64_t count;
 };
 
 // y = addend + scale * product
@@ -67,94 +77,116 @@ HWY_INLINE void store_tile(const Floats (&sums)[kRows][kVectors], Result result)
   }
 }
 
-template <int kRows, int kVectors, typename Reader>
-HWY_INLINE void add_products(const Left& left, const Reader& right, int64_t depth,
-                             Floats (&sums)[kRows][kVectors]) {
-  typename Reader::template Cursor<kVectors> cursor{right};
-  for (int64_t k = 0; k < depth;) {
-    for (const int64_t end = cursor.prepare(k, depth); k < end; ++k) {
-      Floats weights[kVectors];
-      BURNISH_UNROLL
-      for (int v = 0; v < kVectors; ++v) weights[v] = cursor.read(k, v);
-      BURNISH_UNROLL
-      for (int row = 0; row < kRows; ++row) {
-        const Floats value = splat(*left.at(row, k).first);
-        BURNISH_UNROLL
-        for (int v = 0; v < kVectors; ++v) sums[row][v] = hn::MulAdd(value, weights[v], sums[row][v]);
-      }
-    }
+template <int kRows, int kVectors, typename Element>
+HWY_INLINE void add_step(const Left& left, const PlainReader<Element>& right, int64_t k,
+                         Floats (&sums)[kRows][kVectors]) {
+  Floats weights[kVectors];
+  BURNISH_UNROLL
+  for (int v = 0; v < kVectors; ++v) weights[v] = right.read(k, v);
+  BURNISH_UNROLL
+  for (int row = 0; row < kRows; ++row) {
+    const Floats value = splat(*left.at(row, k).first);
+    BURNISH_UNROLL
+    for (int v = 0; v < kVectors; ++v) sums[row][v] = hn::MulAdd(value, weights[v], sums[row][v]);
   }
 }
 
-// `right` must be readable to a whole number of vectors; only `columns` of the result are touched.
-template <int kRows, int kVectors, typename Reader>
-HWY_INLINE void compute_tile(const Left left, const Reader right, int64_t depth, int64_t columns,
-                             const Result result) {
-  Floats sums[kRows][kVectors];
-  // Ask now for what the last step will touch; it comes from a distant cache.
-  const float* incoming = result.addend != nullptr ? result.addend : result.y;
+template <int kRows, int kVectors>
+HWY_INLINE void clear_tile(Floats (&sums)[kRows][kVectors]) {
   BURNISH_UNROLL
-  for (int row = 0; row < kRows;
-       ++row, incoming += result.addend != nullptr ? result.addend_stride : result.stride) {
-    BURNISH_UNROLL
-    for (int v = 0; v < kVectors; ++v) {
-      sums[row][v] = hn::Zero(kFloats);
-      if (v * kLanes % kLineFloats == 0) __builtin_prefetch(incoming + v * kLanes);
+  for (int i = 0; i < kRows * kVectors; ++i) sums[i / kVectors][i % kVectors] = hn::Zero(kFloats);
+}
+
+// Asks for the lines of kVectors. Any address will do: fetching never faults.
+template <int kVectors>
+HWY_INLINE void fetch_vectors(const float* first) {
+  BURNISH_UNROLL
+  for (int i = 0; i < kVectors * kLanes; i += kLineFloats) __builtin_prefetch(first + i);
+}
+
+// Eight steps of a tile outlast the second cache's latency, which the processor's own fetching does not hide.
+inline constexpr int64_t kStepsAhead = 8;
+
+struct Tile {
+  std::span<const Piece> pieces;
+  int64_t row;
+  PlainReader<float> right;  // readable to a whole number of vectors
+  int64_t columns;           // of the result, which alone are touched
+  Result result;
+};
+
+template <int kRows, int kVectors>
+HWY_NOINLINE void multiply_tile(const Tile& tile) {
+  Floats sums[kRows][kVectors];
+  clear_tile(sums);
+  // Ask now for what the last step will touch; it comes from a distant cache.
+  const bool adds = tile.result.addend != nullptr;
+  const float* incoming = adds ? tile.result.addend : tile.result.y;
+  for (int row = 0; row < kRows; ++row, incoming += adds ? tile.result.addend_stride : tile.result.stride)
+    fetch_vectors<kVectors>(incoming);
+
+  PlainReader<float> right = tile.right;
+  const int64_t ahead = kStepsAhead * right.stride;
+  for (const Piece& piece : tile.pieces) {
+    Left left = piece.left.at(tile.row, 0);
+    const float* end = right.from_input(piece.depth).first;
+    BURNISH_UNROLL_TWICE
+    for (; right.first != end; right = right.from_input(1), left = left.at(0, 1)) {
+      fetch_vectors<kVectors>(right.first + ahead);
+      add_step(left, right, 0, sums);
     }
   }
-
-  add_products(left, right, depth, sums);
-  if (columns >= kVectors * kLanes) return store_tile(sums, result);
+  if (tile.columns >= kVectors * kLanes) return store_tile(sums, tile.result);
   float ragged[kRows * kVectors * kLanes];
   store_tile(sums, {ragged, kVectors * kLanes});
-  store_ragged(ragged, kVectors * kLanes, kRows, columns, result);
+  store_ragged(ragged, kVectors * kLanes, kRows, tile.columns, tile.result);
 }
-
-template <int kRows, int kVectors, typename Reader>
-HWY_NOINLINE void multiply_tile(const Left left, const Reader right, int64_t depth, int64_t columns,
-                                const Result result) {
-  compute_tile<kRows, kVectors>(left, right, depth, columns, result);
-}
-
-using TileKernel = void (*)(Left, PlainReader<float>, int64_t, int64_t, Result);
 
 template <int... kShapes>
-constexpr std::array<TileKernel, sizeof...(kShapes)> tile_kernels(
-    std::integer_sequence<int, kShapes...> /*all*/) {
-  return {multiply_tile<kShapes / kTileVectors + 1, kShapes % kTileVectors + 1, PlainReader<float>>...};
+constexpr auto tile_kernels(std::integer_sequence<int, kShapes...> /*all*/) {
+  return std::array{multiply_tile<kShapes / kTileVectors + 1, kShapes % kTileVectors + 1>...};
 }
 
 // The first kTileRows rows by the first kTileColumns columns, or as many as there are.
-HWY_INLINE void multiply_any_tile(const Left& left, const PlainReader<float>& right, int64_t rows,
-                                  int64_t depth, int64_t columns, const Result& result) {
+HWY_INLINE void multiply_any_tile(const Tile& tile, int64_t rows) {
   static constexpr auto kKernels = tile_kernels(std::make_integer_sequence<int, kTileRows * kTileVectors>());
-  const int64_t vectors = std::min<int64_t>(kTileVectors, divide_up(columns, kLanes));
-  kKernels[(std::min<int64_t>(kTileRows, rows) - 1) * kTileVectors + vectors - 1](left, right, depth, columns,
-                                                                                  result);
+  const int64_t vectors = std::min<int64_t>(kTileVectors, divide_up(tile.columns, kLanes));
+  kKernels[(std::min<int64_t>(kTileRows, rows) - 1) * kTileVectors + vectors - 1](tile);
 }
 
-// Each kTileColumns of the right operand are a strip, `strip_step` floats after the one before. Whole tiles
-// are inlined: beside a shallow one, such as attention's or LoRA's, a call is costly.
-HWY_NOINLINE inline void multiply_strips(const Left left, const PlainReader<float> right, int64_t strip_step,
-                                         int64_t rows, int64_t depth, int64_t columns, const Result result) {
+// The tiles of `rows` rows from `corner` on. Each kTileColumns of the right operand are a strip, `strip_step`
+// floats after the one before.
+inline void multiply_strips(const Tile& corner, int64_t rows, int64_t strip_step) {
   for (int64_t row = 0; row < rows; row += kTileRows) {
-    const Left tile_left = left.at(row, 0);
-    const int64_t whole_columns = row + kTileRows <= rows ? columns / kTileColumns * kTileColumns : 0;
-    PlainReader<float> strip = right;
-    int64_t column = 0;
-    for (; column < whole_columns; column += kTileColumns, strip.first += strip_step) {
-      compute_tile<kTileRows, kTileVectors>(tile_left, strip, depth, kTileColumns, result.at(row, column));
-    }
-    for (; column < columns; column += kTileColumns, strip.first += strip_step) {
-      multiply_any_tile(tile_left, strip, rows - row, depth, columns - column, result.at(row, column));
+    Tile tile = corner;
+    tile.row += row;
+    tile.result = corner.result.at(row, 0);
+    for (; tile.columns > 0; tile.columns -= kTileColumns, tile.right.first += strip_step) {
+      multiply_any_tile(tile, rows - row);
+      tile.result = tile.result.at(0, kTileColumns);
     }
   }
 }
 
-// A product whose operands are already in the cache.
-HWY_INLINE void multiply_small(const Left& left, const PlainReader<float>& right, int64_t rows, int64_t depth,
-                               int64_t columns, const Result& result) {
-  multiply_strips(left, right, kTileColumns, rows, depth, columns, result);
+// A product whose operands are already in the cache. Whole tiles are inlined, as they are shallow, and a
+// strip of the right operand stays in the first cache while the rows pass by.
+HWY_NOINLINE inline void multiply_small(const Left left, const PlainReader<float> right, int64_t rows,
+                                        int64_t depth, int64_t columns, const Result result) {
+  const Piece piece{left, depth};
+  for (int64_t column = 0; column < columns; column += kTileColumns) {
+    const PlainReader<float> strip = right.from_column(column);
+    int64_t row = 0;
+    for (; row + kTileRows <= rows && column + kTileColumns <= columns; row += kTileRows) {
+      Floats sums[kTileRows][kTileVectors];
+      clear_tile(sums);
+      const Left tile_left = left.at(row, 0);
+      BURNISH_UNROLL_TWICE
+      for (int64_t k = 0; k < depth; ++k) add_step(tile_left, strip, k, sums);
+      store_tile(sums, result.at(row, column));
+    }
+    for (; row < rows; row += kTileRows)
+      multiply_any_tile({{&piece, 1}, row, strip, columns - column, result.at(row, column)}, rows - row);
+  }
 }
 
 }  // namespace burnish::cpu::BURNISH_LEVEL

@@ -23,7 +23,8 @@
 #include "device/operations.h"
 
 // Loops over a register tile must be unrolled, or the tile lives in memory.
-#define BURNISH_UNROLL _Pragma("GCC unroll 16")
+#define BURNISH_UNROLL _Pragma("GCC unroll 32")
+#define BURNISH_UNROLL_TWICE _Pragma("GCC unroll 2")
 
 HWY_BEFORE_NAMESPACE();
 namespace burnish::cpu::BURNISH_LEVEL {
@@ -38,6 +39,7 @@ using Ints = hn::Vec<decltype(kInts)>;
 using Words = hn::Vec<decltype(kWords)>;
 
 inline constexpr int64_t kLanes = hn::MaxLanes(kFloats);
+inline constexpr int64_t kLineFloats = 16;
 
 template <typename T = float>
 HWY_INLINE T* row_of(const Tensor& tensor, int64_t row) {

@@ -1,7 +1,6 @@
 #pragma once
 
-// Readers give a product's right operand as fp32 vectors, kVectors side by side for each step k of depth.
-// `prepare(k, depth)` returns the step at which it must be called again.
+// Readers give a packed weight as fp32 vectors, a panel's outputs side by side for each input.
 
 #include "backends/cpu/kernels/simd.h"
 
@@ -13,21 +12,14 @@ struct PlainReader {
   const Element* first;
   int64_t stride;
 
-  template <int kVectors>
-  struct Cursor {
-    PlainReader reader;
-
-    HWY_INLINE int64_t prepare(int64_t /*k*/, int64_t depth) const { return depth; }
-
-    HWY_INLINE Floats read(int64_t k, int vector) const {
-      const Element* from = reader.first + k * reader.stride + vector * kLanes;
-      if constexpr (std::is_same_v<Element, float>) {
-        return load(from);
-      } else {
-        return hn::PromoteTo(kFloats, hn::LoadU(hn::Rebind<Element, decltype(kFloats)>(), from));
-      }
+  HWY_INLINE Floats read(int64_t k, int vector) const {
+    const Element* from = first + k * stride + vector * kLanes;
+    if constexpr (std::is_same_v<Element, float>) {
+      return load(from);
+    } else {
+      return hn::PromoteTo(kFloats, hn::LoadU(hn::Rebind<Element, decltype(kFloats)>(), from));
     }
-  };
+  }
 
   HWY_INLINE PlainReader from_column(int64_t column) const { return {first + column, stride}; }
   HWY_INLINE PlainReader from_input(int64_t k) const { return {first + k * stride, stride}; }
@@ -35,82 +27,146 @@ struct PlainReader {
   HWY_INLINE int64_t bytes_per_input() const { return stride * sizeof(Element); }
 };
 
-// levels[the low four bits of each code]
-HWY_INLINE Floats look_up_level(const float* levels, Words codes) {
+inline constexpr int kPanelVectors = kPanel / kLanes;
+
+// Calls put(i, levels) for the four inputs in the low or the high halves of each word's bytes.
+template <typename Put>
+HWY_INLINE void look_up_four(const Nf4Layout::Tables& tables, Words words, bool high, const Put& put) {
 #if HWY_TARGET == HWY_AVX3
-  return Floats{_mm512_permutexvar_ps(codes.raw, load(levels).raw)};
-#elif HWY_TARGET == HWY_AVX2
-  return Floats{_mm256_blendv_ps(_mm256_permutevar8x32_ps(load(levels).raw, codes.raw),
-                                 _mm256_permutevar8x32_ps(load(levels + 8).raw, codes.raw),
-                                 _mm256_castsi256_ps(hn::ShiftLeft<28>(codes).raw))};
-#elif HWY_TARGET == HWY_NEON
-  const Words bytes =
-      (codes & hn::Set(kWords, 15)) * hn::Set(kWords, 0x04040404) + hn::Set(kWords, 0x03020100);
-  const uint8x16x4_t table = vld1q_u8_x4(reinterpret_cast<const uint8_t*>(levels));
-  return Floats(vreinterpretq_f32_u8(vqtbl4q_u8(table, vreinterpretq_u8_u32(bytes.raw))));
+  BURNISH_UNROLL
+  for (int i = 0; i < 4; ++i) {
+    const Words codes = hn::ShiftRightSame(words, Nf4Layout::kShifts[4 * int{high} + i]);
+    put(i, Floats{_mm512_permutexvar_ps(codes.raw, load(tables.levels).raw)});
+  }
 #else
-  return hn::GatherIndex(kFloats, levels, hn::BitCast(kInts, codes & hn::Set(kWords, 15)));
+  // A vector cannot hold all sixteen levels. So look up each of their four bytes, for all four inputs at
+  // once, and weave those together.
+  constexpr hn::Repartition<uint8_t, decltype(kWords)> kBytes;
+  constexpr hn::Repartition<uint16_t, decltype(kWords)> kHalves;
+  // Turns each square of four lanes by four bytes, so that an input's codes lie together.
+  HWY_ALIGN static constexpr uint8_t kTurn[16] = {0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15};
+  const auto codes =
+      hn::TableLookupBytes(hn::BitCast(kBytes, high ? hn::ShiftRight<4>(words) : words) & hn::Set(kBytes, 15),
+                           hn::LoadDup128(kBytes, kTurn));
+  hn::Vec<decltype(kBytes)> bytes[4];
+  BURNISH_UNROLL
+  for (int i = 0; i < 4; ++i)
+    bytes[i] = hn::TableLookupBytes(hn::LoadDup128(kBytes, tables.level_bytes[i]), codes);
+  BURNISH_UNROLL
+  for (int upper = 0; upper < 2; ++upper) {
+    hn::Vec<decltype(kHalves)> halves[2];
+    BURNISH_UNROLL
+    for (int i = 0; i < 2; ++i) {
+      halves[i] =
+          hn::BitCast(kHalves, upper == 0 ? hn::InterleaveLower(kBytes, bytes[2 * i], bytes[2 * i + 1])
+                                          : hn::InterleaveUpper(kBytes, bytes[2 * i], bytes[2 * i + 1]));
+    }
+    put(2 * upper, hn::BitCast(kFloats, hn::InterleaveLower(kHalves, halves[0], halves[1])));
+    put(2 * upper + 1, hn::BitCast(kFloats, hn::InterleaveUpper(kHalves, halves[0], halves[1])));
+  }
 #endif
 }
 
 struct Nf4Reader {
   const Nf4Layout* layout;
   int64_t panel;
-  int64_t first_input;
-  int64_t lane = 0;
+  int64_t first_input;  // a multiple of a word's
 
-  HWY_INLINE Floats scales(int64_t group, int vector) const {
-    const int64_t at = (panel * layout->groups_per_row + group) * kPanel + lane + vector * kLanes;
-    if (layout->nested_shift < 0) return load(layout->scales + at);
-    const Ints codes =
-        hn::PromoteTo(kInts, hn::LoadU(hn::Rebind<uint8_t, decltype(kInts)>(), layout->scale_codes + at));
-    const Ints rows = hn::Iota(kInts, static_cast<int32_t>(panel * kPanel + lane + vector * kLanes));
-    const Ints groups = rows * hn::Set(kInts, layout->groups_per_row) + hn::Set(kInts, group);
-    const Floats nested =
-        hn::GatherIndex(kFloats, layout->scales, hn::ShiftRightSame(groups, layout->nested_shift));
-    return hn::GatherIndex(kFloats, layout->tables->scale_levels, codes) * nested +
-           splat(layout->tables->scale_offset);
+  // The scales of the whole panel at input k.
+  HWY_INLINE void read_scales(int64_t k, float* scales) const {
+    const int64_t group = (first_input + k) >> std::countr_zero(static_cast<uint64_t>(layout->group_size));
+    const int64_t at = (panel * layout->groups_per_row + group) * kPanel;
+    if (layout->nested_shift < 0) return copy_padded(layout->scales + at, kPanel, scales);
+    const Ints step = hn::Set(kInts, layout->groups_per_row * kLanes);
+    Ints groups =
+        hn::Iota(kInts, static_cast<int32_t>(panel * kPanel)) * hn::Set(kInts, layout->groups_per_row) +
+        hn::Set(kInts, group);
+    for (int lane = 0; lane < kPanel; lane += kLanes, groups += step) {
+      const Ints codes = hn::PromoteTo(
+          kInts, hn::LoadU(hn::Rebind<uint8_t, decltype(kInts)>(), layout->scale_codes + at + lane));
+      const Floats nested =
+          hn::GatherIndex(kFloats, layout->scales, hn::ShiftRightSame(groups, layout->nested_shift));
+      store(hn::GatherIndex(kFloats, layout->tables->scale_levels, codes) * nested +
+                splat(layout->tables->scale_offset),
+            scales + lane);
+    }
   }
 
-  template <int kVectors>
-  struct Cursor {
-    const Nf4Reader& reader;
-    const float* levels = reader.layout->tables->levels;
-    const uint32_t* words =
-        reader.layout->words + reader.panel * reader.layout->words_per_row * kPanel + reader.lane;
-    int64_t first_input = reader.first_input;
-    Floats scales[kVectors] = {};
+  // Whether a word's inputs share their scale, as in every real model.
+  HWY_INLINE bool has_whole_words() const { return layout->group_size >= Nf4Layout::kCodesPerWord; }
+  HWY_INLINE const uint32_t* words_at(int64_t k) const {
+    return layout->words +
+           (panel * layout->words_per_row + (first_input + k) / Nf4Layout::kCodesPerWord) * kPanel;
+  }
 
-    HWY_INLINE int64_t prepare(int64_t k, int64_t depth) {
-      const int64_t size = reader.layout->group_size;
-      const int64_t group = (first_input + k) >> std::countr_zero(static_cast<uint64_t>(size));
+  // Calls put(k, vector, weights) for a run of whole words, each vector's inputs in order.
+  template <typename Put>
+  HWY_INLINE void read_words(int64_t depth, int64_t bytes_ahead, const Put& put) const {
+    const Nf4Layout::Tables& tables = *layout->tables;
+    const uint32_t* words = words_at(0);
+    HWY_ALIGN float scales[kPanel];
+    for (int64_t k = 0; k < depth; k += Nf4Layout::kCodesPerWord, words += kPanel) {
+      if (k == 0 || ((first_input + k) & (layout->group_size - 1)) == 0) read_scales(k, scales);
       BURNISH_UNROLL
-      for (int vector = 0; vector < kVectors; ++vector) scales[vector] = reader.scales(group, vector);
-      return std::min(depth, (group + 1) * size - first_input);
+      for (int line = 0; line < kPanel; line += kLineFloats)
+        __builtin_prefetch(words + line + bytes_ahead / sizeof *words);
+      BURNISH_UNROLL
+      for (int half = 0; half < 2; ++half) {
+        BURNISH_UNROLL
+        for (int v = 0; v < kPanelVectors; ++v) {
+          look_up_four(tables, hn::LoadU(kWords, words + v * kLanes), half == 1,
+                       [&](int i, Floats levels)
+                           HWY_ATTR { put(k + 4 * half + i, v, levels * load(scales + v * kLanes)); });
+        }
+      }
     }
-
-    HWY_INLINE Words word(int64_t k, int vector) const {
-      return hn::LoadU(kWords, words + static_cast<uint64_t>(first_input + k) / 8 * kPanel + vector * kLanes);
-    }
-
-    HWY_INLINE Floats read(int64_t k, int vector) const {
-      // A shift count from memory costs no arithmetic instruction.
-      static constexpr uint32_t kShifts[] = {0, 4, 8, 12, 16, 20, 24, 28};
-      const uint64_t input = first_input + k;
-      return look_up_level(levels, word(k, vector) >> hn::Set(kWords, kShifts[input % 8])) * scales[vector];
-    }
-  };
-
-  HWY_INLINE Nf4Reader from_column(int64_t column) const {
-    return {layout, panel, first_input, lane + column};
   }
-  HWY_INLINE Nf4Reader from_input(int64_t k) const { return {layout, panel, first_input + k, lane}; }
-  HWY_INLINE uintptr_t address() const {
-    return reinterpret_cast<uintptr_t>(layout->words +
-                                       (panel * layout->words_per_row + first_input / 8) * kPanel);
-  }
-  HWY_INLINE static int64_t bytes_per_input() { return kPanel / 2; }
+
+  HWY_INLINE Nf4Reader from_input(int64_t k) const { return {layout, panel, first_input + k}; }
 };
+
+// How far ahead of its use a weight is asked for: what the memory delivers to a core in its latency, several
+// times over.
+inline constexpr int64_t kBytesAhead = 8 << 10;
+
+// Where a panel is widened to: a strip for each `width` outputs, in which an input takes `width` floats.
+template <int64_t kWidth>
+struct Strips {
+  float* first;
+  int64_t strip_size;
+
+  HWY_INLINE float* at(int64_t k, int vector) const {
+    return first + vector * kLanes / kWidth * strip_size + k * kWidth + vector * kLanes % kWidth;
+  }
+};
+
+template <typename Element, int64_t kWidth>
+HWY_NOINLINE void widen_panel(const PlainReader<Element> reader, int64_t depth, const Strips<kWidth> strips) {
+  for (int64_t k = 0; k < depth; ++k) {
+    BURNISH_UNROLL
+    for (int64_t byte = 0; byte < kPanel * int64_t{sizeof(Element)}; byte += 4 * kLineFloats)
+      __builtin_prefetch(reinterpret_cast<const void*>(reader.from_input(k).address() + kBytesAhead + byte));
+    BURNISH_UNROLL
+    for (int v = 0; v < kPanelVectors; ++v) store(reader.read(k, v), strips.at(k, v));
+  }
+}
+
+template <int64_t kWidth>
+HWY_NOINLINE void widen_panel(const Nf4Reader reader, int64_t depth, const Strips<kWidth> strips) {
+  if (reader.has_whole_words()) {
+    return reader.read_words(depth, kBytesAhead, [&](int64_t k, int v, Floats weights) HWY_ATTR {
+      store(weights, strips.at(k, v));
+    });
+  }
+  HWY_ALIGN float scales[kPanel];
+  for (int64_t k = 0; k < depth; ++k) {
+    reader.read_scales(k, scales);
+    for (int lane = 0; lane < kPanel; ++lane) {
+      const uint32_t code = reader.words_at(k)[lane] >> Nf4Layout::kShifts[k % Nf4Layout::kCodesPerWord] & 15;
+      strips.at(k, lane / kLanes)[lane % kLanes] = reader.layout->tables->levels[code] * scales[lane];
+    }
+  }
+}
 
 // Calls use(reader) with the reader of one panel of `matrix`, starting at an input.
 template <typename Use>
