@@ -93,29 +93,66 @@ inline void backward_segment(const op::AttendBackward& op, const std::vector<Que
   }
 }
 
-// The segments without a parent, longest first, if giving each (segment, key head) to one task is the faster
-// way. Otherwise none: dividing the work more finely takes seven products for each tile where this takes
-// five.
-inline std::vector<int64_t> whole_sequences(const op::AttentionInputs& in, int threads) {
-  std::vector<std::pair<int64_t, int64_t>> costs(in.segments.rows);
+// One key head of a segment without a parent, and of its children.
+struct Tree {
+  int64_t cost;
+  int64_t root;
+  int64_t head;
+};
+
+inline std::vector<Tree> trees_by_cost(const op::AttentionInputs& in) {
+  std::vector<int64_t> costs(in.segments.rows);
   for (int64_t index = 0; index < in.segments.rows; ++index) {
     const Segment& segment = segment_of(in, index);
-    const int64_t root = segment.parent < 0 ? index : segment.parent;
-    costs[root] = {
-        costs[root].first + int64_t{segment.length} * (2 * segment.first_position + segment.length), root};
+    costs[segment.parent < 0 ? index : segment.parent] +=
+        int64_t{segment.length} * (2 * segment.first_position + segment.length);
   }
-  std::sort(costs.rbegin(), costs.rend());
-  std::vector<int64_t> roots;
+  std::vector<Tree> trees;
+  for (int64_t root = 0; root < in.segments.rows; ++root) {
+    for (int64_t head = 0; head < key_heads(in) && costs[root] > 0; ++head)
+      trees.push_back({costs[root], root, head});
+  }
+  std::sort(trees.begin(), trees.end(), [](const Tree& a, const Tree& b) { return a.cost > b.cost; });
+  return trees;
+}
+
+// A task that takes a whole tree needs five products for each tile, and finer tasks need seven between them.
+// Returns how many of the first trees to take whole; the finer tasks fill the threads' remaining time.
+inline size_t count_whole(const std::vector<Tree>& trees, int threads) {
+  int64_t work = 0;
+  for (const Tree& tree : trees) work += 7 * tree.cost;
   std::vector<int64_t> loads(threads);
-  int64_t total = 0;
-  for (const auto& [cost, root] : costs) {
-    if (cost > 0) roots.push_back(root);
-    for (int64_t head = 0; head < key_heads(in); ++head, total += cost) {
-      *std::min_element(loads.begin(), loads.end()) += cost;
-    }
+  int64_t longest = 0;
+  std::pair<int64_t, size_t> best{work, 0};  // the time, times the threads
+  for (size_t i = 0; i < trees.size(); ++i) {
+    longest = std::max(longest, *std::min_element(loads.begin(), loads.end()) += 5 * trees[i].cost);
+    work -= 2 * trees[i].cost;
+    best = std::min(best, {std::max(work, longest * threads), i + 1});
   }
-  if (5 * threads * *std::max_element(loads.begin(), loads.end()) > 7 * total) roots.clear();
-  return roots;
+  return best.second;
+}
+
+struct BackwardTask {
+  int64_t head;
+  Ownership owns;
+  int64_t index;  // of the segment whose keys it owns, or else of its tile of queries
+};
+
+inline void add_fine_tasks(const op::AttentionInputs& in, const std::vector<QueryTile>& tiles,
+                           const Tree& tree, std::vector<BackwardTask>& tasks) {
+  constexpr int64_t kKeysPerTask = 4 * kSpan;  // enough to repay gathering each tile of queries
+  const auto belongs = [&](int64_t index) {
+    return index == tree.root || segment_of(in, index).parent == tree.root;
+  };
+  for (int64_t index = 0; index < in.segments.rows; ++index) {
+    const Segment& segment = segment_of(in, index);
+    const int64_t end = belongs(index) ? segment.first_position + segment.length : 0;
+    for (int64_t first = segment.first_position; first < end; first += kKeysPerTask)
+      tasks.push_back({tree.head, {false, true, first, std::min(first + kKeysPerTask, end)}, index});
+  }
+  for (int64_t tile = std::ssize(tiles); tile-- > 0;) {
+    if (belongs(tiles[tile].segment)) tasks.push_back({tree.head, {true, false}, tile});
+  }
 }
 
 inline void execute(ThreadPool& pool, const op::AttendBackward& op) {
@@ -124,29 +161,16 @@ inline void execute(ThreadPool& pool, const op::AttendBackward& op) {
     std::fill_n(row_of(op.d_values, row), op.d_values.columns, 0);
   });
   const std::vector<QueryTile> tiles = query_tiles(op.in);
-  const int64_t heads = key_heads(op.in);
-  if (const std::vector<int64_t> roots = whole_sequences(op.in, pool.size()); !roots.empty()) {
-    pool.run(std::ssize(roots) * heads, [&](int64_t index, float* scratch) {
-      backward_segment(op, tiles, roots[index / heads], index % heads, {true, true}, scratch);
-    });
-    return;
-  }
-
-  constexpr int64_t kKeysPerTask = 2 * kSpan;
-  std::vector<std::pair<int64_t, Ownership>> key_tasks;
-  for (int64_t index = 0; index < op.in.segments.rows; ++index) {
-    const int64_t end = segment_of(op.in, index).first_position + segment_of(op.in, index).length;
-    for (int64_t first = segment_of(op.in, index).first_position; first < end; first += kKeysPerTask) {
-      key_tasks.push_back({index, {false, true, first, std::min(first + kKeysPerTask, end)}});
-    }
-  }
-  pool.run(std::ssize(key_tasks) * heads + std::ssize(tiles) * heads, [&](int64_t index, float* scratch) {
-    if (const size_t task = index / heads; task < key_tasks.size()) {
-      backward_segment(op, tiles, key_tasks[task].first, index % heads, key_tasks[task].second, scratch);
-    } else {
-      backward_tile(op, {op.in, tiles.rbegin()[task - key_tasks.size()], index % heads, scratch},
-                    {true, false});
-    }
+  const std::vector<Tree> trees = trees_by_cost(op.in);
+  const size_t whole = count_whole(trees, pool.size());
+  std::vector<BackwardTask> tasks;
+  for (const Tree& tree : std::span(trees).first(whole))
+    tasks.push_back({tree.head, {true, true}, tree.root});
+  for (const Tree& tree : std::span(trees).subspan(whole)) add_fine_tasks(op.in, tiles, tree, tasks);
+  pool.run(std::ssize(tasks), [&](int64_t index, float* scratch) {
+    const BackwardTask& task = tasks[index];
+    if (task.owns.keys) return backward_segment(op, tiles, task.index, task.head, task.owns, scratch);
+    backward_tile(op, {op.in, tiles[task.index], task.head, scratch}, task.owns);
   });
 }
 
