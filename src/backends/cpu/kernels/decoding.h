@@ -84,7 +84,7 @@ class PanelSums {
     if (rows_ == 1 && panel.has_whole_words()) return add_row(piece, panel);
     for (int64_t k = 0; k < piece.depth; k += kRunInputs) {
       const int64_t inputs = std::min(kRunInputs, piece.depth - k);
-      widen_panel(panel.from_input(k), inputs, Strips<kPanel>{run_, 0});
+      widen_panel(panel.from_input(k), inputs, Strips<kPanel>{run_, 0}, kBytesAhead);
       add_run(piece.left.at(0, k), inputs);
     }
   }

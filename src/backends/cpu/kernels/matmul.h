@@ -80,7 +80,7 @@ inline void widen_block(const Right& right, int64_t depth, Range columns, float*
   } else if (right.transposed) {  // x W^T: the panels run the way that the tiles want
     for (int64_t column = 0; column < columns.count; column += kPanel) {
       with_reader(*right.matrix, (columns.first + column) / kPanel, right.first, [&](const auto& reader) {
-        widen_panel(reader, depth, Strips<kTileColumns>{strip_at(column), strip_size});
+        widen_panel(reader, depth, Strips<kTileColumns>{strip_at(column), strip_size}, kBytesAhead);
       });
     }
   } else {  // dy W: they run across, so each square is widened and then turned
@@ -90,7 +90,8 @@ inline void widen_block(const Right& right, int64_t depth, Range columns, float*
         const int64_t inputs = std::min(kPanel, columns.count - column);
         with_reader(*right.matrix, (right.first + k) / kPanel, columns.first + column,
                     [&](const auto& reader) {
-                      widen_panel(reader, inputs, Strips<kPanel>{square, 0});
+                      const int64_t next_panel = right.matrix->columns * reader.bytes_per_input();
+                      widen_panel(reader, inputs, Strips<kPanel>{square, 0}, next_panel);
                     });
         for (int64_t i = 0; i < inputs; i += kTileColumns) {
           transpose(square + i * kPanel, kPanel, std::min(kTileColumns, inputs - i), kPanel,
@@ -163,29 +164,37 @@ std::vector<Block> blocks_of(std::span<const Output> outputs, int64_t grain, int
   return blocks;
 }
 
-// Cuts the outputs into blocks, and the rows into as few shares as keep every thread equally busy: each share
-// widens the same weights again.
+// A task is some rows of a block. Each widens its weights anew, so tasks are whole blocks while much work is
+// left, and shrink toward the end, so that the threads finish together whatever their speeds.
 inline void multiply(ThreadPool& pool, int64_t rows, std::span<const Output> outputs) {
-  if (rows == 0) return;
-  const bool few_rows = rows <= 8 * kTileRows * pool.size();
+  const int64_t threads = pool.size();
   // The rest of the cache is for the rows and results that pass through it.
   const int64_t block_bytes = pool.cache_bytes() * 5 / 8;
-  const std::vector<Block> blocks =
-      blocks_of(outputs, kPanel, few_rows ? 2 * pool.size() : 1, [&](const Output& output) {
-        return std::clamp<int64_t>(block_bytes / (output.deepest * kPanel * 4), 1, kMaxBlockPanels);
-      });
-  const int64_t count = std::ssize(blocks);
-  int64_t shares = 1;
-  while (rows / (shares + 1) >= 4 * kTileRows && !few_rows &&
-         round_up(count * shares, pool.size()) * 15 > count * shares * 16) {
-    ++shares;
+  const auto most_panels = [&](const Output& output) {
+    return std::clamp<int64_t>(block_bytes / (output.deepest * kPanel * 4), 1, kMaxBlockPanels);
+  };
+  // Widening costs as much as multiplying some 30 rows, so few rows are better not divided.
+  constexpr int64_t kAmpleRows = 22 * kTileRows;
+  const int64_t fewest_blocks = rows < kAmpleRows * threads ? 2 * threads : 1;
+  int64_t left = 0;  // elements of the result
+  for (const Output& output : outputs) left += rows * output.columns;
+  const int64_t fair_share = left / threads;
+
+  std::vector<std::pair<Block, Range>> tasks;
+  for (const Block& block : blocks_of(outputs, kPanel, fewest_blocks, most_panels)) {
+    const int64_t width = block.columns.count;
+    const int64_t least = std::clamp<int64_t>(fair_share / width, 4 * kTileRows, kAmpleRows);
+    for (int64_t first = 0; first < rows;) {
+      int64_t count = round_up(std::max(least, left / threads / width), kTileRows);
+      if (rows - first - count < least / 2) count = rows - first;
+      tasks.push_back({block, {first, count}});
+      first += count;
+      left -= count * width;
+    }
   }
-  const int64_t share = round_up(divide_up(rows, shares), kTileRows);
-  shares = divide_up(rows, share);
-  pool.run(count * shares, [&](int64_t index, float* scratch) {
-    const Block& block = blocks[index / shares];
-    const int64_t first = index % shares * share;
-    multiply_block(*block.output, {first, std::min(share, rows - first)}, block.columns, scratch);
+  pool.run(std::ssize(tasks), [&](int64_t index, float* scratch) {
+    const auto& [block, task_rows] = tasks[index];
+    multiply_block(*block.output, task_rows, block.columns, scratch);
   });
 }
 

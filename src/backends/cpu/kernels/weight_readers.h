@@ -123,6 +123,7 @@ struct Nf4Reader {
   }
 
   HWY_INLINE Nf4Reader from_input(int64_t k) const { return {layout, panel, first_input + k}; }
+  HWY_INLINE static int64_t bytes_per_input() { return kPanel / 2; }
 };
 
 // How far ahead of its use a weight is asked for: what the memory delivers to a core in its latency, several
@@ -141,20 +142,22 @@ struct Strips {
 };
 
 template <typename Element, int64_t kWidth>
-HWY_NOINLINE void widen_panel(const PlainReader<Element> reader, int64_t depth, const Strips<kWidth> strips) {
+HWY_NOINLINE void widen_panel(const PlainReader<Element> reader, int64_t depth, const Strips<kWidth> strips,
+                              int64_t bytes_ahead) {
   for (int64_t k = 0; k < depth; ++k) {
     BURNISH_UNROLL
     for (int64_t byte = 0; byte < kPanel * int64_t{sizeof(Element)}; byte += 4 * kLineFloats)
-      __builtin_prefetch(reinterpret_cast<const void*>(reader.from_input(k).address() + kBytesAhead + byte));
+      __builtin_prefetch(reinterpret_cast<const void*>(reader.from_input(k).address() + bytes_ahead + byte));
     BURNISH_UNROLL
     for (int v = 0; v < kPanelVectors; ++v) store(reader.read(k, v), strips.at(k, v));
   }
 }
 
 template <int64_t kWidth>
-HWY_NOINLINE void widen_panel(const Nf4Reader reader, int64_t depth, const Strips<kWidth> strips) {
+HWY_NOINLINE void widen_panel(const Nf4Reader reader, int64_t depth, const Strips<kWidth> strips,
+                              int64_t bytes_ahead) {
   if (reader.has_whole_words()) {
-    return reader.read_words(depth, kBytesAhead, [&](int64_t k, int v, Floats weights) HWY_ATTR {
+    return reader.read_words(depth, bytes_ahead, [&](int64_t k, int v, Floats weights) HWY_ATTR {
       store(weights, strips.at(k, v));
     });
   }
