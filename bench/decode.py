@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Any
 
 from peer_decode import Decoded, write_adapter, write_gguf
-from workloads import SMOLLM2_135M, Workload, write_model
+from workloads import PROGRAM, SMOLLM2_135M, Workload, write_model
 
 from train import PEER_ENVIRONMENT
 
@@ -108,10 +108,10 @@ def measure(sides: list[str], arguments: argparse.Namespace) -> dict[str, list[f
     }
 
 
-def main() -> None:
+def main(words: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sides", nargs="*", default=[""], help="parts of names, such as Burnish or fp32")
-    parser.add_argument("--program", default=str(Path(__file__).parents[1] / "build" / "burnish"))
+    parser.add_argument("--program", default=PROGRAM)
     parser.add_argument("--batches", type=int, nargs="+", default=[1, 8])
     parser.add_argument("--prompt", type=int, default=32, help="tokens in each prompt")
     parser.add_argument("--tokens", type=int, default=64, help="timed steps of decoding")
@@ -119,7 +119,7 @@ def main() -> None:
     parser.add_argument(
         "--set", action="append", default=[], metavar="KEY=VALUE", help="an override for Burnish"
     )
-    arguments = parser.parse_args()
+    arguments = parser.parse_args(words)
     sides = [*BURNISH, *TRANSFORMERS]
     if all(importlib.util.find_spec(name) for name in ("llama_cpp", "gguf")):
         sides += LLAMA_CPP

@@ -12,7 +12,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from workloads import RANK
+from workloads import DEFAULT_MODEL, PROGRAM, RANK
 
 from train import PEER_ENVIRONMENT, Measurement, measure
 
@@ -53,10 +53,10 @@ def run_trl(arguments: argparse.Namespace, rows: Path) -> Measurement:
     return measure(list(map(str, command)), "cpu", PEER_ENVIRONMENT)
 
 
-def main() -> None:
+def main(words: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--program", default=str(Path(__file__).parents[1] / "build" / "burnish"))
-    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
+    parser.add_argument("--program", default=PROGRAM)
+    parser.add_argument("--model", default=DEFAULT_MODEL)
     parser.add_argument("--rounds", type=int, default=2, help="runs of each side")
     parser.add_argument("--steps", type=int, default=3, help="in each run; the first is not timed")
     parser.add_argument("--prompts", type=int, default=2, help="in a step")
@@ -65,7 +65,7 @@ def main() -> None:
         "--words", type=int, default=100, help="in a prompt, before the template; a token each"
     )
     parser.add_argument("--tokens", type=int, default=64, help="in a completion")
-    arguments = parser.parse_args()
+    arguments = parser.parse_args(words)
     sides = {"Burnish": run_burnish, "TRL": run_trl}
     runs: dict[str, list[Measurement]] = {name: [] for name in sides}
     with tempfile.TemporaryDirectory() as folder:

@@ -1,4 +1,5 @@
-// The CPU's heaviest kernels at SmolLM2-135M's shapes, in useful FLOP/s. Usage: kernel_bench [flags] [LEVEL]
+// The machine's ceilings, and the CPU's kernels at the models' shapes. Each reports the useful FLOPs, and the
+// bytes that must come from memory, in a second. Usage: kernel_bench [flags] [LEVEL]
 
 #include <benchmark/benchmark.h>
 #include <fmt/core.h>
@@ -6,6 +7,7 @@
 #include <deque>
 
 #include "backends/factory.h"
+#include "base/machine.h"
 #include "device/batch.h"
 #include "device/device.h"
 
@@ -15,102 +17,234 @@ namespace {
 constexpr int64_t kTokens = 1024;
 constexpr int64_t kRank = 16;
 
-class KernelBench {
- public:
-  explicit KernelBench(Backend& backend) : device_(backend, 2ULL << 30) {}
+void report(benchmark::State& state, double flops, double bytes) {
+  state.counters["FLOP"] = {flops, benchmark::Counter::kIsIterationInvariantRate};
+  state.counters["bytes"] = {bytes, benchmark::Counter::kIsIterationInvariantRate};
+}
 
-  void add_linear(const std::string& name, int64_t tokens, int64_t inputs, int64_t outputs, bool nf4) {
-    const Matrix& weight = (parts_.emplace_back(op::MatmulPart{matrix(outputs, inputs, nf4)})).weight;
+// ---- Ceilings
+
+// Twelve chains of multiply-adds fill the pipelines of any core, and fit sixteen registers.
+template <int kBytes>
+[[gnu::always_inline]] inline void multiply_add(benchmark::State& state) {
+  using Vector [[gnu::vector_size(kBytes)]] = float;
+  constexpr int kChains = 12;
+  constexpr int kSteps = 1 << 16;
+  float half = 0.5F;
+  benchmark::DoNotOptimize(half);
+  Vector sums[kChains];
+  for (int i = 0; i < kChains; ++i) sums[i] = Vector{} + half * static_cast<float>(i);
+  while (state.KeepRunning()) {
+    for (int step = 0; step < kSteps; ++step) {
+#pragma GCC unroll 12
+      for (Vector& sum : sums) sum = sum * half + half;
+    }
+  }
+#pragma GCC unroll 12
+  for (const Vector& sum : sums) half += sum[0] + sum[kBytes / sizeof(float) - 1];
+  benchmark::DoNotOptimize(half);
+  report(state, 2.0 * kSteps * kChains * kBytes / sizeof(float), 0);
+}
+
+void multiply_add_16(benchmark::State& state) { multiply_add<16>(state); }
+#if defined(__x86_64__)
+[[gnu::target("avx2,fma")]] void multiply_add_32(benchmark::State& state) { multiply_add<32>(state); }
+[[gnu::target("avx512f")]] void multiply_add_64(benchmark::State& state) { multiply_add<64>(state); }
+#endif
+
+// A word of each line, in eight streams, of more than the caches hold.
+void read_memory(benchmark::State& state) {
+  constexpr size_t kStreams = 8;
+  constexpr size_t kLineWords = 8;
+  const std::vector<uint64_t> words((size_t{512} << 20) / sizeof(uint64_t) / state.threads(), 1);
+  const size_t length = words.size() / kStreams;
+  while (state.KeepRunning()) {
+    uint64_t sum = 0;
+    for (size_t i = 0; i < length; i += kLineWords) {
+      for (size_t stream = 0; stream < kStreams; ++stream) sum += words[stream * length + i];
+    }
+    benchmark::DoNotOptimize(sum);
+  }
+  report(state, 0, sizeof(uint64_t) * words.size());
+}
+
+void add_ceilings([[maybe_unused]] const std::string& backend) {
+  auto* peak = multiply_add_16;
+#if defined(__x86_64__)
+  if (backend.find("avx2") != std::string::npos) peak = multiply_add_32;
+  if (backend.find("avx512") != std::string::npos) peak = multiply_add_64;
+#endif
+  benchmark::RegisterBenchmark("ceiling/multiply_add", peak)->Threads(usable_cores())->UseRealTime();
+  benchmark::RegisterBenchmark("ceiling/read", read_memory)->Threads(usable_cores())->UseRealTime();
+}
+
+// ---- Kernels
+
+// Makes one operation's tensors, and says what it costs.
+class Case {
+ public:
+  explicit Case(Device& device) : device_(device) {}
+
+  void linear(int64_t tokens, int64_t inputs, int64_t outputs, bool nf4, bool backward) {
+    const op::MatmulPart& part = parts_.emplace_back(op::MatmulPart{matrix(outputs, inputs, nf4)});
     const Tensor x = random(tokens, inputs);
     const Tensor y = random(tokens, outputs);
-    const double flops = 2.0 * tokens * inputs * outputs;
-    add(name + "/forward", flops, op::Matmul{.x = x, .parts = {&parts_.back(), 1}, .y = y});
-    if (tokens > 8)
-      add(name + "/backward", flops,
-          op::MatmulBackward{.dy = y, .weights = {&weight, 1}, .dx = random(tokens, inputs)});
+    operations.emplace_back(op::Matmul{.x = x, .parts = {&part, 1}, .y = y});
+    if (backward) operations.back() = op::MatmulBackward{.dy = y, .weights = {&part.weight, 1}, .dx = x};
+    flops += 2.0 * tokens * inputs * outputs;
   }
 
-  void add_lora(int64_t width) {
+  void lora(int64_t width, bool gradient) {
     const Tensor x = random(kTokens, width);
     const Tensor down = random(kRank, width);
     const Tensor low = random(kTokens, kRank);
-    const double flops = 2.0 * kTokens * width * kRank;
-    add(fmt::format("lora_{}/project", width), flops,
-        op::Product{.a = x, .b = down, .transpose_b = true, .y = low});
-    add(fmt::format("lora_{}/gradient", width), flops,
-        op::Product{.a = low, .transpose_a = true, .b = x, .y = random(kRank, width)});
+    operations.emplace_back(gradient ? op::Product{.a = low, .transpose_a = true, .b = x, .y = down}
+                                     : op::Product{.a = x, .b = down, .transpose_b = true, .y = low});
+    flops += 2.0 * kTokens * width * kRank;
   }
 
-  void add_attention() {
-    const op::AttentionInputs in{.queries = random(kTokens, 576),
-                                 .keys = random(kTokens, 192),
-                                 .values = random(kTokens, 192),
-                                 .segments = device_.copy_of(std::vector<Segment>{{0, 512}, {512, 512}}),
-                                 .head_size = 64,
-                                 .scale = 0.125};
-    const op::Attend forward{in, random(kTokens, 576), random(kTokens, 9)};
+  void attention(int64_t heads, int64_t key_heads, int64_t head_size, bool backward) {
+    constexpr int32_t kLength = kTokens / 2;
+    const auto queries = [&] { return random(kTokens, heads * head_size); };
+    const auto keys = [&] { return random(kTokens, key_heads * head_size); };
+    const Tensor segments = device_.copy_of(std::vector<Segment>{{0, kLength}, {kLength, kLength}});
+    const op::Attend forward{
+        {queries(), keys(), keys(), segments, {}, head_size, 0.125}, queries(), random(kTokens, heads)};
     device_.run(forward);
-    const double product = 2.0 * kTokens * 256 * 576;
-    add("attention/forward", 2 * product, forward);
-    add("attention/backward", 5 * product,
-        op::AttendBackward{in, forward.y, forward.log_sums, random(kTokens, 576), random(kTokens, 576),
-                           random(kTokens, 192), random(kTokens, 192)});
+    operations.emplace_back(forward);
+    if (backward) {
+      operations.back() =
+          op::AttendBackward{forward.in, forward.y, forward.log_sums, queries(), queries(), keys(), keys()};
+    }
+    flops += (backward ? 4.0 : 2.0) * kTokens * kLength * heads * head_size;
   }
+
+  void gate(int64_t width) {
+    operations.emplace_back(op::Gate{.x = random(kTokens, 2 * width), .y = random(kTokens, width)});
+  }
+
+  void norm(int64_t width) {
+    operations.emplace_back(
+        op::Norm{.x = random(kTokens, width), .weight = random(1, width), .y = random(kTokens, width)});
+  }
+
+  void log_softmax(int64_t rows, int64_t vocabulary) {
+    operations.emplace_back(op::LogSoftmaxGather{random(rows, vocabulary),
+                                                 device_.copy_of(std::vector<TokenId>(rows)), 0,
+                                                 random(rows, 1), random(rows, 1), random(rows, 1)});
+  }
+
+  std::vector<Operation> operations;
+  double flops = 0;
+  double bytes = 0;
 
  private:
+  // One draw, repeated: drawing each element would take longer than the measurement.
   static void fill(int64_t first, std::span<float> values) {
-    for (float& value : values) value = Random().uniform(first++) - 0.5F;
+    static const std::vector<float> drawn = [] {
+      std::vector<float> all(1 << 16);
+      for (size_t i = 0; i < all.size(); ++i) all[i] = Random().uniform(i) - 0.5F;
+      return all;
+    }();
+    for (float& value : values) value = drawn[first++ & 0xffff];
   }
 
   Tensor random(int64_t rows, int64_t columns) {
-    std::vector<float> values(rows * columns);
-    fill(0, values);
-    return device_.copy_of(values).view(0, rows, columns);
+    const Tensor tensor = device_.tensor(rows, columns);
+    fill(0, {reinterpret_cast<float*>(tensor.address), static_cast<size_t>(tensor.size())});
+    bytes += tensor.bytes();
+    return tensor;
   }
 
   Matrix matrix(int64_t rows, int64_t columns, bool nf4) {
+    Backend& backend = device_.backend();
     const Matrix result = device_.matrix(
         {.rows = rows, .columns = columns, .nf4 = nf4 ? std::optional(Nf4Blocks{}) : std::nullopt});
+    bytes += backend.packed_bytes(result);
     if (nf4) {
-      device_.backend().pack(quantize_nf4(rows, columns, fill), result);
+      if (quantized_.rows != rows || quantized_.columns != columns)
+        quantized_ = quantize_nf4(rows, columns, fill);
+      backend.pack(quantized_, result);
       return result;
     }
-    std::vector<uint16_t> halves(rows * columns);
+    std::vector<uint16_t> halves(Backend::kPackRows * columns);
     for (size_t i = 0; i < halves.size(); ++i) halves[i] = to_bf16(Random().uniform(i) - 0.5F);
-    device_.backend().pack(std::as_bytes(std::span(halves)), 0, result);
+    for (int64_t row = 0; row < rows; row += Backend::kPackRows)
+      backend.pack(std::as_bytes(std::span(halves)), row, result);
     return result;
   }
 
-  void add(const std::string& name, double flops, const Operation& operation) {
-    const auto measure = [this, flops, operation](benchmark::State& state) {
-      while (state.KeepRunning()) device_.run(operation);
-      state.counters["FLOP"] = {flops, benchmark::Counter::kIsIterationInvariantRate};
-    };
-    benchmark::RegisterBenchmark(name.c_str(), measure)->UseRealTime()->Unit(benchmark::kMicrosecond);
-  }
-
-  Device device_;
+  Device& device_;
   std::deque<op::MatmulPart> parts_;
+  Nf4Matrix quantized_;
 };
+
+// In a model an operation's tensors seldom wait in a cache, so a case is repeated until it outgrows them.
+template <typename Make>
+void add(Device& device, const std::string& name, const Make& make) {
+  const auto measure = [&device, make](benchmark::State& state) {
+    constexpr double kUncachedBytes = 96 << 20;
+    const auto scope = device.scope();
+    Case work(device);
+    while (work.bytes < kUncachedBytes) make(work);
+    while (state.KeepRunning()) {
+      for (const Operation& operation : work.operations) device.run(operation);
+    }
+    report(state, work.flops, work.bytes);
+  };
+  benchmark::RegisterBenchmark(name.c_str(), measure)->UseRealTime()->Unit(benchmark::kMillisecond);
+}
+
+struct Shape {
+  const char* name;
+  int64_t tokens;
+  int64_t inputs;
+  int64_t outputs;
+  bool nf4 = false;
+};
+
+// SmolLM2-135M's, and Gemma 3 270M's with an eighth of its vocabulary.
+constexpr Shape kShapes[] = {{"qkv", kTokens, 576, 960},
+                             {"gate_up", kTokens, 576, 3072},
+                             {"gate_up_nf4", kTokens, 576, 3072, true},
+                             {"down", kTokens, 1536, 576},
+                             {"head", 512, 576, 49152},
+                             {"gemma_gate_up", kTokens, 640, 4096},
+                             {"gemma_head", 512, 640, 32768},
+                             {"decode", 1, 576, 3072},
+                             {"decode", 8, 576, 3072},
+                             {"decode_nf4", 1, 576, 3072, true},
+                             {"decode_nf4", 8, 576, 3072, true}};
+
+void add_kernels(Device& device) {
+  for (const bool backward : {false, true}) {
+    const char* direction = backward ? "backward" : "forward";
+    for (const Shape& shape : kShapes) {
+      if (backward && shape.tokens <= 8) continue;
+      add(device,
+          fmt::format("{}/{}x{}x{}/{}", shape.name, shape.tokens, shape.inputs, shape.outputs, direction),
+          [=](Case& work) { work.linear(shape.tokens, shape.inputs, shape.outputs, shape.nf4, backward); });
+    }
+    add(device, fmt::format("lora/1536/{}", direction), [=](Case& work) { work.lora(1536, backward); });
+    add(device, fmt::format("attention/9x64/{}", direction),
+        [=](Case& work) { work.attention(9, 3, 64, backward); });
+    add(device, fmt::format("gemma_attention/4x256/{}", direction),
+        [=](Case& work) { work.attention(4, 1, 256, backward); });
+  }
+  add(device, "gate/1536/forward", [](Case& work) { work.gate(1536); });
+  add(device, "norm/576/forward", [](Case& work) { work.norm(576); });
+  add(device, "log_softmax/49152/forward", [](Case& work) { work.log_softmax(512, 49152); });
+}
 
 }  // namespace
 }  // namespace burnish
 
 int main(int argc, char** argv) {
   benchmark::Initialize(&argc, argv);
-  const auto backend = burnish::make_backend({.simd = argc > 1 ? argv[1] : "auto"}, {});
+  const auto backend = burnish::make_backend({.device = "cpu", .simd = argc > 1 ? argv[1] : "auto"}, {});
   benchmark::AddCustomContext("backend", backend->description());
-  burnish::KernelBench bench(*backend);
-  bench.add_linear("output", burnish::kTokens, 576, 576, false);
-  bench.add_linear("gate_up", burnish::kTokens, 576, 3072, false);
-  bench.add_linear("gate_up_nf4", burnish::kTokens, 576, 3072, true);
-  bench.add_linear("down", burnish::kTokens, 1536, 576, false);
-  bench.add_linear("head", 512, 576, 49152, false);
-  bench.add_linear("decode_1", 1, 576, 49152, false);
-  bench.add_linear("decode_8", 8, 576, 49152, false);
-  bench.add_linear("decode_1_nf4", 1, 576, 49152, true);
-  bench.add_lora(576);
-  bench.add_lora(1536);
-  bench.add_attention();
+  burnish::Device device(*backend, 256 << 20);
+  burnish::add_ceilings(backend->description());
+  burnish::add_kernels(device);
   benchmark::RunSpecifiedBenchmarks();
 }

@@ -12,7 +12,16 @@ from pathlib import Path
 import torch
 from peft import PeftModel
 from transformers import AutoModelForCausalLM
-from workloads import WORKLOADS
+from workloads import UNTRAINED, WORKLOADS, Row
+
+
+def collate(rows: list[Row], device: str) -> dict[str, torch.Tensor]:
+    """Pads on the right, where causal attention needs no mask, and so SDPA keeps its fastest kernel."""
+    length = max(len(row["input_ids"]) for row in rows)
+    return {
+        key: torch.tensor([row[key] + [padding] * (length - len(row[key])) for row in rows], device=device)
+        for key, padding in [("input_ids", 0), ("labels", UNTRAINED)]
+    }
 
 
 def main(workload_name: str, model_folder: str, rows_file: str, rows_per_step: str) -> None:
@@ -30,12 +39,14 @@ def main(workload_name: str, model_folder: str, rows_file: str, rows_per_step: s
     optimizer = torch.optim.AdamW(weights, lr=2e-4, weight_decay=0, fused=True)
     scaler = torch.amp.GradScaler(device, enabled=dtype == torch.float16)
 
-    def step(batch: torch.Tensor, rows_at_once: int) -> tuple[float, float]:
+    def step(batch: list[Row], rows_at_once: int) -> tuple[float, float]:
         optimizer.zero_grad()
+        trained = sum(label != UNTRAINED for row in batch for label in row["labels"][1:])
         losses = []
-        for rows in batch.split(rows_at_once):
+        for first in range(0, len(batch), rows_at_once):
+            inputs = collate(batch[first : first + rows_at_once], device)
             with torch.autocast(device, dtype, enabled=device == "cuda"):
-                loss = model(input_ids=rows, labels=rows, use_cache=False).loss * len(rows) / len(batch)
+                loss = model(**inputs, num_items_in_batch=trained, use_cache=False).loss
             scaler.scale(loss).backward()
             losses.append(loss.detach())
         scaler.unscale_(optimizer)
@@ -44,11 +55,12 @@ def main(workload_name: str, model_folder: str, rows_file: str, rows_per_step: s
         scaler.update()
         return float(sum(losses)), float(norm)
 
-    ids = [json.loads(line)["input_ids"] for line in Path(rows_file).read_text().splitlines()]
-    batches = list(torch.tensor(ids, device=device).split(int(rows_per_step)))
+    rows = [json.loads(line) for line in Path(rows_file).read_text().splitlines()]
+    size = int(rows_per_step)
+    batches = [rows[first : first + size] for first in range(0, len(rows), size)]
     # Halved until it fits. A Jetson that runs out raises an assertion about NVML, so it starts at one.
     on_jetson = device == "cuda" and torch.cuda.get_device_properties(0).is_integrated
-    rows_at_once = 1 if on_jetson else int(rows_per_step)
+    rows_at_once = 1 if on_jetson or not workload.peer_pads else size
     is_first = True
     while batches:
         if device == "cuda":

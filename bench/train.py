@@ -12,7 +12,18 @@ import tempfile
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from workloads import WORKLOADS, Workload, write_adapter, write_model, write_rows
+from kernels import peak_flops
+from workloads import (
+    PROGRAM,
+    WORKLOADS,
+    Row,
+    Workload,
+    gsm8k_rows,
+    random_rows,
+    useful_flops,
+    write_adapter,
+    write_model,
+)
 
 # Without these the peer spends much of its time returning memory to the system and faulting it in again.
 PEER_ENVIRONMENT = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 36)}
@@ -56,6 +67,7 @@ def run_burnish(program: str, workload: Workload, folder: Path, overrides: list[
         "training.micro_batch_size": workload.rows,
         "training.recompute": "auto" if workload.device == "cuda" else str(workload.recompute).lower(),
         "data.eval_fraction": 0,
+        "data.max_length": max(workload.tokens, 1024),
         "data.shuffle": "false",
         "scheduler": "constant",
     }
@@ -72,10 +84,13 @@ def run_peer(name: str, workload: Workload, folder: Path) -> Measurement:
     )
 
 
-def summarize(workload: Workload, runs: list[Measurement]) -> tuple[float, float]:
-    """The median step's tokens/s, and the median run's peak MiB."""
-    seconds = statistics.median(step for run in runs for step in run.step_seconds)
-    return workload.rows * workload.tokens / seconds, statistics.median(run.peak_mib for run in runs)
+def median_rate(amounts: list[int], runs: list[Measurement]) -> float:
+    """Of all the timed steps, given an amount for each step of a run."""
+    return statistics.median(
+        amount / seconds
+        for run in runs
+        for amount, seconds in zip(amounts[-len(run.step_seconds) :], run.step_seconds, strict=True)
+    )
 
 
 def require_same_work(name: str, workload: Workload, ours: Measurement, theirs: Measurement) -> None:
@@ -86,54 +101,72 @@ def require_same_work(name: str, workload: Workload, ours: Measurement, theirs: 
             sys.exit(f"{name}: the two sides did different work: the first {key} is {found} and {expected}")
 
 
-def compare(name: str, arguments: argparse.Namespace) -> str:
-    workload = WORKLOADS[name]
-    workload = replace(
-        workload, rows=arguments.rows or workload.rows, tokens=arguments.tokens or workload.tokens
-    )
-    ours, theirs = [], []
+def write_inputs(workload: Workload, folder: Path, steps: int, gsm8k: str | None) -> list[list[Row]]:
+    """Returns each step's rows."""
+    write_model(workload, folder)
+    write_adapter(workload, folder / "start")
+    count = steps * workload.rows
+    rows = gsm8k_rows(gsm8k, count) if workload.gsm8k else random_rows(workload, count)
+    (folder / "rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return [rows[first : first + workload.rows] for first in range(0, count, workload.rows)]
+
+
+def compare(name: str, workload: Workload, arguments: argparse.Namespace) -> list[str]:
+    """The cells of a line of the table, after its name."""
+    ours, theirs, peaks = [], [], []
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
         # In a process of its own: a child's peak memory starts at its parent's size.
         with multiprocessing.Pool(1) as pool:
-            pool.apply(write_model, (workload, folder))
-            pool.apply(write_adapter, (workload, folder / "start"))
-        write_rows(workload, arguments.steps, folder / "rows.jsonl")
+            steps = pool.apply(write_inputs, (workload, folder, arguments.steps, arguments.gsm8k))
+        config = json.loads((folder / "config.json").read_text())
         for _ in range(arguments.rounds):
+            if workload.device == "cpu":
+                peaks.append(peak_flops(arguments.program))
             ours.append(run_burnish(arguments.program, workload, folder, arguments.set))
-            if workload.has_peer:
+            if workload.has_peer and not arguments.no_peer:
                 theirs.append(run_peer(name, workload, folder))
-    speed, memory = summarize(workload, ours)
+    config["head_dim"] = config.get("head_dim") or config["hidden_size"] // config["num_attention_heads"]
+    tokens = [sum(len(row["input_ids"]) for row in rows) for rows in steps]
+    flops = [sum(useful_flops(config, row) for row in rows) for rows in steps]
+    speed, memory = median_rate(tokens, ours), statistics.median(run.peak_mib for run in ours)
+    share = f"{median_rate(flops, ours) / max(peaks):.0%} of {max(peaks) / 1e9:.0f}" if peaks else ""
     if not theirs:
-        return f"| {name} | {speed:,.1f} | | | {memory:,.0f} | | |"
+        return [f"{speed:,.1f}", "", "", f"{memory:,.0f}", "", "", share]
     if not workload.nf4:
         require_same_work(name, workload, ours[0], theirs[0])
-    peer_speed, peer_memory = summarize(workload, theirs)
-    return (
-        f"| {name} | {speed:,.0f} | {peer_speed:,.0f} | {speed / peer_speed:.2f}x "
-        f"| {memory:,.0f} | {peer_memory:,.0f} | {memory / peer_memory:.2f} |"
-    )
+    peer_speed, peer_memory = median_rate(tokens, theirs), statistics.median(run.peak_mib for run in theirs)
+    return [
+        *(f"{speed:,.0f}", f"{peer_speed:,.0f}", f"{speed / peer_speed:.2f}x"),
+        *(f"{memory:,.0f}", f"{peer_memory:,.0f}", f"{memory / peer_memory:.2f}"),
+        share,
+    ]
 
 
-def main() -> None:
+def main(words: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", default=["dense"], help=f"out of {', '.join(WORKLOADS)}")
-    parser.add_argument("--program", default=str(Path(__file__).parents[1] / "build" / "burnish"))
+    parser.add_argument("--program", default=PROGRAM)
     parser.add_argument("--rounds", type=int, default=3, help="runs of each side")
     parser.add_argument("--steps", type=int, default=4, help="in each run; the first is not timed")
     parser.add_argument("--rows", type=int, help="in each step, in place of the workload's")
-    parser.add_argument("--tokens", type=int, help="in each row, in place of the workload's")
+    parser.add_argument("--tokens", type=int, nargs="+", help="in each row, in place of the workload's")
+    parser.add_argument("--no-peer", action="store_true", help="run Burnish alone")
+    parser.add_argument("--gsm8k", help="GSM8K's train.jsonl; without it, its rows come from the Hub")
     parser.add_argument(
         "--set", action="append", default=[], metavar="KEY=VALUE", help="an override for Burnish"
     )
-    arguments = parser.parse_args()
+    arguments = parser.parse_args(words)
     if unknown := set(arguments.workloads) - set(WORKLOADS):
         parser.error(f"unknown workload {', '.join(sorted(unknown))}; choose from {', '.join(WORKLOADS)}")
-    print(
-        "| Workload | Tokens/s | Peer's | Ratio | Peak MiB | Peer's | Ratio |\n|---|---|---|---|---|---|---|"
-    )
+    print("| Workload | Tokens/s | Peer's | Ratio | Peak MiB | Peer's | Ratio | Share of peak GFLOP/s |")
+    print("|---" * 8 + "|")
     for name in arguments.workloads:
-        print(compare(name, arguments), flush=True)
+        for tokens in arguments.tokens or [None]:
+            usual = WORKLOADS[name]
+            workload = replace(usual, rows=arguments.rows or usual.rows, tokens=tokens or usual.tokens)
+            title = f"`{name}`, {workload.rows} x {tokens:,}" if tokens else f"`{name}`"
+            print("|", " | ".join([title, *compare(name, workload, arguments)]), "|", flush=True)
 
 
 if __name__ == "__main__":

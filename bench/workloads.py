@@ -6,6 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+PROGRAM = str(Path(__file__).parents[1] / "build" / "burnish")
+DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+UNTRAINED = -100  # a label
 RANK = 16
 PROJECTIONS = ["q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj"]
 
@@ -58,6 +61,8 @@ class Workload:
     tokens: int = 512
     nf4: bool = False  # for Burnish; the peer is faster with plain weights, and keeps to them
     recompute: bool = False
+    gsm8k: bool = False  # real questions, with the answers trained, in place of `tokens` random ones
+    peer_pads: bool = True  # as Trainer does; or else it takes a row at a time
     has_peer: bool = True
     device: str = "cpu"
 
@@ -67,6 +72,8 @@ WORKLOADS = {
     "nf4": Workload(SMOLLM2_135M, nf4=True),
     "recompute": Workload(SMOLLM2_135M, recompute=True),
     "gemma": Workload(GEMMA3_270M),
+    "gsm8k": Workload(SMOLLM2_135M, rows=8, gsm8k=True),
+    "gsm8k_unpadded": Workload(SMOLLM2_135M, rows=8, gsm8k=True, peer_pads=False),
     "mistral_7b": Workload(MISTRAL_7B, rows=1, tokens=1024, nf4=True, recompute=True, has_peer=False),
     "qwen3_0_6b": Workload(QWEN3_0_6B, rows=8, tokens=2048, device="cuda"),
     "qwen3_8b": Workload(QWEN3_8B, rows=8, tokens=2048, device="cuda"),
@@ -115,9 +122,50 @@ def write_adapter(workload: Workload, folder: Path) -> None:
     save_file(tensors, folder / "adapter_model.safetensors")
 
 
-def write_rows(workload: Workload, steps: int, path: Path) -> None:
+Row = dict[str, list[int]]
+
+
+def random_rows(workload: Workload, count: int) -> list[Row]:
     generator = random.Random(0)
-    with path.open("w") as file:
-        for _ in range(steps * workload.rows):
-            ids = [generator.randrange(3, workload.config["vocab_size"]) for _ in range(workload.tokens)]
-            print(json.dumps({"input_ids": ids}), file=file)
+    vocabulary = range(3, workload.config["vocab_size"])
+    rows = (generator.choices(vocabulary, k=workload.tokens) for _ in range(count))
+    return [{"input_ids": ids, "labels": ids} for ids in rows]
+
+
+def gsm8k_rows(source: str | None, count: int) -> list[Row]:
+    """The first rows of its training split, in the default model's chat template."""
+    import datasets
+    import transformers
+
+    if source:
+        problems = [json.loads(line) for line in Path(source).read_text().splitlines()[:count]]
+    else:
+        problems = datasets.load_dataset("openai/gsm8k", "main", split=f"train[:{count}]")
+    tokenizer = transformers.AutoTokenizer.from_pretrained(DEFAULT_MODEL)
+    rows = []
+    for problem in problems:
+        question = [{"role": "user", "content": problem["question"]}]
+        prompt = tokenizer.apply_chat_template(question, add_generation_prompt=True)["input_ids"]
+        answer = [*tokenizer.encode(problem["answer"], add_special_tokens=False), tokenizer.eos_token_id]
+        rows.append({"input_ids": prompt + answer, "labels": [UNTRAINED] * len(prompt) + answer})
+    return rows
+
+
+def useful_flops(config: dict[str, Any], row: Row) -> int:
+    """What training on a row must compute, given a whole config.json: 4 FLOPs a token for a frozen weight, 6
+    for one of LoRA's, and causal attention. Padding and recomputation are not useful."""
+    hidden, mlp, layers = config["hidden_size"], config["intermediate_size"], config["num_hidden_layers"]
+    queries = config["num_attention_heads"] * config["head_dim"]
+    keys = config["num_key_value_heads"] * config["head_dim"]
+    shapes = [(hidden, width) for width in (queries, keys, keys, queries, mlp, mlp, mlp)]
+    per_token = sum(4 * a * b + 6 * RANK * (a + b) for a, b in shapes)
+    length = len(row["input_ids"])
+    trained = sum(label != UNTRAINED for label in row["labels"][1:])
+    windows = [
+        config["sliding_window"] if kind == "sliding_attention" else length
+        for kind in config.get("layer_types") or ["full_attention"] * layers
+    ]
+    pairs = sum(min(seen, window) for window in windows for seen in range(1, length + 1))
+    return int(
+        layers * length * per_token + 4 * trained * hidden * config["vocab_size"] + 12 * pairs * queries
+    )
