@@ -17,17 +17,19 @@ namespace {
 constexpr int64_t kTokens = 1024;
 constexpr int64_t kRank = 16;
 
+// Of one iteration. The library adds up its threads' counters.
 void report(benchmark::State& state, double flops, double bytes) {
-  state.counters["FLOP"] = {flops, benchmark::Counter::kIsIterationInvariantRate};
-  state.counters["bytes"] = {bytes, benchmark::Counter::kIsIterationInvariantRate};
+  const auto iterations = static_cast<double>(state.iterations());
+  state.counters["FLOP"] = {flops * iterations, benchmark::Counter::kIsRate};
+  state.counters["bytes"] = {bytes * iterations, benchmark::Counter::kIsRate};
 }
 
 // ---- Ceilings
 
 // Twelve chains of multiply-adds fill the pipelines of any core, and fit sixteen registers.
-template <int kBytes>
+template <typename Vector>
 [[gnu::always_inline]] inline void multiply_add(benchmark::State& state) {
-  using Vector [[gnu::vector_size(kBytes)]] = float;
+  constexpr int kLanes = sizeof(Vector) / sizeof(float);
   constexpr int kChains = 12;
   constexpr int kSteps = 1 << 16;
   float half = 0.5F;
@@ -41,15 +43,19 @@ template <int kBytes>
     }
   }
 #pragma GCC unroll 12
-  for (const Vector& sum : sums) half += sum[0] + sum[kBytes / sizeof(float) - 1];
+  for (const Vector& sum : sums) half += sum[0] + sum[kLanes - 1];
   benchmark::DoNotOptimize(half);
-  report(state, 2.0 * kSteps * kChains * kBytes / sizeof(float), 0);
+  report(state, 2.0 * kSteps * kChains * kLanes, 0);
 }
 
-void multiply_add_16(benchmark::State& state) { multiply_add<16>(state); }
+using Floats16 [[gnu::vector_size(16)]] = float;
+using Floats32 [[gnu::vector_size(32)]] = float;
+using Floats64 [[gnu::vector_size(64)]] = float;
+
+void multiply_add_16(benchmark::State& state) { multiply_add<Floats16>(state); }
 #if defined(__x86_64__)
-[[gnu::target("avx2,fma")]] void multiply_add_32(benchmark::State& state) { multiply_add<32>(state); }
-[[gnu::target("avx512f")]] void multiply_add_64(benchmark::State& state) { multiply_add<64>(state); }
+[[gnu::target("avx2,fma")]] void multiply_add_32(benchmark::State& state) { multiply_add<Floats32>(state); }
+[[gnu::target("avx512f")]] void multiply_add_64(benchmark::State& state) { multiply_add<Floats64>(state); }
 #endif
 
 // A word of each line, in eight streams, of more than the caches hold.
