@@ -10,9 +10,10 @@ import transformers
 from program import sample
 
 REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+# Transformers' AutoTokenizer leaves out this model's splitting of digits; the plain class reads the file.
 THEIR_IMPORTS = """
 from peft import PeftModel
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoModelForCausalLM, PreTrainedTokenizerFast as AutoTokenizer
 from trl import SFTConfig, SFTTrainer
 """
 OUR_IMPORTS = "from burnish import AutoModelForCausalLM, AutoTokenizer, PeftModel, SFTConfig, SFTTrainer"
