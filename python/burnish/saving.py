@@ -24,7 +24,7 @@ SAVING = Others(
     safe_serialization=True,
 )
 _METHODS = {"merged_16bit": "merged", "merged_4bit": "nf4", "merged_4bit_forced": "nf4", "lora": "lora"}
-_GGUF_TYPES = {name: name for name in ("f32", "f16", "bf16", "q8_0", "q4_k_m")} | {
+_GGUF_TYPES = {name: name for name in ("f32", "f16", "bf16", "q8_0", "q5_k_m", "q4_k_m")} | {
     "not_quantized": "bf16",
     "fast_quantized": "q8_0",
     "quantized": "q4_k_m",

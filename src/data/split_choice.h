@@ -22,8 +22,6 @@ struct SplitChoice {
   std::optional<std::string> name;  // none for the usual one
   Bound begin;
   Bound end{INT64_MAX};
-
-  bool is_sliced() const { return begin.value != 0 || end.value != INT64_MAX; }
 };
 
 // "train[:1000]+test". A malformed one is an InputError that names `key`.

@@ -75,7 +75,9 @@ GgmlType wanted_type(const MergedModel& model, const Weight& weight, std::string
 // A row is made of whole blocks. Where 256 does not divide it, a type with blocks of 32 and no fewer bits
 // stands in; where 32 does not, fp16 does.
 GgmlType type_that_fits(GgmlType wanted, int64_t width) {
-  const GgmlType smaller_blocks = wanted == GgmlType::kQ6K ? GgmlType::kQ8Plain : GgmlType::kQ5Plain;
+  const GgmlType smaller_blocks = wanted == GgmlType::kQ6K   ? GgmlType::kQ8Plain
+                                  : wanted == GgmlType::kQ5K ? GgmlType::kQ5Offset
+                                                             : GgmlType::kQ5Plain;
   for (const GgmlType type : {wanted, smaller_blocks}) {
     if (width % layout_of(type).block_values == 0) return type;
   }

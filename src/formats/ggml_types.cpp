@@ -20,12 +20,24 @@ struct Q8Block {
   std::array<int8_t, 32> codes;
 };
 
+struct FiveBitCodes {
+  std::array<uint8_t, 4> fifth_bits;
+  std::array<uint8_t, 16> nibbles;
+};
+
 // x = scale * (code - 16)
 struct Q5Block {
   static constexpr size_t kValues = 32;
   uint16_t scale;
-  std::array<uint8_t, 4> fifth_bits;
-  std::array<uint8_t, 16> nibbles;
+  FiveBitCodes codes;
+};
+
+// x = scale * code + start
+struct Q5OffsetBlock {
+  static constexpr size_t kValues = 32;
+  uint16_t scale;
+  uint16_t start;
+  FiveBitCodes codes;
 };
 
 // For each of 8 groups of 32: x = scale * step * code - offset_scale * offset, with 6-bit steps and offsets.
@@ -57,8 +69,8 @@ struct Q6KBlock {
   uint16_t scale;
 };
 
-static_assert(sizeof(Q8Block) == 34 && sizeof(Q5Block) == 22 && sizeof(Q4KBlock) == 144 &&
-              sizeof(Q5KBlock) == 176 && sizeof(Q6KBlock) == 210);
+static_assert(sizeof(Q8Block) == 34 && sizeof(Q5Block) == 22 && sizeof(Q5OffsetBlock) == 24 &&
+              sizeof(Q4KBlock) == 144 && sizeof(Q5KBlock) == 176 && sizeof(Q6KBlock) == 210);
 
 using BlockCodes = std::array<uint8_t, 256>;
 
@@ -96,13 +108,28 @@ void quantize_block(std::span<const float> values, Q8Block& block) {
   for (size_t i = 0; i < values.size(); ++i) block.codes[i] = std::lround(values[i] * inverse);
 }
 
+FiveBitCodes round_to_five_bits(const GridFit& fit, Grid grid) {
+  std::array<uint8_t, 32> codes{};
+  fit.round(grid, codes);
+  FiveBitCodes packed{};
+  pack_nibbles(codes, 16, packed.nibbles);
+  for (size_t i = 0; i < codes.size(); ++i) packed.fifth_bits[i / 8] |= (codes[i] >> 4) << i % 8;
+  return packed;
+}
+
 void quantize_block(std::span<const float> values, Q5Block& block) {
   const GridFit fit(values, {-16, 15});
   block.scale = to_f16(fit.through_zero().step);
-  std::array<uint8_t, 32> codes{};
-  fit.round({from_f16(block.scale)}, codes);
-  pack_nibbles(codes, 16, block.nibbles);
-  for (size_t i = 0; i < codes.size(); ++i) block.fifth_bits[i / 8] |= (codes[i] >> 4) << i % 8;
+  block.codes = round_to_five_bits(fit, {from_f16(block.scale)});
+}
+
+void quantize_block(std::span<const float> values, Q5OffsetBlock& block) {
+  constexpr float kLowestF16 = -65504;
+  const GridFit fit(values, {0, 31});
+  const Grid ideal = fit.with_offset();
+  block.scale = to_f16(ideal.step);
+  block.start = to_f16(std::max(ideal.start, kLowestF16));
+  block.codes = round_to_five_bits(fit, {from_f16(block.scale), from_f16(block.start)});
 }
 
 // Groups 0 to 3 have the low 6 bits of bytes 0 to 7. The others have a nibble of bytes 8 to 11, and the 2
@@ -215,6 +242,7 @@ GgmlLayout layout_of(GgmlType type) {
     case GgmlType::kF16: return {"f16", 1, 2, kF16Limit};
     case GgmlType::kBf16: return {"bf16", 1, 2, 0x1.ffp127F};
     case GgmlType::kQ5Plain: return layout_of_block<Q5Block>("q5_0");
+    case GgmlType::kQ5Offset: return layout_of_block<Q5OffsetBlock>("q5_1");
     case GgmlType::kQ8Plain: return layout_of_block<Q8Block>("q8_0");
     case GgmlType::kQ4K: return layout_of_block<Q4KBlock>("q4_K");
     case GgmlType::kQ5K: return layout_of_block<Q5KBlock>("q5_K");
@@ -233,6 +261,7 @@ void encode_ggml(GgmlType type, std::span<const float> values, std::span<std::by
     case GgmlType::kF16: return encode_halves(values, to_f16, bytes);
     case GgmlType::kBf16: return encode_halves(values, to_bf16, bytes);
     case GgmlType::kQ5Plain: return encode_blocks<Q5Block>(values, bytes);
+    case GgmlType::kQ5Offset: return encode_blocks<Q5OffsetBlock>(values, bytes);
     case GgmlType::kQ8Plain: return encode_blocks<Q8Block>(values, bytes);
     case GgmlType::kQ4K: return encode_blocks<Q4KBlock>(values, bytes);
     case GgmlType::kQ5K: return encode_blocks<Q5KBlock>(values, bytes);

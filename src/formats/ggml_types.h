@@ -15,8 +15,9 @@ namespace burnish {
 enum class GgmlType : uint32_t {
   kF32 = 0,
   kF16 = 1,
-  kQ5Plain = 6,  // Q5_0
-  kQ8Plain = 8,  // Q8_0
+  kQ5Plain = 6,   // Q5_0
+  kQ5Offset = 7,  // Q5_1
+  kQ8Plain = 8,   // Q8_0
   kQ4K = 12,
   kQ5K = 13,
   kQ6K = 14,

@@ -28,9 +28,9 @@ double error_of_encoding(GgmlType type, const std::vector<float>& values) {
 }
 
 constexpr std::pair<GgmlType, double> kErrorsOnABellCurve[] = {
-    {GgmlType::kF32, 0},          {GgmlType::kF16, 0.0003},     {GgmlType::kBf16, 0.002},
-    {GgmlType::kQ8Plain, 0.0055}, {GgmlType::kQ5Plain, 0.0425}, {GgmlType::kQ4K, 0.0715},
-    {GgmlType::kQ5K, 0.0362},     {GgmlType::kQ6K, 0.0178}};
+    {GgmlType::kF32, 0},           {GgmlType::kF16, 0.0003},     {GgmlType::kBf16, 0.002},
+    {GgmlType::kQ8Plain, 0.0055},  {GgmlType::kQ5Plain, 0.0425}, {GgmlType::kQ4K, 0.0715},
+    {GgmlType::kQ5Offset, 0.0362}, {GgmlType::kQ5K, 0.0362},     {GgmlType::kQ6K, 0.0178}};
 
 TEST(GgmlTypes, EachHasTheErrorOfItsBits) {
   for (const auto& [type, bound] : kErrorsOnABellCurve) {

@@ -53,7 +53,7 @@ def endless():
         ),
         (lambda model: FastLanguageModel.get_peft_model(model, layers_to_transform=0), "layers_to_transform"),
         (lambda model: FastLanguageModel.get_peft_model(model, bias="all"), "bias='all'"),
-        (lambda model: model.save_pretrained_gguf("x", quantization_method="q5_k_m"), "q5_k_m"),
+        (lambda model: model.save_pretrained_gguf("x", quantization_method="q2_k"), "q2_k"),
         (lambda model: model.tokenizer.add_special_tokens({"pad_token": "[PAD]"}), "cannot add tokens"),
     ],
 )

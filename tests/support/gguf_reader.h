@@ -24,13 +24,16 @@ inline float ggml_value(GgmlType type, const uint8_t* data, int64_t index) {
     return from_f16(half(0)) * step * code - from_f16(half(2)) * offset;
   };
   const auto k_nibble = [&](int at) { return bits(at + i / 64 * 32 + i % 32, i / 32 % 2 * 4, 15); };
+  const auto five_bits = [&](int at) {
+    return bits(at + 4 + i % 16, i / 16 * 4, 15) | bits(at + i / 8, i % 8, 1) << 4;
+  };
   switch (type) {
     case GgmlType::kF32: return std::bit_cast<float>(half(0) | uint32_t{half(2)} << 16);
     case GgmlType::kF16: return from_f16(half(0));
     case GgmlType::kBf16: return from_bf16(half(0));
     case GgmlType::kQ8Plain: return from_f16(half(0)) * static_cast<int8_t>(block[2 + i]);
-    case GgmlType::kQ5Plain:
-      return from_f16(half(0)) * ((bits(6 + i % 16, i / 16 * 4, 15) | bits(2 + i / 8, i % 8, 1) << 4) - 16);
+    case GgmlType::kQ5Plain: return from_f16(half(0)) * (five_bits(2) - 16);
+    case GgmlType::kQ5Offset: return from_f16(half(0)) * five_bits(4) + from_f16(half(2));
     case GgmlType::kQ4K: return with_offset(k_nibble(16));
     case GgmlType::kQ5K: return with_offset(k_nibble(48) | bits(16 + i % 32, i / 32, 1) << 4);
     case GgmlType::kQ6K: break;
