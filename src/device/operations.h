@@ -165,6 +165,7 @@ struct Dropout {
   float probability = 0;
   Tensor addend;
   Tensor y;
+  uint32_t first_column = 0;  // what x's columns count from, if they are a part of a wider row
 };
 
 // ---- Attention

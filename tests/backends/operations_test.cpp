@@ -144,7 +144,7 @@ TEST(Operations, Dropout) {
     const Tensor y = bench.device.tensor_like(x);
     bench.run(
         op::Dropout{x, some_origins(bench), random, 0.25, bench.random(4, 5001), bench.random(4, 5001)});
-    bench.run(op::Dropout{x, some_origins(bench), random, 0.25, {}, y});
+    bench.run(op::Dropout{x, some_origins(bench), random, 0.25, {}, y, 11});
     const std::vector<float> values = bench.device.download(y);
     EXPECT_NEAR(std::count(values.begin(), values.end(), 0), 5001, 200);
   });

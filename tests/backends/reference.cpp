@@ -229,7 +229,7 @@ void define(const op::GateBackward& op) {
 void define(const op::Dropout& op) {
   fill(op.y, [&](int64_t i, int64_t j) {
     const RowOrigin origin = at<RowOrigin>(op.origins, i);
-    uint32_t bits = op.random.fork(origin.example).bits(origin.position) + j * 0x9e3779b9;
+    uint32_t bits = op.random.fork(origin.example).bits(origin.position) + (op.first_column + j) * 0x9e3779b9;
     bits = (bits ^ bits >> 16) * 0x85ebca6b;
     bits = (bits ^ bits >> 13) * 0xc2b2ae35;
     const bool dropped = (bits ^ bits >> 16) >> 8 < static_cast<uint32_t>(op.probability * 0x1p24);

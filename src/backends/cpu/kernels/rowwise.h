@@ -173,7 +173,7 @@ inline void execute(ThreadPool& pool, const op::Dropout& op) {
     const float* x = row_of(op.x, row);
     const float* addend = optional_row(op.addend, row);
     float* y = row_of(op.y, row);
-    Words columns = hn::Iota(kWords, 0);
+    Words columns = hn::Iota(kWords, op.first_column);
     for (int64_t i = 0, n = op.y.columns; i < n; i += kLanes, columns += hn::Set(kWords, kLanes)) {
       Words bits = key + columns * hn::Set(kWords, 0x9e3779b9);
       bits = (bits ^ hn::ShiftRight<16>(bits)) * hn::Set(kWords, 0x85ebca6b);

@@ -98,7 +98,7 @@ __global__ void dropout_kernel(const op::Dropout op) {
   const auto threshold = static_cast<uint32_t>(op.probability * 0x1p24F);
   const Eight x = load8(op.x, at.row, at.column) * (1 / (1 - op.probability));
   const Eight kept = each([&](int i) {
-    uint32_t bits = key + (at.column + i) * 0x9e3779b9U;
+    uint32_t bits = key + (op.first_column + at.column + i) * 0x9e3779b9U;
     bits = (bits ^ bits >> 16) * 0x85ebca6bU;
     bits = (bits ^ bits >> 13) * 0xc2b2ae35U;
     return (bits ^ bits >> 16) >> 8 < threshold ? 0 : x[i];
