@@ -70,6 +70,21 @@ suite_wheel() {
   rm -rf "$folder"
 }
 
+suite_cluster() {
+  need_packages "${TEST_PACKAGES[@]}" openmpi-bin iproute2
+  need_python python-tests tests/python/requirements.txt
+  build test build
+  # The tests on emulated GPUs use the build of `./test.sh cuda`, and skip without it.
+  [[ ! -e build/sanitize/burnish ]] || build sanitize build/sanitize
+  # Unpacked without root, Open MPI and PMIx must be told where their plug-ins are.
+  local root=$LOCAL_PACKAGES/root
+  if [[ -e $LOCAL_PACKAGES/have/openmpi-bin ]]; then
+    PMIX_MCA_mca_base_component_path=$(echo "$root"/usr/lib/*/pmix2/lib/pmix)
+    export OPAL_DESTDIR=$root PMIX_DESTDIR=$root PMIX_MCA_mca_base_component_path
+  fi
+  PATH=$PATH:$root/bin build/python-tests/bin/pytest --quiet -rsf tests/cluster "$@"
+}
+
 # Runs the fuzzers that are named, or all, one after another. What they find is kept in build/fuzz.
 suite_fuzz() {
   local names=("$@") name

@@ -1,5 +1,6 @@
 defaults:
   - common
+  - distributed
   - choosing
   - model/_base
   - answering

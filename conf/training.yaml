@@ -1,6 +1,7 @@
 # The keys of every command that trains. The groups' options come after the command's own defaults, and win.
 defaults:
   - common
+  - distributed
   - model/_base
   - optimizer/_base
   - _self_
@@ -10,7 +11,7 @@ checkpoint_dir: null  # null: checkpoints/ in output_dir
 resume: false  # a run's folder; or true: go on in output_dir if it has a checkpoint, and else start
 
 training:
-  micro_batch_size: 8  # a step takes this many rows, times the next key
+  micro_batch_size: 8  # a step takes this many rows, times the next key, for each data-parallel rank
   gradient_accumulation_steps: 1
   num_epochs: 1  # may be a fraction
   num_batches: null  # a cap on optimizer steps

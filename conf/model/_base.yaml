@@ -8,4 +8,4 @@ lora_alpha: 16  # the adapter is scaled by alpha / rank
 lora_dropout: 0.0
 lora_targets: [q_proj, k_proj, v_proj, o_proj, gate_proj, up_proj, down_proj]
 use_rslora: false  # scale by alpha / sqrt(rank)
-mesh_shape: null  # a job runs on one device: null, or sizes of 1
+mesh_shape: null  # sizes and axes out of dp, fsdp and tp, as in [[4,2],[fsdp,tp]]; null: every rank is dp

@@ -41,13 +41,15 @@ std::unique_ptr<Backend> make_cpu_backend(const BackendOptions& options, const L
   throw RunError("no kernels passed their self-check. Please report this, with your compiler and processor");
 }
 
-std::unique_ptr<Backend> make_gpu_backend(int index, const std::string& precision) {
+std::unique_ptr<Backend> make_gpu_backend(const BackendOptions& options) {
   const std::vector<Gpu> gpus = list_gpus();
+  const int index = options.device.starts_with("cuda:") ? *gpu_index(options.device)
+                                                        : options.local_rank % std::ssize(gpus);
   if (index >= std::ssize(gpus)) {
     throw GpuUnavailable(fmt::format("this machine has {}", counted(std::ssize(gpus), "GPU")),
                          "They count from cuda:0, and `burnish doctor` lists them");
   }
-  return open_gpu(gpus[index], gpus[index].operand_type(precision));
+  return open_gpu(gpus[index], gpus[index].operand_type(options.precision));
 }
 
 }  // namespace
@@ -68,7 +70,7 @@ std::unique_ptr<Backend> make_backend(const BackendOptions& options, const Log& 
   if (options.plan_for) return make_planned_gpu(*options.plan_for, options.precision);
   const std::optional<int> asked = gpu_index(options.device);
   try {
-    if (options.device != "cpu") return make_gpu_backend(asked.value_or(0), options.precision);
+    if (options.device != "cpu") return make_gpu_backend(options);
   } catch (const GpuUnavailable& error) {
     if (asked) throw ResourceError("device={}: {}. Or use device=cpu", options.device, error.what());
     if (error.is_ordinary) {

@@ -16,6 +16,7 @@ struct BackendOptions {
   std::string simd = "auto";            // or a level's name
   int threads = 0;                      // 0 for every core that this process may use
   std::optional<std::string> plan_for;  // a machine to plan for, in place of this one
+  int local_rank = 0;                   // among those of this host; it chooses the GPU unless `device` does
 };
 
 // The machines that `plan_for` can name.
@@ -24,7 +25,7 @@ std::vector<std::string> planned_machine_names();
 // The GPU that `device` names, if it names one.
 std::optional<int> gpu_index(const std::string& device);
 
-// With device=auto this is the first GPU, or else the CPU, and then the log says why. The CPU's kernels have
+// With device=auto this is a GPU, or else the CPU, and then the log says why. The CPU's kernels have
 // passed their self-check.
 std::unique_ptr<Backend> make_backend(const BackendOptions& options, const Log& log);
 

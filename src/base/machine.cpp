@@ -3,8 +3,10 @@
 #include <malloc.h>
 #include <sched.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <fstream>
 #include <limits>
@@ -44,9 +46,24 @@ std::vector<fs::path> cgroup_folders(const fs::path& root, const std::string& co
 
 }  // namespace
 
-int usable_cores(const fs::path& root) {
+std::string host_name() {
+  std::array<char, 256> name{};
+  gethostname(name.data(), name.size() - 1);
+  return name.data();
+}
+
+std::vector<int> allowed_cores() {
   cpu_set_t allowed;
-  double cores = sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
+  if (sched_getaffinity(0, sizeof allowed, &allowed) != 0) return {0};
+  std::vector<int> cores;
+  for (int core = 0; core < CPU_SETSIZE; ++core) {
+    if (CPU_ISSET(core, &allowed)) cores.push_back(core);
+  }
+  return cores;
+}
+
+int usable_cores(const fs::path& root) {
+  double cores = std::ssize(allowed_cores());
   for (const fs::path& folder : cgroup_folders(root, "cpu")) {
     double quota = 0;
     double period = 0;

@@ -2,12 +2,18 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <string>
+#include <vector>
 
 namespace burnish {
 
 // What Linux says of this process and its limits. `root` is for tests: it stands in for "/".
 
-// The processors that affinity and the cgroup's quota allow.
+std::string host_name();
+
+// The numbers of the processors that affinity allows.
+std::vector<int> allowed_cores();
+// How many processors affinity and the cgroup's quota allow.
 int usable_cores(const std::filesystem::path& root = "/");
 
 // What can still be taken without swapping or being killed: MemAvailable, within the cgroup's limit.

@@ -48,7 +48,10 @@ void generate_from(const Invocation& call, LoadedModel& model, const GenerateOpt
 void generate_from(const Invocation& call, LoadedModel& model, const GenerateRowsOptions& options) {
   if (call.arguments.dry_run) return print_plan(call, dry_run_generate(model, options, call.callbacks));
   JobCallbacks callbacks = call.callbacks;
-  callbacks.on_text = [&](std::string_view line) { write_out(call, line); };
+  // mpirun makes the output a terminal even when it goes to a file, and there the lines must stay JSON.
+  Invocation of_lines = call;
+  if (call.world != nullptr) of_lines.out.width = 0;
+  callbacks.on_text = [&](std::string_view line) { write_out(of_lines, line); };
   const GenerateRowsResult result = run_generate(model, options, callbacks);
   if (call.result != nullptr) *call.result = result.to_json();
   if (call.arguments.json && options.output) {
@@ -183,7 +186,7 @@ void print_plan(const Invocation& call, const GenerationPlan& plan) {
 
 void generate_command(const Invocation& call) {
   const auto options = read_generate_options(call.settings);
-  const ModelOptions model_options = read_model_options(call.settings, call.callbacks.log);
+  const ModelOptions model_options = read_job_model(call);
   warn_of_unread_keys(call);
   LoadedModel model(model_options, call.callbacks);
   std::visit([&](const auto& chosen) { generate_from(call, model, chosen); }, options);

@@ -34,7 +34,7 @@ void print_outcome(const Invocation& call, const Result& result) {
 
 void sft_command(const Invocation& call) {
   const Log& log = call.callbacks.log;
-  const ModelOptions model_options = read_model_options(call.settings, log);
+  const ModelOptions model_options = read_job_model(call);
   TrainingOptions options = read_training_options(call.settings, model_options, log);
   warn_of_unread_keys(call);
   LoadedModel model(model_options, call.callbacks);
@@ -45,7 +45,7 @@ void sft_command(const Invocation& call) {
 
 void grpo_command(const Invocation& call) {
   const Log& log = call.callbacks.log;
-  const ModelOptions model_options = read_model_options(call.settings, log);
+  const ModelOptions model_options = read_job_model(call);
   GrpoOptions options = read_grpo_options(call.settings, model_options, log);
   warn_of_unread_keys(call);
   LoadedModel model(model_options, call.callbacks);
@@ -55,7 +55,7 @@ void grpo_command(const Invocation& call) {
 }
 
 void evaluate_command(const Invocation& call) {
-  const ModelOptions model_options = read_model_options(call.settings, call.callbacks.log);
+  const ModelOptions model_options = read_job_model(call);
   const EvaluateOptions options = read_evaluate_options(call.settings, model_options, call.callbacks.log);
   warn_of_unread_keys(call);
   LoadedModel model(model_options, call.callbacks);
@@ -114,24 +114,24 @@ constexpr Command kCommands[] = {
      "  burnish sft data=chats.jsonl model=qwen3_0_6b   your data, and a preset\n"
      "  burnish sft data=chats.jsonl model=ORG/NAME model.quantization=nf4 --dry-run\n"
      "  burnish sft resume=FOLDER                       go on from a run's newest checkpoint\n",
-     sft_command, true},
+     sft_command, true, OnRanks::kCooperates},
     {"grpo", "Train a model on rewards, by group relative policy optimization",
      "  burnish grpo +experiment=learning_demo          a small task, learned in minutes\n"
      "  burnish grpo model=gemma3_1b                    GSM8K, with its four rewards\n"
      "  burnish grpo data=rows.jsonl 'grpo.rewards=[exact_match,{command: python3 reward.py}]'\n",
-     grpo_command, true},
+     grpo_command, true, OnRanks::kCooperates},
     {"evaluate", "Score a run, one of its steps, an adapter or a base model",
      "  burnish evaluate                                the newest run, on the rows that it held out\n"
      "  burnish evaluate run=FOLDER step=0,best -m      before training, and at its best\n"
      "  burnish evaluate model=gemma3_1b evaluation.task=gsm8k inference_config=standard "
      "evaluation.num_passes=4\n",
-     evaluate_command, true},
+     evaluate_command, true, OnRanks::kCooperates},
     {"generate", "Answer a prompt or a file of them, with a run's adapter or a base model",
      "  burnish generate prompt=\"Hello\"                      the newest run below outputs/\n"
      "  burnish generate prompt=\"Hello\" run=FOLDER\n"
      "  burnish generate prompt=\"Hello\" model=smollm2_135m   the base model\n"
      "  burnish generate data=rows.jsonl output=answers.jsonl resume=true\n",
-     generate_command, true},
+     generate_command, true, OnRanks::kCooperates},
     {"chat", "Talk with a run's adapter, and compare it with its base model",
      "  burnish chat                      the newest run below outputs/; /help lists its commands\n"
      "  burnish chat model=smollm2_135m system=\"Answer briefly.\"\n",
@@ -154,8 +154,8 @@ constexpr Command kCommands[] = {
     {"doctor", "Show versions, processors and memory, and test each backend",
      "  burnish doctor                 the CPU, and every GPU in every precision\n"
      "  burnish doctor device=cuda:1   one GPU, with status 3 if it cannot be used\n",
-     doctor_command},
-    {"check-gpu", "The same as doctor", "  burnish check-gpu\n", doctor_command}};
+     doctor_command, false, OnRanks::kRepeats},
+    {"check-gpu", "The same as doctor", "  burnish check-gpu\n", doctor_command, false, OnRanks::kRepeats}};
 
 }  // namespace
 
@@ -166,6 +166,17 @@ void print_result(const Invocation& call, const Json& json, const std::string& t
                     : call.result == nullptr ? dump_json_line(json) + "\n"
                                              : "")
                 << std::flush;
+}
+
+ModelOptions read_job_model(const Invocation& call) {
+  ModelOptions options = read_model_options(call.settings, call.callbacks.log);
+  options.cluster.world = call.world;
+  options.cluster.only_plans = call.arguments.dry_run;
+  if (call.world != nullptr) {
+    options.cluster.config = {{"the command", call.arguments.command}, {"--dry-run", call.arguments.dry_run}};
+    options.cluster.config.update(settings_for_all_ranks(call.settings));
+  }
+  return options;
 }
 
 void warn_of_unread_keys(const Invocation& call) {

@@ -57,6 +57,7 @@ JobCallbacks Console::callbacks() {
 }
 
 void Console::line(std::string_view text) {
+  if (is_silent_) return;
   clear_status();
   stream_.text << printable(text) + "\n" << std::flush;
 }
@@ -71,7 +72,7 @@ void Console::clear_status() {
 }
 
 void Console::status(const std::string& text, bool kept) {
-  if (level_ > LogLevel::kInfo) return;
+  if (is_silent_ || level_ > LogLevel::kInfo) return;
   if (!kept && since_status_.seconds() < (stream_.width > 0 ? 0.1 : 5)) return;
   since_status_ = {};
   if (kept) since_kept_ = {};

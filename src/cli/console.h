@@ -25,6 +25,8 @@ class Console {
   JobCallbacks callbacks();
   // Above kInfo there is no progress either.
   void show_from(LogLevel level) { level_ = level; }
+  // For all ranks but the leader.
+  void silence() { is_silent_ = true; }
   void line(std::string_view text);
   // Leaves the cursor after it, for the user to type.
   void prompt(std::string_view text);
@@ -40,6 +42,7 @@ class Console {
 
   Stream stream_;
   LogLevel level_ = LogLevel::kInfo;
+  bool is_silent_ = false;
   bool status_shown_ = false;
   Stopwatch since_status_;
   Stopwatch since_kept_;

@@ -5,6 +5,7 @@
 #include "base/machine.h"
 #include "base/strings.h"
 #include "cli/help.h"
+#include "cli/membership.h"
 #include "cli/sweep_table.h"
 #include "config/overrides.h"
 #include "config/sweep.h"
@@ -72,37 +73,58 @@ fs::path numbered(const fs::path& path, const std::string& key, size_t job) {
       fmt::format("{}-{}{}", path.stem().string(), job, path.extension().string()));
 }
 
+// A fault in the config is told only once the ranks have met, so that it is told once.
+double timeout_for_joining(const ConfigRequest& request) {
+  constexpr double kSecondsToBeRefused = 60;
+  try {
+    const Settings settings(compose(request));
+    return settings.has("distributed") ? read_timeout(settings) : kSecondsToBeRefused;
+  } catch (const InputError&) {
+    return kSecondsToBeRefused;
+  }
+}
+
 class CommandLine {
  public:
   CommandLine(Stream out, Stream err, const std::function<int()>& signal, const Keyboard& keyboard)
-      : out_(out), console_(err), callbacks_(console_.callbacks()), signal_(signal), keyboard_(keyboard) {
-    callbacks_.cancelled = [this] { return signal_() != 0; };
+      : out_(out),
+        err_(err),
+        console_(err),
+        callbacks_(console_.callbacks()),
+        signal_(signal),
+        keyboard_(keyboard) {
+    callbacks_.cancelled = [this] { return (membership_ && membership_->check_in()) || signal_() != 0; };
   }
 
   int run(const std::vector<std::string>& words) {
-    return outcome_of([&] {
-             arguments_ = parse_arguments(words);
-             dispatch();
-             if (out_.text.flush()) return;
-             callbacks_.stop_if_cancelled();
-             throw RunError("the output could not be written. Check that its disk has room");
-           })
-        .status;
+    const SweepOutcome outcome = outcome_of([&] {
+      arguments_ = parse_arguments(words);
+      dispatch();
+      if (out_.text.flush()) return;
+      callbacks_.stop_if_cancelled();
+      throw RunError("the output could not be written. Check that its disk has room");
+    });
+    console_.clear_status();
+    return membership_ ? membership_->leave(outcome.status, outcome.error) : outcome.status;
   }
 
  private:
   // Reports what `work` throws.
   SweepOutcome outcome_of(const std::function<void()>& work) {
     const auto fail = [&](const std::string& message, ExitStatus status) {
-      console_.line("error: " + message);
+      if (!membership_) console_.line("error: " + message);
       return SweepOutcome{.status = status, .error = message};
     };
     try {
       work();
       return {};
     } catch (const Cancelled&) {
-      if (signal_() != SIGPIPE && !std::exchange(has_stopped_, true)) console_.line("Stopped.");
+      const bool another_failed = membership_ && membership_->has_failed();
+      if (signal_() != SIGPIPE && !another_failed && !std::exchange(has_stopped_, true))
+        console_.line("Stopped.");
       return {.status = kSignalled + signal_()};
+    } catch (const JobEnded&) {
+      return {.status = kRunFailed};
     } catch (const InputError& error) {
       return fail(error.what(), kBadInput);
     } catch (const ResourceError& error) {
@@ -133,7 +155,23 @@ class CommandLine {
       out_.text << (arguments_.help ? command_help(command) : list_config_groups(request));
       return;
     }
+    if (!only_shows() && command.on_ranks != OnRanks::kRepeats) join_other_ranks(command, request);
     arguments_.multirun ? run_sweep(command, request) : run_job(command, Settings(compose(request)), nullptr);
+  }
+
+  void join_other_ranks(const Command& command, const ConfigRequest& request) {
+    const std::optional<Launch> launch = find_launch();
+    if (!launch) return;
+    membership_.emplace(*launch, timeout_for_joining(request), err_.text, signal_);
+    if (!membership_->leads()) {
+      console_.silence();
+      callbacks_.log = membership_->follower_log();
+    }
+    if (command.on_ranks == OnRanks::kRefuses)
+      throw InputError("{} runs as one process, and the launcher started {}. Run it without mpirun or srun",
+                       command.name, launch->size);
+    if (arguments_.multirun)
+      throw InputError("--multirun runs as one process. Give each setting a launch of its own");
   }
 
   bool only_shows() const { return arguments_.info || arguments_.show_config; }
@@ -149,9 +187,13 @@ class CommandLine {
     }
     if (!arguments_.dry_run && settings.has("plan_for") && !settings.is_null("plan_for"))
       settings.refuse("plan_for", "it only with --dry-run");
-    take_settings_from_run(settings, arguments_.command, swept_keys_, callbacks_.log);
+    Communicator* world = membership_ ? &membership_->world() : nullptr;
+    take_settings_from_run(settings, arguments_.command, swept_keys_, callbacks_.log,
+                           world != nullptr ? world->size() : 1);
     console_.show_from(read_log_level(settings));
-    command.run({arguments_, settings, callbacks_, console_, out_, keyboard_, result});
+    if (membership_) membership_->configure(read_timeout(settings), read_log_level(settings));
+    const Stream out = membership_ && !membership_->leads() ? Stream{membership_->nowhere()} : out_;
+    command.run({arguments_, settings, callbacks_, console_, out, keyboard_, result, world});
   }
 
   // Where two jobs would write to one place, each gets its number.
@@ -202,6 +244,7 @@ class CommandLine {
   }
 
   Stream out_;
+  Stream err_;
   Console console_;
   JobCallbacks callbacks_;
   const std::function<int()>& signal_;
@@ -209,6 +252,7 @@ class CommandLine {
   Arguments arguments_;
   std::vector<std::string> swept_keys_;
   bool has_stopped_ = false;
+  std::optional<Membership> membership_;  // under a launcher
 };
 
 }  // namespace

@@ -6,8 +6,10 @@
 
 namespace burnish {
 
-std::string describe_memory(const MemoryPlan& plan) {
-  std::string text = "\nMemory\n";
+std::string describe_memory(const MemoryPlan& plan, const Mesh& mesh) {
+  std::string text = mesh.size() == 1
+                         ? "\nMemory\n"
+                         : fmt::format("\nMemory on each of the {} ranks of {}\n", mesh.size(), mesh.text());
   for (const auto& [name, bytes] : plan.categories()) {
     if (bytes > 0) text += fmt::format("  {:<12}{:>11}\n", name, format_bytes(bytes));
   }
@@ -22,7 +24,7 @@ std::string describe(const GenerationPlan& plan) {
   return fmt::format("Parameters      {}\nDevice          {}\nBatch size      {}\nCached tokens   {}\n",
                      format_count(plan.parameters), plan.device, format_count(plan.limits.sequences),
                      format_count(plan.limits.cache_pages() * kPageTokens)) +
-         describe_memory(plan.memory);
+         describe_memory(plan.memory, plan.mesh);
 }
 
 std::string describe(const GenerateRowsResult& result) {

@@ -9,7 +9,7 @@
 
 namespace burnish {
 
-std::string describe_memory(const MemoryPlan& plan);
+std::string describe_memory(const MemoryPlan& plan, const Mesh& mesh);
 std::string describe(const GenerationPlan& plan);
 std::string describe(const GenerateRowsResult& result);
 std::string describe(const ExportResult& result);

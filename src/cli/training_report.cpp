@@ -43,6 +43,18 @@ std::string describe_scores(const TrainingResult& result) {
          });
 }
 
+std::string describe_ranks(const std::vector<RankTime>& ranks) {
+  if (ranks.empty()) return "";
+  std::string text =
+      fmt::format("{:<20}{:>10}{:>10}{:>8}{:>12}\n", "Rank", "computing", "waiting", "share", "exchanged");
+  for (size_t rank = 0; rank < ranks.size(); ++rank) {
+    const auto& [computing, waiting, bytes] = ranks[rank];
+    text += fmt::format("{:<20}{:>10.3f}{:>10.3f}{:>7.1f}%{:>12}\n", rank, computing, waiting,
+                        100 * waiting / (computing + waiting), format_bytes(bytes));
+  }
+  return text + "\n";
+}
+
 std::string describe_profile(const Profile& profile) {
   double total = 0;
   for (const ProfileLine& phase : profile.phases) total += phase.seconds;
@@ -66,7 +78,7 @@ std::string describe_profile(const Profile& profile) {
   }
   std::vector<ProfileLine> phases = profile.phases;
   phases.push_back(all);
-  return table("Phase", phases) + table("Kernel", profile.kernels) +
+  return table("Phase", phases) + table("Kernel", profile.kernels) + describe_ranks(profile.ranks) +
          fmt::format(
              "The peak, measured on one large product, is {:.1f} GFLOP/s. Perfetto opens the run's "
              "trace.json.\n\n",
@@ -137,7 +149,7 @@ std::string describe(const TrainingDryRun& dry_run) {
   if (pass.mlp_tile > 0) add("MLP tile", format_count(pass.mlp_tile));
   if (dry_run.steps > 0)
     add("Recompute", pass.spill ? "yes, from inputs kept on the host" : pass.recompute ? "yes" : "no");
-  return text + describe_memory(dry_run.plan.memory);
+  return text + describe_memory(dry_run.plan.memory, dry_run.mesh);
 }
 
 std::string describe(const TrainingResult& result) {

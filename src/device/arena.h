@@ -23,6 +23,8 @@ struct MemoryTally {
 // ends; what is taken outside every scope lasts as long as the arena.
 class Arena {
  public:
+  static constexpr uint64_t kAlignment = 256;  // what cuBLAS asks, and whole cache lines
+
   // An arena that only counts: its addresses lead nowhere.
   Arena() = default;
   Arena(Backend& backend, uint64_t capacity);
@@ -52,8 +54,6 @@ class Arena {
   const MemoryTally& peak() const { return peak_; }
 
  private:
-  static constexpr uint64_t kAlignment = 256;  // what cuBLAS asks, and whole cache lines
-
   Backend* backend_ = nullptr;
   uintptr_t base_ = kAlignment;  // not 0, which marks an absent tensor
   uintptr_t host_base_ = kAlignment;

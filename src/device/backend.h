@@ -9,6 +9,7 @@
 #include <string>
 #include <string_view>
 
+#include "device/collective.h"
 #include "device/matrix.h"
 #include "device/operations.h"
 
@@ -69,6 +70,16 @@ class Backend {
   virtual void run(const Operation& operation) = 0;
   // Records the operations of `work` and runs none. Null if that would gain nothing, or memory is short.
   virtual std::unique_ptr<Recording> record(const std::function<void()>& /*work*/) { return nullptr; }
+
+  // What tells this device from the others of its host, however they are numbered.
+  virtual std::string bus_address() const { return {}; }
+  // Loads the library by which it reaches other ranks' devices directly, if it has one, and gives its
+  // version.
+  virtual std::optional<std::string> link_library() { return std::nullopt; }
+  // Every rank of `group` calls this. Each must have a device of its own, and the same library.
+  virtual std::unique_ptr<Collective> connect(Communicator& group) {
+    return make_staged_collective(*this, group);
+  }
 
   // For a profiler: returns once the operations so far are done; and names the phase that the next belong to.
   virtual void wait() {}

@@ -17,10 +17,18 @@ struct ProfileLine {
   double flops = 0;  // of products and attention; a multiply-add is two
 };
 
+// One rank's part in the steps.
+struct RankTime {
+  double computing_seconds = 0;
+  double waiting_seconds = 0;  // for the others, and for bytes on their way
+  uint64_t bytes = 0;          // of the tensors that it summed, sent or received
+};
+
 struct Profile {
   double peak_flops_per_second = 0;  // measured, on one large product
   std::vector<ProfileLine> phases;   // the longest first, as are the kernels
   std::vector<ProfileLine> kernels;
+  std::vector<RankTime> ranks;  // if there are several; the rest is the first one's
 };
 
 // Stands before another backend, and times each operation. It waits for each, and records no graphs, so a GPU

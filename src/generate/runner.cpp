@@ -62,14 +62,17 @@ std::vector<TokenId> Runner::draw(const Model& model, const Inputs& inputs, cons
   if (!inputs.seen.empty())
     sample.seen = device_.copy_of(inputs.seen).view(0, draws, limits_.sequence_tokens);
 
-  replayer_.run(device_, replay_key(pass, sampling), [&] {
+  const auto work = [&] {
     const auto activations = device_.scope();
     const Decoder decoder(pass, Keep::kNothing);
     if (draws == 0) return;
     sample.logits = compute_logits(pass, decoder.output());
     device_.run(sample);
-  });
-  return device_.download<TokenId>(sample.tokens);
+  };
+  // Ranks that share a model meet on the host during a pass, and a recording would leave that out.
+  const Mesh& mesh = model.ranks().mesh();
+  mesh.size() > mesh.dp ? work() : replayer_.run(device_, replay_key(pass, sampling), work);
+  return model.ranks().from_first_part(device_.download<TokenId>(sample.tokens));
 }
 
 std::vector<TokenId> Runner::run(const Model& model, std::span<const Chunk> chunks,

@@ -18,6 +18,25 @@ Attempt attempt_of(const Answer& answer, const AnswerRules& rules) {
           answer.was_cut()};
 }
 
+Json trial_to_json(size_t place, const Trial& trial, std::span<const Judgement> judgements) {
+  Json attempts = Json::array();
+  for (size_t i = 0; i < judgements.size(); ++i) {
+    const auto& [text, ids, was_cut] = trial.attempts[i];
+    attempts.push_back(
+        {text, ids, was_cut, judgements[i].scores, judgements[i].total, judgements[i].is_right});
+  }
+  return {{"place", place}, {"attempts", attempts}};
+}
+
+JudgedTrial trial_from_json(const Problem* problem, const Json& attempts) {
+  JudgedTrial judged{{problem}};
+  for (const Json& one : attempts) {
+    judged.trial.attempts.push_back({one[0], one[1].get<std::vector<TokenId>>(), one[2]});
+    judged.judgements.push_back({one[3].get<std::vector<double>>(), one[4], one[5]});
+  }
+  return judged;
+}
+
 }  // namespace
 
 void attempt_problems(Generator& generator, const AnswerRules& rules, const AttemptRequest& request,
@@ -54,6 +73,45 @@ void attempt_problems(Generator& generator, const AnswerRules& rules, const Atte
     }
     progress(static_cast<double>(finished) / total);
   }
+}
+
+std::vector<JudgedTrial> try_problems(const Model& model, Generator& generator, const AnswerRules& rules,
+                                      const AttemptRequest& request,
+                                      const std::function<void(double)>& progress, const TrialJudge& judge) {
+  std::vector<int64_t> costs;  // an answer's length is not known yet
+  for (const Problem* problem : request.problems)
+    costs.push_back(std::ssize(problem->prompt) + request.samples * rules.generation.max_new_tokens);
+  const std::vector<size_t> places = model.ranks().share_of(costs);
+  AttemptRequest own{.samples = request.samples, .round = request.round};
+  for (const size_t place : places) own.problems.push_back(request.problems[place]);
+
+  std::vector<Trial> trials;
+  Json found = Json::array();  // or the message that the model has diverged, which all must act on alike
+  try {
+    attempt_problems(generator, rules, own, progress,
+                     [&](const Problem& problem, std::span<const Attempt> attempts) {
+                       trials.push_back({&problem, {attempts.begin(), attempts.end()}});
+                     });
+  } catch (const NonFiniteLogits& error) {
+    found = error.what();
+    trials.clear();
+  }
+  model.weights.begin(Walk::kNone);  // so that no rank waits for weights while another judges
+  if (!trials.empty()) {
+    const std::vector<std::vector<Judgement>> judgements = judge(trials);
+    for (size_t i = 0; i < trials.size(); ++i)
+      found.push_back(trial_to_json(places[i], trials[i], judgements[i]));
+  }
+
+  std::vector<JudgedTrial> all(request.problems.size());
+  for (const Json& theirs : model.pool(found)) {
+    if (theirs.is_string()) throw NonFiniteLogits("{}", theirs.get<std::string>());
+    for (const Json& one : theirs) {
+      const size_t place = one["place"];
+      all[place] = trial_from_json(request.problems[place], one["attempts"]);
+    }
+  }
+  return all;
 }
 
 int64_t drop_long_prompts(std::vector<Problem>& problems, const AnswerRules& rules,

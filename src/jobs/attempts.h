@@ -17,6 +17,18 @@ void attempt_problems(Generator& generator, const AnswerRules& rules, const Atte
                       const std::function<void(double)>& progress,
                       const std::function<void(const Problem&, std::span<const Attempt>)>& visit);
 
+struct JudgedTrial {
+  Trial trial;
+  std::vector<Judgement> judgements;  // of each attempt
+};
+
+// Deals the problems to the data ranks. Each answers its own, and then has `judge` score them. Every rank
+// gets them all, in order.
+using TrialJudge = std::function<std::vector<std::vector<Judgement>>(std::span<const Trial>)>;
+std::vector<JudgedTrial> try_problems(const Model& model, Generator& generator, const AnswerRules& rules,
+                                      const AttemptRequest& request,
+                                      const std::function<void(double)>& progress, const TrialJudge& judge);
+
 // Takes out the problems whose prompts are over the rules' limit, and warns of them: a cut would go through
 // the template. Returns their number. If none is left, that is an InputError.
 int64_t drop_long_prompts(std::vector<Problem>& problems, const AnswerRules& rules,

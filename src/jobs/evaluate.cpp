@@ -6,6 +6,7 @@
 #include "config/compose.h"
 #include "data/loading.h"
 #include "jobs/attempts.h"
+#include "jobs/resumption.h"
 #include "rewards/gsm8k.h"
 #include "train/held_out.h"
 
@@ -50,7 +51,15 @@ class LossEvaluator {
               return demand({length, bounds.largest_step});
             }};
   }
-  TrainingDemand demand() const { return demand(batch_bounds(rows_, kRowsScoredAtOnce)); }
+  TrainingDemand demand() const {
+    return demand(batch_bounds(rows_, kRowsScoredAtOnce * model_.ranks().mesh().data_ranks()));
+  }
+
+  Json digest() const {
+    DataDigest all;
+    all.add_rows(rows_);
+    return all.to_json();
+  }
 
   void run(const RunFolder& folder, EvaluateResult& result) const {
     const TrainingPlan plan = fit_training_or_refuse(model_, demand(), {});
@@ -112,6 +121,12 @@ class AnswerEvaluator {
           "decoding is greedy, so a row's passes will all be the same. Set inference_config=standard");
   }
 
+  Json digest() const {
+    DataDigest all;
+    all.add_problems(problems_);
+    return all.to_json();
+  }
+
   GenerationDemand demand() const {
     GenerationDemand demand{.answers = std::ssize(problems_) * options_.passes,
                             .mean_prompt = 0,
@@ -129,16 +144,13 @@ class AnswerEvaluator {
     const GenerationPlan plan = fit_generation_and_load(model_, demand());
     Device device(model_.backend(), plan.memory.job_bytes());
     Generator generator(device, model_.model(), plan.limits);
-    AttemptRequest request{.samples = options_.passes};
-    for (const Problem& problem : problems_) request.problems.push_back(&problem);
     AnswerEvaluation figures{.passes = options_.passes, .too_long = too_long_};
     if (is_gsm8k()) figures.close = figures.in_format = 0;
     try {
-      attempt_problems(generator, rules_, request,
-                       callbacks_.phase(fmt::format("Answering {}", counted(std::ssize(problems_), "row"))),
-                       [&](const Problem& problem, std::span<const Attempt> attempts) {
-                         folder.append(kPredictionsFile, count(problem, attempts, figures));
-                       });
+      answer_all(generator, [&](const Problem& problem, std::span<const Attempt> attempts,
+                                std::span<const Judgement> judgements) {
+        folder.append(kPredictionsFile, count(problem, attempts, judgements, figures));
+      });
     } catch (const Cancelled&) {
       if (figures.total == 0) throw;
       result.cancelled = true;
@@ -158,11 +170,38 @@ class AnswerEvaluator {
     rules_.generation.max_new_tokens = 2 * longest + 16;
   }
 
+  // In order. One data rank keeps its batch full throughout; several meet after each round of many batches.
+  template <typename Visit>
+  void answer_all(Generator& generator, const Visit& visit) const {
+    const std::string phase = fmt::format("Answering {}", counted(std::ssize(problems_), "row"));
+    const std::function<void(double)> progress = callbacks_.phase(phase);
+    const int64_t ranks = model_.ranks().mesh().data_ranks();
+    const int64_t all = std::ssize(problems_);
+    const int64_t round =
+        ranks == 1 ? all : ranks * divide_up(generator.limits().sequences * kWaitingAnswers, options_.passes);
+    for (int64_t first = 0; first < all; first += round) {
+      AttemptRequest request{.samples = options_.passes};
+      for (int64_t i = first; i < std::min(all, first + round); ++i)
+        request.problems.push_back(&problems_[i]);
+      if (ranks == 1) {
+        return attempt_problems(generator, rules_, request, progress,
+                                [&](const Problem& problem, std::span<const Attempt> attempts) {
+                                  visit(problem, attempts, judge_attempts(judge_, problem, attempts));
+                                });
+      }
+      for (const auto& [trial, judgements] : try_problems(
+               model_.model(), generator, rules_, request,
+               [&](double share) { progress((first + share * std::ssize(request.problems)) / all); },
+               [&](std::span<const Trial> trials) { return judge_trials(judge_, trials); }))
+        visit(*trial.problem, trial.attempts, judgements);
+    }
+  }
+
   // Returns the row's line of predictions.
-  Json count(const Problem& problem, std::span<const Attempt> attempts, AnswerEvaluation& figures) const {
+  Json count(const Problem& problem, std::span<const Attempt> attempts, std::span<const Judgement> judgements,
+             AnswerEvaluation& figures) const {
     const std::string answer = problem.answer.value_or("");
     const std::string_view expected = options_.task == "exact_match" ? answer : gsm8k::final_answer(answer);
-    const std::vector<Judgement> judgements = judge_attempts(judge_, problem, attempts);
     Json line = {{"row", problem.row}, {"prompt", problem.question}, {"expected", expected}};
     gsm8k::Verdict any;
     for (size_t i = 0; i < attempts.size(); ++i) {
@@ -193,11 +232,14 @@ class AnswerEvaluator {
 };
 
 template <typename Evaluator>
-EvaluateResult evaluate_with(const Evaluator& evaluator, const EvaluateOptions& options) {
-  RunFolder folder(options.place);
+EvaluateResult evaluate_with(const Evaluator& evaluator, const EvaluateOptions& options, const Ranks& ranks) {
+  if (ranks.is_linked())
+    require_same_on_all(ranks, {{"the data", evaluator.digest()}}, "Give every host the same files");
+  RunFolder folder(options.place, ranks);
   EvaluateResult result{options.task, folder.path()};
 
   evaluator.run(folder, result);
+  if (!folder.is_written()) return result;
   folder.keep();
   Json config = options.config;
   config["output_dir"] = folder.path();
@@ -242,7 +284,7 @@ Interval interval_of_share(int64_t count, int64_t total) {
 
 EvaluationPlan dry_run_evaluate(LoadedModel& model, const EvaluateOptions& options,
                                 const JobCallbacks& callbacks) {
-  RunFolder::check(options.place);
+  RunFolder::check(options.place, model.ranks());
   const bool guesses = !model.text() && !model.has_local_weights();
   const int64_t length = options.data.max_length;
   const int64_t rows = guesses ? count_rows(options.data, callbacks.for_data()) : 0;
@@ -253,8 +295,10 @@ EvaluationPlan dry_run_evaluate(LoadedModel& model, const EvaluateOptions& optio
     EvaluateOptions unwritten = options;
     unwritten.data.may_write_cache = false;
     const TrainingDemand demand =
-        guesses ? LossEvaluator::demand({length, length * std::min(rows, kRowsScoredAtOnce)})
-                : LossEvaluator(model, unwritten, callbacks).demand();
+        guesses
+            ? LossEvaluator::demand(
+                  {length, length * std::min(rows, kRowsScoredAtOnce * model.ranks().mesh().data_ranks())})
+            : LossEvaluator(model, unwritten, callbacks).demand();
     return TrainingDryRun(model, 0, fit_training(model, demand, {}, true));
   }
   if (!guesses) return fit_generation(model, AnswerEvaluator(model, options, callbacks).demand(), true);
@@ -267,9 +311,10 @@ EvaluationPlan dry_run_evaluate(LoadedModel& model, const EvaluateOptions& optio
 
 EvaluateResult run_evaluate(LoadedModel& model, const EvaluateOptions& options,
                             const JobCallbacks& callbacks) {
-  RunFolder::check(options.place);
-  if (options.task == "loss") return evaluate_with(LossEvaluator(model, options, callbacks), options);
-  return evaluate_with(AnswerEvaluator(model, options, callbacks), options);
+  RunFolder::check(options.place, model.ranks());
+  if (options.task == "loss")
+    return evaluate_with(LossEvaluator(model, options, callbacks), options, model.ranks());
+  return evaluate_with(AnswerEvaluator(model, options, callbacks), options, model.ranks());
 }
 
 Json EvaluateResult::to_json() const {

@@ -26,11 +26,14 @@ GenerateResult run_generate(LoadedModel& model, const GenerateOptions& options,
                             const JobCallbacks& callbacks) {
   const std::vector<TokenId> prompt = encode_question(model, options.question);
   const AnswerRules rules(model, options.answer, callbacks.log);
+  if (model.ranks().mesh().data_ranks() > 1)
+    callbacks.log.warn("one prompt cannot be shared out, so dp and fsdp make it no faster. tp does");
   const GenerationPlan plan = fit_generation_and_load(model, demand_of_prompt(std::ssize(prompt), rules));
   Device device(model.backend(), plan.memory.job_bytes());
   Generator generator(device, model.model(), plan.limits);
   const Answer answer = answer_alone(generator, prompt, rules.generation.random(0), rules, callbacks);
   if (answer.finish == Finish::kNotYet) throw Cancelled();
+  model.model().weights.begin(Walk::kNone);  // every data rank answers, and another's answer may be longer
   return {options.question, answer};
 }
 

@@ -1,26 +1,15 @@
 #include "jobs/generate_rows.h"
 
 #include <cmath>
-#include <deque>
 
-#include "base/stopwatch.h"
 #include "base/strings.h"
 #include "data/data_files.h"
 #include "data/loading.h"
-#include "jobs/answer_file.h"
+#include "jobs/ordered_answers.h"
+#include "jobs/resumption.h"
 
 namespace burnish {
 namespace {
-
-// One line of the output, before it is answered.
-struct Request {
-  int64_t row = 0;  // from 0
-  int64_t sample = 0;
-  std::string_view where;
-  std::span<const TokenId> prompt;
-  std::optional<std::string> refusal;
-  std::string start;  // of the line: the row's own fields, and the comma after them
-};
 
 // A column that has the name of one of ours keeps its value under "original_" and that name.
 Json own_fields(const Json& row, const std::vector<std::string>& ours) {
@@ -49,7 +38,7 @@ class RequestReader {
 
   // `rows` limits them further than the options do.
   void for_each(const DataCallbacks& callbacks, std::optional<int64_t> rows,
-                const std::function<void(const Request&)>& visit) const {
+                const std::function<void(const AnswerRequest&)>& visit) const {
     if (const auto* question = std::get_if<Question>(&options_.source))
       return visit_samples(question->to_json(), 0, "the prompt", encode_question(model_, *question, guesses_),
                            visit);
@@ -73,8 +62,8 @@ class RequestReader {
 
  private:
   void visit_samples(const Json& row, int64_t index, std::string_view where, std::span<const TokenId> prompt,
-                     const std::function<void(const Request&)>& visit) const {
-    Request request{index, 0, where, prompt, rules_.refusal(std::ssize(prompt))};
+                     const std::function<void(const AnswerRequest&)>& visit) const {
+    AnswerRequest request{index, 0, where, prompt, rules_.refusal(std::ssize(prompt))};
     std::vector<std::string> ours = {"completion", "completion_ids", "finish_reason"};
     if (options_.samples > 1) ours.emplace_back("sample");
     if (request.refusal) ours.emplace_back("error");
@@ -98,6 +87,7 @@ struct RowSurvey {
   int64_t lines = 0;
   int64_t resumed = 0;
   GenerationDemand demand;  // of the lines still to write
+  DataDigest digest;
 };
 
 RowSurvey survey_rows(const RequestReader& reader, const GenerateRowsOptions& options,
@@ -110,10 +100,11 @@ RowSurvey survey_rows(const RequestReader& reader, const GenerateRowsOptions& op
   int64_t bytes = 0;
   int64_t too_long = 0;
   std::string first_refusal;
-  reader.for_each(callbacks.for_data(), std::nullopt, [&](const Request& request) {
+  reader.for_each(callbacks.for_data(), std::nullopt, [&](const AnswerRequest& request) {
     callbacks.stop_if_cancelled();
     survey.rows = request.row + 1;
     ++survey.lines;
+    if (request.sample == 0) survey.digest.add_row(request.prompt);
     if (file != nullptr && file->skip_line(request.start + "\"completion\":", request.where)) {
       ++survey.resumed;
     } else if (!request.refusal) {
@@ -148,101 +139,36 @@ void check_output(const GenerateRowsOptions& options) {
   AnswerFile::check(*options.output, options.resume);
 }
 
-// Keeps a generator's batch full, and writes each answer once those before it are written.
-class OrderedAnswers {
- public:
-  OrderedAnswers(Generator& generator, const AnswerRules& rules, AnswerFile* file,
-                 const JobCallbacks& callbacks, GenerateRowsResult& result)
-      : generator_(generator), rules_(rules), file_(file), callbacks_(callbacks), result_(result) {}
-
-  void add(const Request& request) {
-    const int64_t batch = generator_.limits().sequences;
-    while (generator_.size() >= batch || std::ssize(lines_) >= batch * kWaitingAnswers) step();
-    Line& line = lines_.emplace_back(Line{request.start});
-    if (request.refusal) {
-      line.tally = &result_.too_long;
-      line.finish({{"completion", nullptr},
-                   {"completion_ids", Json::array()},
-                   {"finish_reason", "error"},
-                   {"error", *request.refusal}});
-      return write_finished();
-    }
-    line.answer = std::make_unique<AnswerBuilder>(rules_.start_answer());
-    result_.prompt_tokens += std::ssize(request.prompt);
-    generator_.add(result_.progress.written + std::ssize(lines_) - 1,
-                   {request.prompt.begin(), request.prompt.end()},
-                   rules_.generation.random(request.row, request.sample));
-  }
-
-  void finish() {
-    while (!lines_.empty()) step();
-  }
-
- private:
-  struct Line {
-    std::string text;
-    std::unique_ptr<AnswerBuilder> answer;  // until the text is whole
-    int64_t* tally = nullptr;               // of lines like it, which it joins when it is written
-
-    void finish(const Json& fields) {
-      text = text + dump_json_line(fields).substr(1) + "\n";
-      text.shrink_to_fit();
-      answer.reset();
-    }
-  };
-
-  void step() {
-    callbacks_.stop_if_cancelled();
-    for (const Draw& draw : generator_.step(rules_.generation)) {
-      Line& line = lines_[draw.id - result_.progress.written];
-      line.answer->push(draw);
-      ++result_.progress.new_tokens;
-      if (!line.answer->is_finished()) continue;
-      generator_.remove(draw.id);
-      if (line.answer->answer().was_cut()) line.tally = &result_.cut;
-      line.finish(line.answer->answer().to_json());
-    }
-    write_finished();
-  }
-
-  void write_finished() {
-    for (; !lines_.empty() && !lines_.front().answer; lines_.pop_front(), ++result_.progress.written) {
-      if (file_ != nullptr) {
-        file_->append(lines_.front().text);
-      } else if (callbacks_.on_text) {
-        callbacks_.on_text(lines_.front().text);
-      }
-      if (lines_.front().tally != nullptr) ++*lines_.front().tally;
-    }
-    result_.progress.seconds = watch_.seconds();
-    if (callbacks_.on_answers) callbacks_.on_answers(result_.progress);
-  }
-
-  Generator& generator_;
-  const AnswerRules& rules_;
-  AnswerFile* file_;
-  const JobCallbacks& callbacks_;
-  GenerateRowsResult& result_;
-  std::deque<Line> lines_;  // a sequence's id is its line's number in the output
-  Stopwatch watch_;
-};
+// Only the leader has the output, and so knows what is left to do.
+RowSurvey survey_of_leader(const Ranks& ranks, RowSurvey survey) {
+  GenerationDemand& demand = survey.demand;
+  const std::array fields = {&survey.rows,       &survey.lines,          &survey.resumed,
+                             &demand.answers,    &demand.longest_prompt, &demand.mean_prompt,
+                             &demand.new_tokens, &demand.row_bytes};
+  Json values = Json::array();
+  for (const int64_t* field : fields) values.push_back(*field);
+  values = ranks.from_leader(values);
+  for (size_t i = 0; i < fields.size(); ++i) *fields[i] = values[i];
+  return survey;
+}
 
 void answer_rows(LoadedModel& model, const RequestReader& reader, const RowSurvey& survey,
                  const AnswerRules& rules, AnswerFile* file, const JobCallbacks& callbacks,
                  GenerateRowsResult& result) {
   const GenerationPlan plan = fit_generation_and_load(model, survey.demand);
   result.batch_size = plan.limits.sequences;
-  if (plan.limits.sequences < std::min(survey.demand.answers, survey.demand.batch_size.value_or(0))) {
+  const int64_t own_answers = divide_up(survey.demand.answers, model.ranks().mesh().data_ranks());
+  if (plan.limits.sequences < std::min(own_answers, survey.demand.batch_size.value_or(0))) {
     callbacks.log.warn(
         "generation.batch_size={} does not fit in memory, so it is {}. The answers are the same",
         *survey.demand.batch_size, plan.limits.sequences);
   }
   Device device(model.backend(), plan.memory.job_bytes());
   Generator generator(device, model.model(), plan.limits);
-  OrderedAnswers answers(generator, rules, file, callbacks, result);
+  OrderedAnswers answers(model.model(), generator, rules, file, callbacks, result);
+  int64_t line = 0;
   try {
-    int64_t line = 0;
-    reader.for_each({}, survey.rows, [&](const Request& request) {
+    reader.for_each({}, survey.rows, [&](const AnswerRequest& request) {
       callbacks.stop_if_cancelled();
       if (line++ >= survey.resumed) answers.add(request);
     });
@@ -251,7 +177,7 @@ void answer_rows(LoadedModel& model, const RequestReader& reader, const RowSurve
     result.cancelled = true;
   }
   result.counts = generator.counts();
-  if (!result.cancelled && result.progress.written < survey.lines)
+  if (!result.cancelled && line < survey.lines)
     throw RunError("the data lost rows while it was being answered. Restore it, and add resume=true");
 }
 
@@ -267,11 +193,16 @@ GenerationPlan dry_run_generate(LoadedModel& model, const GenerateRowsOptions& o
 
 GenerateRowsResult run_generate(LoadedModel& model, const GenerateRowsOptions& options,
                                 const JobCallbacks& callbacks) {
-  check_output(options);
+  const Ranks& ranks = model.ranks();
+  if (ranks.leads()) check_output(options);
   const AnswerRules rules(model, options.answer, callbacks.log);
   const RequestReader reader(model, options, rules, false);
-  const auto file = options.output ? std::make_unique<AnswerFile>(*options.output, options.resume) : nullptr;
-  const RowSurvey survey = survey_rows(reader, options, rules, file.get(), callbacks);
+  const auto file = options.output && ranks.leads()
+                        ? std::make_unique<AnswerFile>(*options.output, options.resume)
+                        : nullptr;
+  const RowSurvey own = survey_rows(reader, options, rules, file.get(), callbacks);
+  require_same_on_all(ranks, {{"the data", own.digest.to_json()}}, "Give every host the same files");
+  const RowSurvey survey = survey_of_leader(ranks, own);
   if (file) file->begin_writing();
   if (survey.resumed > 0) {
     callbacks.log.info("{} already has {} of {}", options.output->string(), format_count(survey.resumed),

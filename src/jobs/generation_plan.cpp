@@ -14,8 +14,9 @@ GeneratorLimits preferred_limits(const LoadedModel& model, const GenerationDeman
   // So that files of like rows get the same plan, however many rows they have.
   constexpr int64_t kPromptGrain = 256;
   const int64_t saturating = model.backend().saturating_tokens();
-  const int64_t sequences = std::min(
-      demand.answers, demand.batch_size.value_or(std::max<int64_t>(1, saturating / kPassTokensPerSequence)));
+  const int64_t sequences =
+      std::min(divide_up(demand.answers, model.ranks().mesh().data_ranks()),
+               demand.batch_size.value_or(std::max<int64_t>(1, saturating / kPassTokensPerSequence)));
   const auto with_answer = [&](int64_t prompt) {
     const int64_t tokens = round_up(prompt, kPromptGrain) + demand.new_tokens;
     return std::min(tokens, model.spec().context_length);
@@ -52,17 +53,20 @@ std::vector<GeneratorLimits> limits_by_preference(GeneratorLimits limits) {
   return all;
 }
 
+MemoryTally measure_generator(const LoadedModel& model, const GeneratorLimits& limits, bool quantize) {
+  return model.measure(
+      [&](Device& device, const Model& counted) { Generator(device, counted, limits).rehearse(); }, quantize);
+}
+
 GenerationPlan first_limits_that_fit(const LoadedModel& model, const GenerationDemand& demand,
                                      const MemoryPlan& start, bool quantize) {
   // A token is held as a number in a few lists, and as text in its line.
   constexpr int64_t kHostBytesPerToken = 24;
-  GenerationPlan plan{model.spec().parameters(), model.backend().name()};
+  GenerationPlan plan{model.spec().parameters(), model.backend().name(), model.ranks().mesh()};
   for (const GeneratorLimits& limits : generator_choices(model, demand)) {
     plan.limits = limits;
     plan.memory = start;
-    plan.memory.tensors = model.measure(
-        [&](Device& device, const Model& counted) { Generator(device, counted, limits).rehearse(); },
-        quantize);
+    plan.memory.tensors = measure_generator(model, limits, quantize);
     const int64_t answer_tokens = std::min(demand.new_tokens, limits.sequence_tokens);
     const int64_t held = limits.sequences * (demand.longest_prompt + answer_tokens) * kHostBytesPerToken +
                          std::min(demand.answers, limits.sequences * kWaitingAnswers) *
@@ -127,6 +131,13 @@ GenerationPlan fit_generation_and_load(LoadedModel& model, const GenerationDeman
   fit();  // by the config, before a long download
   model.open_weights();
   GenerationPlan plan = fit();
+  if (model.ranks().is_linked()) {
+    const auto& [sequences, sequence_tokens, pass_tokens, cache_tokens] = plan.limits;
+    const Json agreed =
+        most_frugal(model.ranks(), plan.memory, {sequences, sequence_tokens, pass_tokens, cache_tokens});
+    plan.limits = {agreed[0], agreed[1], agreed[2], agreed[3]};
+    plan.memory.tensors = measure_generator(model, plan.limits, false);
+  }
   model.load();
   return plan;
 }
@@ -135,6 +146,7 @@ Json GenerationPlan::to_json() const {
   return {{"parameters", parameters},
           {"trainable_parameters", 0},
           {"device", device},
+          {"mesh", mesh_to_json(mesh)},
           {"recompute", false},
           {"batch_size", limits.sequences},
           {"cache_tokens", limits.cache_pages() * kPageTokens},

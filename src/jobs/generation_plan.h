@@ -7,7 +7,7 @@ namespace burnish {
 
 // What a job that generates must find room for, and what the user has settled.
 struct GenerationDemand {
-  int64_t answers = 1;
+  int64_t answers = 1;  // of all the ranks
   int64_t longest_prompt = 1;
   int64_t mean_prompt = 1;
   int64_t new_tokens = 1;
@@ -19,6 +19,7 @@ struct GenerationDemand {
 struct GenerationPlan {
   int64_t parameters = 0;
   std::string device;
+  Mesh mesh;
   GeneratorLimits limits;
   MemoryPlan memory;
   std::optional<std::string> shortfall;  // if nothing fits; the plan is then the smallest

@@ -16,15 +16,17 @@ TrainingDemand grpo_demand(const LoadedModel& model, const GrpoOptions& options,
   // The batch only shrinks as a rollout goes on, so it starts larger than one that is kept full.
   constexpr int64_t kPassTokensPerSequence = 16;
   const int64_t prompts = options.training.rows_per_step;
+  const int64_t ranks = model.ranks().mesh().data_ranks();
   const int64_t length = std::min(new_tokens, model.spec().context_length);
   const int64_t group = prompt + options.generations * length;
   constexpr int64_t kLeastBatch = 8;  // for the held-out prompts
-  const GenerationDemand generation{.answers = std::max(kLeastBatch, prompts * options.generations),
-                                    .longest_prompt = prompt,
-                                    .mean_prompt = prompt,
-                                    .new_tokens = new_tokens,
-                                    .batch_size = options.batch_size.value_or(
-                                        model.backend().saturating_tokens() / kPassTokensPerSequence)};
+  const GenerationDemand generation{
+      .answers = ranks * std::max(kLeastBatch, divide_up(prompts, ranks) * options.generations),
+      .longest_prompt = prompt,
+      .mean_prompt = prompt,
+      .new_tokens = new_tokens,
+      .batch_size =
+          options.batch_size.value_or(model.backend().saturating_tokens() / kPassTokensPerSequence)};
   return {.bounds = {std::min(prompt + length, model.spec().context_length), prompts * group},
           .whole_group = group,
           .generators = generator_choices(model, generation),
@@ -82,10 +84,8 @@ class GrpoTask final : public TrainingTask {
 
   Json digest() const override {
     DataDigest all;
-    for (const std::vector<Problem>* part : {&problems_, &held_out_}) {
-      for (const Problem& problem : *part)
-        all.add_row(problem.prompt, {}, problem.answer.value_or("") + problem.columns);
-    }
+    all.add_problems(problems_);
+    all.add_problems(held_out_);
     return all.to_json();
   }
 
@@ -101,19 +101,17 @@ class GrpoTask final : public TrainingTask {
   RunScore score(Device& device, const TrainingPlan& plan) override {
     AttemptRequest request;
     for (const Problem& problem : held_out_) request.problems.push_back(&problem);
-    const std::vector<Trial> trials =
-        attempt(device, plan, validation_rules_, request, "Answering held-out prompts");
     double reward = 0;
     int64_t right = 0;
-    for (const std::vector<Judgement>& judgements : judge_trials(options_.rewards, trials)) {
+    samples_.clear();
+    for (const auto& [trial, judgements] :
+         attempt(device, plan, validation_rules_, request, "Answering held-out prompts", judge())) {
       reward += judgements.front().total;
       right += judgements.front().is_right ? 1 : 0;
-    }
-    samples_.clear();
-    for (const auto& [problem, attempts] : trials) {
-      if (std::ssize(samples_) == options_.training.sample_answers) break;
-      samples_.push_back({problem->question, shown_answer(*problem), "",
-                          attempts.front().text + (attempts.front().was_cut ? "..." : "")});
+      const Attempt& first = trial.attempts.front();
+      if (std::ssize(samples_) < options_.training.sample_answers)
+        samples_.push_back({trial.problem->question, shown_answer(*trial.problem), "",
+                            first.text + (first.was_cut ? "..." : "")});
     }
     const bool tells =
         std::ranges::any_of(options_.rewards, [](const Reward& one) { return one.right_at.has_value(); });
@@ -172,38 +170,40 @@ class GrpoTask final : public TrainingTask {
     return line;
   }
 
+  TrialJudge judge() const {
+    return [this](std::span<const Trial> trials) { return judge_trials(options_.rewards, trials); };
+  }
+
   // On the very weights that are being trained. The cache takes the region that activations will have next.
-  std::vector<Trial> attempt(Device& device, const TrainingPlan& plan, const AnswerRules& rules,
-                             const AttemptRequest& request, std::string_view phase) const {
-    std::vector<Trial> trials;
+  std::vector<JudgedTrial> attempt(Device& device, const TrainingPlan& plan, const AnswerRules& rules,
+                                   const AttemptRequest& request, std::string_view phase,
+                                   const TrialJudge& scores) const {
     const auto scope = device.scope();
     Generator generator(device, model_.model(), plan.generator);
-    attempt_problems(generator, rules, request, callbacks_.phase(phase),
-                     [&](const Problem& problem, std::span<const Attempt> attempts) {
-                       trials.push_back({&problem, {attempts.begin(), attempts.end()}});
-                     });
-    return trials;
+    return try_problems(model_.model(), generator, rules, request, callbacks_.phase(phase), scores);
   }
 
   Rollout roll_out(Device& device, const TrainingPlan& plan, const RunFolder& folder, int64_t batch) const {
     AttemptRequest request{.samples = options_.generations, .round = static_cast<uint64_t>(batch) + 1};
     for (const int64_t index : order_.examples_of(batch)) request.problems.push_back(&problems_[index]);
     device.begin_phase("rollouts");
-    const std::vector<Trial> trials = attempt(device, plan, rollout_rules_, request, "Sampling completions");
-    device.begin_phase("rewards");
-    const std::vector<std::vector<Judgement>> judged = judge_trials(options_.rewards, trials);
-    folder.append(kCompletionsFile, completions_line(batch, trials.front(), judged.front()));
+    const std::vector<JudgedTrial> trials = attempt(device, plan, rollout_rules_, request,
+                                                    "Sampling completions", [&](std::span<const Trial> own) {
+                                                      device.begin_phase("rewards");
+                                                      return judge()(own);
+                                                    });
+    folder.append(kCompletionsFile, completions_line(batch, trials.front().trial, trials.front().judgements));
 
     const auto count = static_cast<double>(std::ssize(trials) * request.samples);
     std::vector<double> sums(options_.rewards.size());
     int64_t cut = 0;
     Rollout rollout;
-    for (size_t t = 0; t < trials.size(); ++t) {
-      const auto& [problem, attempts] = trials[t];
+    for (const auto& [trial, judgements] : trials) {
+      const auto& [problem, attempts] = trial;
       Group& group = rollout.groups.emplace_back(Group{problem->row, problem->prompt});
       for (size_t i = 0; i < attempts.size(); ++i) {
-        group.completions.push_back({attempts[i].ids, judged[t][i].total});
-        for (size_t k = 0; k < sums.size(); ++k) sums[k] += judged[t][i].scores[k];
+        group.completions.push_back({attempts[i].ids, judgements[i].total});
+        for (size_t k = 0; k < sums.size(); ++k) sums[k] += judgements[i].scores[k];
         cut += attempts[i].was_cut ? 1 : 0;
       }
     }
@@ -226,11 +226,17 @@ class GrpoTask final : public TrainingTask {
   std::vector<SampleAnswer> samples_;
 };
 
+GrpoOptions checked_for_all_ranks(GrpoOptions options, const Ranks& ranks, const Log& log) {
+  RunFolder::check(options.training.place, ranks);
+  options.training = for_all_ranks(options.training, ranks.mesh(), log);
+  return options;
+}
+
 }  // namespace
 
-TrainingDryRun dry_run_grpo(LoadedModel& model, const GrpoOptions& options, const JobCallbacks& callbacks) {
+TrainingDryRun dry_run_grpo(LoadedModel& model, const GrpoOptions& asked, const JobCallbacks& callbacks) {
+  const GrpoOptions options = checked_for_all_ranks(asked, model.ranks(), callbacks.log);
   const TrainingOptions& training = options.training;
-  RunFolder::check(training.place);
   model.prepare_adapter(training.lora, training.seed);
   if (model.text() || model.has_local_weights())
     return dry_run_training(model, training, GrpoTask(model, options, callbacks), callbacks.log);
@@ -249,8 +255,8 @@ TrainingDryRun dry_run_grpo(LoadedModel& model, const GrpoOptions& options, cons
                    training.plan_choices(), true)};
 }
 
-TrainingResult run_grpo(LoadedModel& model, const GrpoOptions& options, const JobCallbacks& callbacks) {
-  RunFolder::check(options.training.place);
+TrainingResult run_grpo(LoadedModel& model, const GrpoOptions& asked, const JobCallbacks& callbacks) {
+  const GrpoOptions options = checked_for_all_ranks(asked, model.ranks(), callbacks.log);
   model.prepare_adapter(options.training.lora, options.training.seed);
   GrpoTask task(model, options, callbacks);
   for (const Reward& reward : options.rewards) {

@@ -19,9 +19,9 @@ struct GrpoOptions {
 };
 
 // Checks the data and plans memory. It reads no weights, starts no reward program, and writes nothing.
-TrainingDryRun dry_run_grpo(LoadedModel& model, const GrpoOptions& options, const JobCallbacks& callbacks);
+TrainingDryRun dry_run_grpo(LoadedModel& model, const GrpoOptions& asked, const JobCallbacks& callbacks);
 
 // Trains the model's adapter, giving it one if it has none, and saves it in the run's folder.
-TrainingResult run_grpo(LoadedModel& model, const GrpoOptions& options, const JobCallbacks& callbacks);
+TrainingResult run_grpo(LoadedModel& model, const GrpoOptions& asked, const JobCallbacks& callbacks);
 
 }  // namespace burnish

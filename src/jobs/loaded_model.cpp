@@ -11,9 +11,10 @@ namespace burnish {
 LoadedModel::LoadedModel(ModelOptions options, JobCallbacks callbacks)
     : options_(std::move(options)),
       callbacks_(std::move(callbacks)),
-      backend_(make_backend(options_.backend, callbacks_.log)),
+      backend_(open_backend(options_.backend, options_.cluster, callbacks_.log)),
       repository_(open_model(options_.source, callbacks_)),
-      spec_(read_model_spec(JsonFields(repository_.require("config.json")), callbacks_.log)) {
+      spec_(read_model_spec(JsonFields(repository_.require("config.json")), callbacks_.log)),
+      placement_(place_rank(*backend_, spec_, options_.cluster, callbacks_.log)) {
   if (options_.source.adapter)
     adapter_spec_ = stored_adapter_.emplace(*options_.source.adapter, spec_, callbacks_.log).spec();
   text_ = load_text_files(options_.source, repository_, callbacks_);
@@ -89,7 +90,13 @@ void LoadedModel::open_weights() {
 void LoadedModel::load() {
   open_weights();
   if (!weights_) {
-    WeightSource source{&*checkpoint_, options_.quantize};
+    if (ranks().is_linked()) {
+      require_same_on_all(
+          ranks(),
+          {{"the model", identity()}, {"the adapter", stored_adapter_ ? stored_adapter_->digest() : ""}},
+          "Give every host the same files");
+    }
+    WeightSource source{.checkpoint = &*checkpoint_, .quantize = options_.quantize, .ranks = ranks()};
     const MemoryTally needed =
         dry_run(*backend_, [&](Device& device) { const Weights counted(device, spec_, source); });
     auto memory = std::make_unique<Device>(*backend_, needed.total());
@@ -124,10 +131,12 @@ MemoryTally LoadedModel::measure(const Job& job, bool quantize, std::optional<in
   if (lora && rank) lora->rank = *rank;
   return dry_run(*backend_, [&](Device& device) {
     const Weights weights(device, spec_,
-                          {checkpoint_ ? &*checkpoint_ : nullptr, options_.quantize || quantize});
+                          {.checkpoint = checkpoint_ ? &*checkpoint_ : nullptr,
+                           .quantize = options_.quantize || quantize,
+                           .ranks = ranks()});
     std::optional<Adapter> adapter;
     if (lora) adapter.emplace(device, spec_, *lora);
-    job(device, {spec_, weights, adapter ? &*adapter : nullptr});
+    job(device, {weights.spec, weights, adapter ? &*adapter : nullptr});
   });
 }
 

@@ -5,8 +5,8 @@
 #include <optional>
 #include <utility>
 
-#include "backends/factory.h"
 #include "jobs/adapter_base.h"
+#include "jobs/handshake.h"
 #include "model/pass.h"
 
 namespace burnish {
@@ -17,6 +17,7 @@ struct ModelOptions {
   BackendOptions backend;
   std::optional<uint64_t> memory_limit;  // for the whole process
   bool check_base = true;                // that the adapter was trained on this model
+  ClusterOptions cluster;
 };
 
 struct LoraOptions {
@@ -29,7 +30,8 @@ struct LoraOptions {
 
 // A backend, a model's weights, its tokenizer and perhaps an adapter. Jobs borrow it one after another, and
 // each plans only its own memory. Making one reads only small files, so that a job can refuse bad input, or
-// a plan that does not fit, before the weights are downloaded.
+// a plan that does not fit, before the weights are downloaded. Under a launcher every rank makes one, and
+// runs the same jobs on it.
 class LoadedModel {
  public:
   LoadedModel(ModelOptions options, JobCallbacks callbacks);
@@ -39,6 +41,8 @@ class LoadedModel {
   const ModelSpec& spec() const { return spec_; }
   bool has_four_bit_base() const { return options_.quantize || spec_.storage.nf4; }
   Backend& backend() const { return *backend_; }
+  const Placement& placement() const { return placement_; }
+  const Ranks& ranks() const { return placement_.ranks; }
   const std::optional<TextFiles>& text() const { return text_; }
   const std::optional<AdapterSpec>& adapter_spec() const { return adapter_spec_; }
   // The model's own settings for generation, with every token that ends its turn.
@@ -62,7 +66,9 @@ class LoadedModel {
   void open_weights();
   // Brings the weights and the adapter into the device's memory, if they are not there.
   void load();
-  Model model() const { return {spec_, *weights_, adapter_ && uses_adapter_ ? &*adapter_ : nullptr}; }
+  Model model() const {
+    return {weights_->spec, *weights_, adapter_ && uses_adapter_ ? &*adapter_ : nullptr};
+  }
   // The part of the process's memory that `load` took.
   uint64_t loaded_bytes() const;
 
@@ -89,6 +95,7 @@ class LoadedModel {
   std::unique_ptr<Backend> backend_;
   Repository repository_;
   ModelSpec spec_;
+  Placement placement_;
   std::optional<TextFiles> text_;
   std::optional<Checkpoint> checkpoint_;
 

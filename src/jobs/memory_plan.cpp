@@ -1,5 +1,7 @@
 #include "jobs/memory_plan.h"
 
+#include <algorithm>
+
 #include "base/machine.h"
 #include "base/strings.h"
 
@@ -46,6 +48,26 @@ uint64_t adapter_file_bytes(const LoadedModel& model) {
   return 3 * sizeof(float) * model.adapter_spec()->rank * widest + (missing ? 0 : 12 * config);
 }
 
+// Tensors that go through MPI are copied: a piece of a sum a few times, and under fsdp a layer once. NCCL
+// takes buffers for each group of ranks, which a plan with no ranks can only allow for.
+uint64_t link_bytes(const LoadedModel& model) {
+  constexpr uint64_t kMpiLibrary = 16 << 20;
+  constexpr uint64_t kNcclGroup = 256 << 20;
+  const Ranks& ranks = model.ranks();
+  const Mesh& mesh = ranks.mesh();
+  if (mesh.size() == 1) return 0;
+  if (!model.backend().shares_host_memory())
+    return ranks.is_linked() ? 0 : kNcclGroup * (1 + (mesh.fsdp > 1 ? 1 : 0) + (mesh.tp > 1 ? 1 : 0));
+  uint64_t layer = 0;
+  for (const Site site : kSites) {
+    for (const ProjectionSpec& projection : model.spec().projections(site))
+      layer += projection.outputs * projection.inputs / mesh.tp;
+  }
+  layer = model.has_four_bit_base() ? layer * 5 / 8 : layer * size_of(model.spec().storage.type);
+  return (ranks.is_linked() ? 0 : kMpiLibrary) + 4 * kStagedElements * sizeof(float) +
+         (mesh.fsdp > 1 ? layer : 0);
+}
+
 }  // namespace
 
 uint64_t memory_in_use(const Backend& backend) {
@@ -62,15 +84,25 @@ MemoryPlan start_memory_plan(const LoadedModel& model, bool dry_run) {
   const Backend& backend = model.backend();
   return_freed_memory();
   const uint64_t in_use = memory_in_use(backend);
-  const uint64_t free = backend.planned_budget().value_or(in_use + backend.available_bytes());
+  const Placement& place = model.placement();
+  const int sharing = backend.shares_host_memory() ? place.on_host : place.on_device;
+  const uint64_t free = backend.planned_budget().value_or(in_use + backend.available_bytes() / sharing);
   const std::optional<uint64_t> limit = model.options().memory_limit;
   return {.runtime =
-              in_use - std::min(in_use, model.loaded_bytes()) +
+              in_use - std::min(in_use, model.loaded_bytes()) + link_bytes(model) +
               (backend.shares_host_memory() ? loading_bytes(model) + adapter_file_bytes(model) + kStillToCome
                                             : 0),
           .budget = limit && dry_run ? *limit : std::min(free, limit.value_or(free)),
-          .host_budget = backend.available_host_bytes()};
+          .host_budget = backend.available_host_bytes() / place.on_host};
 }
+
+Json most_frugal(const Ranks& ranks, const MemoryPlan& plan, const Json& choices) {
+  const std::vector<Json> all = ranks.gather({{"bytes", plan.job_bytes()}, {"choices", choices}});
+  return (*std::ranges::min_element(all, {},
+                                    [](const Json& one) { return one["bytes"].get<uint64_t>(); }))["choices"];
+}
+
+Json mesh_to_json(const Mesh& mesh) { return {{"dp", mesh.dp}, {"fsdp", mesh.fsdp}, {"tp", mesh.tp}}; }
 
 std::string describe_shortfall(const MemoryPlan& plan, const LoadedModel& model,
                                const std::vector<std::string>& remedies) {
@@ -82,9 +114,12 @@ std::string describe_shortfall(const MemoryPlan& plan, const LoadedModel& model,
     shares.push_back(fmt::format("and besides {} of the host's {}", format_bytes(plan.tensors.on_host),
                                  format_bytes(plan.host_budget)));
   const bool limited = model.options().memory_limit == plan.budget;
-  return fmt::format("the job needs {} ({}), and {} {}. {}", format_bytes(plan.total()), join(shares),
+  return fmt::format("{} needs {} ({}), and {} {}. {}",
+                     model.ranks().mesh().size() > 1 ? "each rank" : "the job", format_bytes(plan.total()),
+                     join(shares),
                      limited                                ? "memory_limit is"
                      : model.backend().planned_budget()     ? *model.options().backend.plan_for + " has"
+                     : model.placement().on_device > 1      ? "its share of what is free is"
                      : model.backend().shares_host_memory() ? "this machine has free"
                                                             : "the GPU has free",
                      format_bytes(plan.budget),

@@ -13,7 +13,7 @@ namespace burnish {
 uint64_t memory_in_use(const Backend& backend);
 uint64_t peak_memory_in_use(const Backend& backend);
 
-// That pool at the job's peak.
+// That pool at the job's peak, on one rank.
 struct MemoryPlan {
   MemoryTally tensors;
   uint64_t runtime = 0;  // all that is not a tensor: the program, tokenizer, data and kernels' scratch
@@ -35,6 +35,12 @@ struct MemoryPlan {
 // A plan with no tensors yet. Make it once the data is read. A dry run may be planning for another machine,
 // so its memory_limit is taken at its word.
 MemoryPlan start_memory_plan(const LoadedModel& model, bool dry_run);
+
+// Ranks must cut their work alike. Of the `choices` that each has found to fit, these are the ones that take
+// the least memory, and so fit everywhere.
+Json most_frugal(const Ranks& ranks, const MemoryPlan& plan, const Json& choices);
+
+Json mesh_to_json(const Mesh& mesh);
 
 // "the job needs 9.10 GiB, and 6.00 GiB is free", with each category's share and the `remedies`.
 std::string describe_shortfall(const MemoryPlan& plan, const LoadedModel& model,

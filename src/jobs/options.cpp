@@ -43,14 +43,16 @@ void apply_inference_config(const std::string& name, AnswerOptions& options) {
   options.top_p = options.top_p.value_or(liberal ? 1 : 0.95);
 }
 
-void require_one_device(const Settings& settings) {
-  const Json mesh = settings.json("model.mesh_shape");
-  if (mesh.is_null()) return;
-  const bool is_one = mesh.is_array() && mesh.size() == 2 && mesh[0].is_array() &&
-                      std::all_of(mesh[0].begin(), mesh[0].end(), [](const Json& size) { return size == 1; });
-  if (!is_one)
-    settings.refuse("model.mesh_shape",
-                    "null, or sizes of 1 as in [[1,1],[fsdp,tp]]: a job runs on one device");
+constexpr std::string_view kTimeoutKey = "distributed.timeout_seconds";
+
+std::optional<Mesh> read_mesh(const Settings& settings) {
+  const Json shape = settings.json("model.mesh_shape");
+  const std::optional<Mesh> mesh = parse_mesh(shape);
+  if (!mesh && !shape.is_null())
+    settings.refuse(
+        "model.mesh_shape",
+        "null, or sizes and as many different axes out of dp, fsdp and tp, as in [[4,2],[fsdp,tp]]");
+  return mesh;
 }
 
 }  // namespace
@@ -77,6 +79,34 @@ BackendOptions read_backend_options(const Settings& settings) {
                           : std::nullopt};
 }
 
+std::optional<Mesh> parse_mesh(const Json& shape) {
+  constexpr int64_t kMostRanks = 1 << 16;
+  if (!shape.is_array() || shape.size() != 2 || !shape[0].is_array() || !shape[1].is_array() ||
+      shape[0].size() != shape[1].size() || shape[0].empty())
+    return std::nullopt;
+  Mesh mesh;
+  for (size_t i = 0; i < shape[0].size(); ++i) {
+    const Json& size = shape[0][i];
+    const Json& name = shape[1][i];
+    int* axis = name == "dp" ? &mesh.dp : name == "fsdp" ? &mesh.fsdp : name == "tp" ? &mesh.tp : nullptr;
+    if (axis == nullptr || std::count(shape[1].begin(), shape[1].end(), name) > 1 ||
+        !size.is_number_integer() || size < 1 || size > kMostRanks / mesh.size())
+      return std::nullopt;
+    *axis = size;
+  }
+  return mesh;
+}
+
+double read_timeout(const Settings& settings) { return settings.number(kTimeoutKey, 1, 1e9); }
+
+Json settings_for_all_ranks(const Settings& settings) {
+  Json config = settings.config().resolved();
+  for (const char* key :
+       {"device", "threads", "simd", "memory_limit", "output_dir", "checkpoint_dir", "output"})
+    config.erase(key);
+  return config;
+}
+
 ModelOptions read_model_options(const Settings& settings, const Log& log) {
   ModelOptions options{
       .source = {.name = required_path(settings, "model.name", "a folder, or a name on the hub"),
@@ -88,7 +118,12 @@ ModelOptions read_model_options(const Settings& settings, const Log& log) {
                   settings.choice("model.quantization", {"none", "nf4"}) == "nf4",
       .backend = read_backend_options(settings),
       .check_base = settings.boolean("check_base")};
-  require_one_device(settings);
+  options.cluster.mesh = read_mesh(settings);
+  if (settings.has(kTimeoutKey)) {
+    read_timeout(settings);
+  } else if (options.cluster.mesh.value_or(Mesh()).size() > 1) {
+    settings.refuse("model.mesh_shape", "null: only sft, grpo, evaluate and generate run on several ranks");
+  }
   if (!settings.is_null("memory_limit")) options.memory_limit = settings.bytes("memory_limit");
   if (!options.source.adapter) return options;
 

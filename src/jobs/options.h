@@ -15,6 +15,13 @@ namespace burnish {
 ConfigRequest config_request(const std::string& command);
 
 BackendOptions read_backend_options(const Settings& settings);
+// A value of model.mesh_shape; nothing if it is null or malformed.
+std::optional<Mesh> parse_mesh(const Json& shape);
+// In seconds.
+double read_timeout(const Settings& settings);
+// The config without the keys in which ranks may differ: those of their machines, and the places that only
+// the leader writes to, whose names may hold the time.
+Json settings_for_all_ranks(const Settings& settings);
 // Where the user gave an adapter, it supplies the model and the quantization that they left unset.
 ModelOptions read_model_options(const Settings& settings, const Log& log);
 

@@ -7,6 +7,9 @@
 namespace burnish {
 namespace {
 
+// A checkpoint's name for the rows of a step, over all the ranks.
+constexpr const char* kRowsPerStep = "training.micro_batch_size x gradient_accumulation_steps";
+
 struct Change {
   std::string key;
   std::string text;  // "seed was 1, and is 2"
@@ -62,15 +65,49 @@ std::vector<std::string> identity_changes(const Resumption& resumption, const Js
                     "generation.max_prompt_length", "evaluation.num_samples"});
 }
 
+fs::path checkpoints_to_resume(const RunPlace& place, const fs::path& own) {
+  std::error_code missing;
+  const bool is_elsewhere =
+      place.resume_from && !fs::equivalent(*place.resume_from, place.output_dir, missing);
+  return is_elsewhere ? checkpoints_of_run(*place.resume_from) : own;
+}
+
+// The rows in all of a step of the run, if its keys asked for `each` a rank. Damage is find_resumption's to
+// tell.
+std::optional<int64_t> rows_of_earlier_steps(const RunPlace& place, int64_t each) {
+  std::vector<SavedStep> saved = list_checkpoints(checkpoints_to_resume(place, place.checkpoints()));
+  for (; !saved.empty(); saved.pop_back()) {
+    try {
+      const Json keys = read_saved_config(saved.back().folder / kRunConfigFile).value("training", Json());
+      const Json settings = saved.back().read_state().value(Json::json_pointer("/identity/settings"), Json());
+      const double asked =
+          number_in(keys, "micro_batch_size") * number_in(keys, "gradient_accumulation_steps");
+      const double rows = number_in(settings, kRowsPerStep);
+      if (asked >= 1 && rows >= 1 && rows < 0x1p62)
+        return asked == each ? std::optional<int64_t>(rows) : std::nullopt;
+    } catch (const InputError&) {
+      continue;
+    }
+  }
+  return std::nullopt;
+}
+
 }  // namespace
+
+TrainingOptions for_all_ranks(TrainingOptions options, const Mesh& mesh, const Log& log) {
+  const int64_t each = options.rows_per_step;
+  const int64_t all = each * mesh.data_ranks();
+  options.rows_per_step =
+      options.place.resume ? rows_of_earlier_steps(options.place, each).value_or(all) : all;
+  if (options.rows_per_step != all)
+    log.info("The run began on another mesh, and keeps its {} a step", counted(options.rows_per_step, "row"));
+  return options;
+}
 
 std::optional<Resumption> find_resumption(const RunPlace& place, const fs::path& checkpoints,
                                           const Log& log) {
   if (!place.resume) return std::nullopt;
-  std::error_code missing;
-  const bool is_elsewhere =
-      place.resume_from && !fs::equivalent(*place.resume_from, place.output_dir, missing);
-  const fs::path folder = is_elsewhere ? checkpoints_of_run(*place.resume_from) : checkpoints;
+  const fs::path folder = checkpoints_to_resume(place, checkpoints);
   const std::optional<SavedStep> saved = newest_whole_checkpoint(folder, log);
   if (!saved && place.resume_from) refuse_for_no_checkpoint("resume=" + place.resume_from->string(), folder);
   if (!saved) {
@@ -89,7 +126,7 @@ Json run_identity(LoadedModel& model, const TrainingOptions& options, const Json
   settings.update({{"seed", options.seed},
                    {"training.data_seed", options.data_seed},
                    {"data.shuffle", options.shuffle},
-                   {"training.micro_batch_size x gradient_accumulation_steps", options.rows_per_step},
+                   {kRowsPerStep, options.rows_per_step},
                    {"optimizer", options.optimizer.eight_bits ? "adamw_8bit" : "adamw"},
                    {"model.quantization", model.has_four_bit_base() ? "nf4" : "none"},
                    {"model.lora_rank", adapter.rank},
@@ -106,8 +143,9 @@ void check_same_run(const Resumption& resumption, const Json& identity, const Js
         "cannot resume from {0}: {1}. Put it back as it was, or start a new run with adapter={0}",
         resumption.checkpoint.folder.string(), join(changes, "; "));
   }
-  const std::vector<std::string> others =
-      changes_in(resumption.config, config, [](const std::string& key) { return key != "output_dir"; });
+  const std::vector<std::string> others = changes_in(resumption.config, config, [](const std::string& key) {
+    return key != "output_dir" && !is_within(key, "distributed");
+  });
   if (!others.empty()) log.info("Changed since that checkpoint: {}", join(others, "; "));
 }
 
@@ -118,6 +156,18 @@ void DataDigest::add_row(std::span<const TokenId> ids, std::span<const TokenId> 
   for (size_t i = 0; i < ids.size(); ++i)
     hash_ = hash_.fork(uint64_t{static_cast<uint32_t>(i < labels.size() ? labels[i] : 0)} << 32 | ids[i]);
   for (const unsigned char byte : text) hash_ = hash_.fork(byte);
+}
+
+void DataDigest::add_rows(const Dataset& rows) {
+  for (int64_t i = 0; i < rows.size(); ++i) {
+    const Tokens row = rows.read(i);
+    add_row(row.ids, row.labels);
+  }
+}
+
+void DataDigest::add_problems(std::span<const Problem> problems) {
+  for (const Problem& problem : problems)
+    add_row(problem.prompt, {}, problem.answer.value_or("") + problem.columns);
 }
 
 }  // namespace burnish

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "data/problems.h"
 #include "jobs/training.h"
 #include "train/checkpoints.h"
 
@@ -16,6 +17,10 @@ struct Resumption {
 // Nothing if the run is to start anew. `checkpoints` is its own folder of them.
 std::optional<Resumption> find_resumption(const RunPlace& place, const fs::path& checkpoints, const Log& log);
 
+// From the rows that a step takes for each data rank, to those that it takes in all. A run keeps that number
+// when it is resumed on another mesh, unless the user has changed the batch's keys.
+TrainingOptions for_all_ranks(TrainingOptions options, const Mesh& mesh, const Log& log);
+
 // All that may not change while a run lasts. `data` has the `rows` and a `digest` of their tokens, and
 // `settings` the task's own fixed keys. The model's weights must be open.
 Json run_identity(LoadedModel& model, const TrainingOptions& options, const Json& data, Json settings);
@@ -28,6 +33,8 @@ class DataDigest {
  public:
   void add_row(std::span<const TokenId> ids, std::span<const TokenId> labels = {},
                std::string_view text = {});
+  void add_rows(const Dataset& rows);
+  void add_problems(std::span<const Problem> problems);
   Json to_json() const { return {{"rows", rows_}, {"digest", fmt::format("{:016x}", hash_.bits(0))}}; }
 
  private:

@@ -150,7 +150,8 @@ class RunFolder::Lock {
   bool is_held_ = false;
 };
 
-void RunFolder::check(const RunPlace& place) {
+void RunFolder::check(const RunPlace& place, const Ranks& ranks) {
+  if (!ranks.leads()) return;
   check_rights("output_dir", place.output_dir);
   if (place.checkpoint_dir) check_rights("checkpoint_dir", *place.checkpoint_dir);
   if (!place.may_rename) refuse_if_taken(place);
@@ -161,7 +162,14 @@ bool RunFolder::try_to_lock(const fs::path& folder, const char* key) {
   return lock->is_held() && locks_.emplace_back(std::move(lock));
 }
 
-RunFolder::RunFolder(const RunPlace& place) {
+RunFolder::RunFolder(const RunPlace& place, const Ranks& ranks) {
+  if (ranks.leads()) claim(place);
+  const Json names = ranks.from_leader({path_.string(), checkpoints_.string()});
+  path_ = names[0].get<std::string>();
+  checkpoints_ = names[1].get<std::string>();
+}
+
+void RunFolder::claim(const RunPlace& place) {
   const auto refuse_busy = [](const char* key, const fs::path& folder) {
     throw InputError(
         "{}={} is in use by another run, which is still going. Wait for it, or choose another folder", key,
@@ -186,7 +194,7 @@ RunFolder::RunFolder(const RunPlace& place) {
 
 RunFolder::~RunFolder() {
   std::error_code ignored;
-  if (!is_kept_) {
+  if (is_written() && !is_kept_) {
     for (const char* name :
          {kRunConfigFile, kRunSummaryFile, kMetricsFile, kCompletionsFile, kPredictionsFile})
       fs::remove(path_ / name, ignored);

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "base/files.h"
-#include "base/json.h"
+#include "device/ranks.h"
 
 namespace burnish {
 
@@ -26,19 +26,21 @@ struct RunPlace {
   fs::path checkpoints() const { return checkpoint_dir.value_or(output_dir / "checkpoints"); }
 };
 
-// The folder of one run, which no other process can have meanwhile.
+// The folder of one run, which no other process can have meanwhile. Of several ranks only the leader checks,
+// locks and writes it; the others know its name.
 class RunFolder {
  public:
   // Refuses a place that holds a run which is not to be resumed, or that cannot be made. It writes nothing.
-  static void check(const RunPlace& place);
+  static void check(const RunPlace& place, const Ranks& ranks = {});
 
   // Makes the folder and locks it. With `may_rename`, a taken name gets a number added.
-  explicit RunFolder(const RunPlace& place);
+  explicit RunFolder(const RunPlace& place, const Ranks& ranks = {});
   // Unless `keep` was called, a folder that held no run is left as it was found.
   ~RunFolder();
   RunFolder(const RunFolder&) = delete;
   RunFolder& operator=(const RunFolder&) = delete;
 
+  bool is_written() const { return !locks_.empty(); }
   void keep() { is_kept_ = true; }
   const fs::path& path() const { return path_; }
   const fs::path& checkpoints() const { return checkpoints_; }
@@ -51,7 +53,7 @@ class RunFolder {
   // metrics.
   void rewind(const fs::path& source, int64_t step, const std::function<void(Json&)>& visit) const;
   void append(const char* log, const Json& line) const {
-    append_file(path_ / log, dump_json_line(line) + "\n");
+    if (is_written()) append_file(path_ / log, dump_json_line(line) + "\n");
   }
   // So that no checkpoint is on the disk before its steps' lines are.
   void sync_logs() const;
@@ -59,6 +61,7 @@ class RunFolder {
  private:
   class Lock;
 
+  void claim(const RunPlace& place);
   bool try_to_lock(const fs::path& folder, const char* key);
 
   fs::path path_;

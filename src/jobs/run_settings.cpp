@@ -2,6 +2,7 @@
 
 #include "base/strings.h"
 #include "jobs/option_readers.h"
+#include "jobs/options.h"
 #include "jobs/saved_runs.h"
 #include "jobs/training_options.h"
 #include "rewards/gsm8k.h"
@@ -86,7 +87,7 @@ Inheritance readable_config(Settings& settings, const fs::path& run, std::vector
 }
 
 void take_settings_to_resume(Settings& settings, const std::string& command,
-                             const std::vector<std::string>& swept_keys, const Log& log) {
+                             const std::vector<std::string>& swept_keys, const Log& log, int ranks) {
   const std::optional<fs::path> run = run_to_resume(settings);
   if (!run && (settings.is_null("resume") || !settings.boolean("resume"))) return;
   if (run && fs::exists(*run / "adapter_config.json")) {
@@ -123,7 +124,10 @@ void take_settings_to_resume(Settings& settings, const std::string& command,
   for (const std::string& key : earlier.keys_of("")) {
     const bool is_gone = key == "adapter" && start.is_string() &&
                          !fs::exists(start.get<std::string>());  // and no longer needed
-    if (key != "output_dir" && key != "resume" && !(moves && key == "checkpoint_dir") && !is_gone)
+    const bool is_other_mesh =
+        key == "model.mesh_shape" && parse_mesh(earlier.value(key)).value_or(Mesh()).size() != ranks;
+    if (key != "output_dir" && key != "resume" && !(moves && key == "checkpoint_dir") && !is_gone &&
+        !is_other_mesh)
       earlier.take(key);
   }
 }
@@ -251,9 +255,9 @@ void settle_evaluation(Settings& settings, const std::string& run_task) {
 }  // namespace
 
 void take_settings_from_run(Settings& settings, const std::string& command,
-                            const std::vector<std::string>& swept_keys, const Log& log) {
+                            const std::vector<std::string>& swept_keys, const Log& log, int ranks) {
   if (command == "sft" || command == "grpo")
-    return take_settings_to_resume(settings, command, swept_keys, log);
+    return take_settings_to_resume(settings, command, swept_keys, log, ranks);
   if (!settings.has("step")) return;
   const std::optional<SavedModel> saved = choose_saved_model(settings, log);
   for (const char* key : {"run", "checkpoint_dir", "step"}) settings.inherit(key, nullptr, "the run");

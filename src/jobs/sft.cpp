@@ -68,18 +68,14 @@ class SftTask final : public TrainingTask {
 
   Json digest() const override {
     DataDigest all;
-    for (const Dataset* part : {&split_.train, &split_.held_out}) {
-      for (int64_t i = 0; i < part->size(); ++i) {
-        const Tokens row = part->read(i);
-        all.add_row(row.ids, row.labels);
-      }
-    }
+    all.add_rows(split_.train);
+    all.add_rows(split_.held_out);
     return all.to_json();
   }
 
   std::unique_ptr<Objective> objective(Device& /*device*/, const TrainingPlan& /*plan*/,
                                        const RunFolder& /*folder*/) override {
-    return std::make_unique<SupervisedObjective>(split_.train, order_);
+    return std::make_unique<SupervisedObjective>(split_.train, order_, model_.ranks());
   }
 
   // Without prompts, an exact match would mean nothing.
@@ -116,9 +112,9 @@ class SftTask final : public TrainingTask {
 
 }  // namespace
 
-TrainingDryRun dry_run_sft(LoadedModel& model, const TrainingOptions& options,
-                           const JobCallbacks& callbacks) {
-  RunFolder::check(options.place);
+TrainingDryRun dry_run_sft(LoadedModel& model, const TrainingOptions& asked, const JobCallbacks& callbacks) {
+  RunFolder::check(asked.place, model.ranks());
+  const TrainingOptions options = for_all_ranks(asked, model.ranks().mesh(), callbacks.log);
   model.prepare_adapter(options.lora, options.seed);
   if (model.text() || model.has_local_weights()) {
     TrainingOptions unwritten = options;
@@ -140,8 +136,9 @@ TrainingDryRun dry_run_sft(LoadedModel& model, const TrainingOptions& options,
                        options.plan_choices(), true)};
 }
 
-TrainingResult run_sft(LoadedModel& model, const TrainingOptions& options, const JobCallbacks& callbacks) {
-  RunFolder::check(options.place);
+TrainingResult run_sft(LoadedModel& model, const TrainingOptions& asked, const JobCallbacks& callbacks) {
+  RunFolder::check(asked.place, model.ranks());
+  const TrainingOptions options = for_all_ranks(asked, model.ranks().mesh(), callbacks.log);
   model.prepare_adapter(options.lora, options.seed);
   SftTask task(model, options, callbacks);
   return run_training(model, options, task, callbacks);

@@ -18,9 +18,13 @@ Json profile_to_json(const Profile& profile) {
           {{"name", line.name}, {"seconds", line.seconds}, {"calls", line.calls}, {"flops", line.flops}});
     return list;
   };
-  return {{"peak_flops_per_second", profile.peak_flops_per_second},
-          {"phases", lines(profile.phases)},
-          {"kernels", lines(profile.kernels)}};
+  Json json = {{"peak_flops_per_second", profile.peak_flops_per_second},
+               {"phases", lines(profile.phases)},
+               {"kernels", lines(profile.kernels)}};
+  for (const auto& [computing, waiting, bytes] : profile.ranks)
+    json["ranks"].push_back(
+        {{"computing_seconds", computing}, {"waiting_seconds", waiting}, {"bytes", bytes}});
+  return json;
 }
 
 }  // namespace
@@ -37,6 +41,7 @@ TrainingDryRun::TrainingDryRun(const LoadedModel& model, int64_t step_count, Tra
     : parameters(model.spec().parameters()),
       trainable_parameters(step_count > 0 ? adapter_parameters(model.spec(), *model.adapter_spec()) : 0),
       device(model.backend().name()),
+      mesh(model.ranks().mesh()),
       steps(step_count),
       plan(std::move(chosen)) {}
 
@@ -44,6 +49,7 @@ Json TrainingDryRun::to_json() const {
   Json json = {{"parameters", parameters},
                {"trainable_parameters", trainable_parameters},
                {"device", device},
+               {"mesh", mesh_to_json(mesh)},
                {"steps", steps}};
   json.update(plan.choices_to_json());
   json.update({{"memory", plan.memory.to_json()},

@@ -31,7 +31,7 @@ struct TrainingOptions {
   std::optional<int64_t> warmup_steps;  // in place of the ratio
   uint64_t seed = 42;
 
-  int64_t rows_per_step = 8;
+  int64_t rows_per_step = 8;  // for each data rank, until for_all_ranks
   double epochs = 1;
   std::optional<int64_t> max_steps;
   std::optional<bool> recompute;         // by default, only if needed
@@ -59,6 +59,7 @@ struct TrainingDryRun {
   int64_t parameters;
   int64_t trainable_parameters;
   std::string device;
+  Mesh mesh;
   int64_t steps;
   TrainingPlan plan;
 

@@ -14,6 +14,12 @@ int64_t preferred_head_chunk(const LoadedModel& model) {
          (model.spec().vocabulary <= 1 << 16 ? 2 : 4);
 }
 
+// Of a step's tokens, the most that one data rank is dealt: within a row of the mean.
+int64_t largest_share(const LoadedModel& model, const BatchBounds& bounds) {
+  return std::min(bounds.largest_step,
+                  bounds.largest_step / model.ranks().mesh().data_ranks() + bounds.longest_example);
+}
+
 // Smaller passes, tiles and chunks cost a few percent, and recomputation a third or more, so it comes after
 // them. Last comes the host's memory, which is a bus away.
 std::vector<PassPlan> plans_by_preference(const LoadedModel& model, const TrainingDemand& demand,
@@ -24,7 +30,7 @@ std::vector<PassPlan> plans_by_preference(const LoadedModel& model, const Traini
   const int64_t saturating = model.backend().saturating_tokens();
   const int64_t longest = demand.bounds.longest_example;
   const int64_t most =
-      std::max(longest, std::min(demand.bounds.largest_step,
+      std::max(longest, std::min(std::max(largest_share(model, demand.bounds), demand.whole_group),
                                  choices.pass_tokens.value_or(std::max(saturating, demand.whole_group))));
   const int64_t least = choices.pass_tokens ? most : std::max(longest, std::min(most, kSmallestPass));
   std::vector<PassPlan> plans;
@@ -78,12 +84,14 @@ struct PlanSearch {
   TrainingPlan measured(const PassPlan& pass, const GeneratorLimits& generator) const {
     // A step's batches are all made at once, from its rows' ids and labels, in vectors that may be half
     // empty.
-    // GRPO keeps about as much again.
+    // GRPO keeps about as much again, and on every rank the whole step's.
     const int64_t bytes_per_token = demand.whole_group > 0 ? 128 : 72;
     TrainingPlan plan{pass, generator, start};
     if (model.backend().shares_host_memory())
       plan.memory.runtime +=
-          demand.bounds.largest_step * bytes_per_token + (choices.profile ? Profiler::kTraceBytes : 0);
+          (demand.whole_group > 0 ? demand.bounds.largest_step : largest_share(model, demand.bounds)) *
+              bytes_per_token +
+          (choices.profile ? Profiler::kTraceBytes : 0);
     plan.memory.tensors = model.measure(
         [&](Device& device, const Model& counted) { rehearse(device, counted, plan); }, quantize, rank);
     return plan;
@@ -186,7 +194,12 @@ TrainingPlan fit_training_or_refuse(LoadedModel& model, const TrainingDemand& de
   };
   if (!model.has_local_weights()) fit();  // by the config, before a long download
   model.open_weights();
-  return fit();
+  TrainingPlan own = fit();
+  if (!model.ranks().is_linked()) return own;
+  const TrainingPlan agreed =
+      TrainingPlan::from_json(most_frugal(model.ranks(), own.memory, own.choices_to_json()));
+  return PlanSearch{model, demand, choices, start_memory_plan(model, false)}.measured(agreed.pass,
+                                                                                      agreed.generator);
 }
 
 Json TrainingPlan::choices_to_json() const {

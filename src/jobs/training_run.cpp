@@ -22,13 +22,17 @@ std::optional<TrainingPlan> plan_of(const std::optional<Resumption>& resumption)
   return resumption ? std::optional(TrainingPlan::from_json(resumption->state.at("plan"))) : std::nullopt;
 }
 
-void warn_of_idle_settings(const TrainingOptions& options, const TrainingTask& task, const Log& log) {
+void warn_of_idle_settings(const TrainingOptions& options, const TrainingTask& task, const Mesh& mesh,
+                           const Log& log) {
   const int64_t longest = task.demand.bounds.longest_example;
   if (options.pass_tokens && *options.pass_tokens < longest)
     log.warn("training.tokens_per_pass is raised to {}, the longest row: a row is never split", longest);
   if (options.eval_interval && task.scored_rows == 0)
     log.warn(
         "no rows are held out, so training.eval_interval_steps changes nothing. Raise data.eval_fraction");
+  if (options.rows_per_step < mesh.data_ranks() && !options.packing)
+    log.warn("a step has {} for {} data-parallel ranks, so some stay idle",
+             counted(options.rows_per_step, "row"), mesh.data_ranks());
   if (task.schedule.shape != Schedule::Shape::kConstant && task.schedule.warmup_steps >= task.schedule.steps)
     log.warn("the run's {} will end inside the warm-up. Lower optimizer.warmup_steps",
              counted(task.schedule.steps, "step"));
@@ -43,7 +47,8 @@ class TrainingRun {
         task_(task),
         callbacks_(callbacks),
         log_(callbacks.log),
-        folder_(options.place),
+        ranks_(model.ranks()),
+        folder_(options.place, ranks_),
         config_(options.config),
         resumption_(find_resumption(options.place, folder_.checkpoints(), log_)),
         result_{folder_.path(),      folder_.adapter(),
@@ -60,7 +65,7 @@ class TrainingRun {
       if (is_under_way_ && result_.steps > 0) close("failed", error.what());
       throw;
     }
-    close(result_.cancelled ? "stopped" : "finished");
+    if (is_under_way_) close(result_.cancelled ? "stopped" : "finished");
     return result_;
   }
 
@@ -69,8 +74,10 @@ class TrainingRun {
   void prepare() {
     plan_ = fit_training_or_refuse(model_, task_.demand, options_.plan_choices(), plan_of(resumption_));
     identity_ = run_identity(model_, options_, task_.digest(), task_.fixed_settings);
+    require_same_on_all(ranks_, {{"the step to start from", result_.steps}, {"the data", identity_["data"]}},
+                        "Put the data and the run's folder where every host reads the same files");
     if (resumption_) resume();
-    require_space();
+    if (folder_.is_written()) require_space();
     log_.info("Model: {}, {} parameters{}; the adapter has {}", model_.options().source.name,
               format_count(model_.spec().parameters()), model_.has_four_bit_base() ? " in NF4" : "",
               format_count(adapter_parameters(model_.spec(), *model_.adapter_spec())));
@@ -124,14 +131,12 @@ class TrainingRun {
     Trainer trainer(device, model_.model(), *objective,
                     {plan_.pass, options_.optimizer, task_.schedule, options_.seed});
     resumption_ ? restore(device, trainer) : measure_start(device);
-    open();
-    if (score_) save_checkpoint_now(trainer, false);
+    if (folder_.is_written()) open();
+    if (score_ && folder_.is_written()) save_checkpoint_now(trainer, false);
     if (callbacks_.on_start)
       callbacks_.on_start({task_.schedule.steps, task_.steps_per_epoch, result_.steps});
     try {
-      trainer.run({run_log_->noting_log(),
-                   [&](const StepMetrics& metrics) { after_step(device, trainer, metrics); },
-                   callbacks_.cancelled});
+      take_steps(device, trainer);
     } catch (const Cancelled&) {
       if (result_.steps == 0) throw;
       result_.cancelled = true;
@@ -152,8 +157,32 @@ class TrainingRun {
     accept_last_checkpoint();
   }
 
+  void take_steps(Device& device, Trainer& trainer) try {
+    ranks_.start_counting(options_.profile);
+    const Stopwatch watch;
+    trainer.run({run_log_ ? run_log_->noting_log() : log_,
+                 [&](const StepMetrics& metrics) { after_step(device, trainer, metrics); },
+                 callbacks_.cancelled});
+    const Traffic traffic = ranks_.traffic();
+    own_time_ = {watch.seconds() - traffic.waiting_seconds, traffic.waiting_seconds, traffic.bytes};
+  } catch (const Cancelled&) {
+    ranks_.throw_if_ended();  // the caller also cancels when another rank has failed
+    throw;
+  }
+
+  // The last that the ranks do together.
+  void gather_times() {
+    model_.model().weights.begin(Walk::kNone);
+    for (const Json& time :
+         ranks_.gather({own_time_.computing_seconds, own_time_.waiting_seconds, own_time_.bytes}))
+      times_.push_back({time[0], time[1], time[2]});
+  }
+
   // A checkpoint that no sound step has followed may hold the very update that did the harm.
   [[noreturn]] void give_up(std::string_view message) const {
+    // Every rank has found this. The others wait for the leader to end the job, lest it take theirs for a
+    // failure that is worth saving.
+    if (!ranks_.leads()) ranks_.gather({});
     if (is_unproven_ && list_checkpoints(folder_.checkpoints()).size() > 1)
       clear_checkpoints_after(folder_.checkpoints(), *saved_step_ - 1);
     const std::vector<SavedStep> saved = list_checkpoints(folder_.checkpoints());
@@ -205,7 +234,7 @@ class TrainingRun {
     result_.before = score_from_json(state.at("before"));
     samples_ = samples_from_json(state.at("samples"));
     owes_before_ = !result_.before;
-    if (!list_checkpoints(folder_.checkpoints()).empty()) saved_step_ = result_.steps;
+    if (folder_.is_written() && !list_checkpoints(folder_.checkpoints()).empty()) saved_step_ = result_.steps;
     is_unproven_ = saved_step_.has_value();
     // The run may have been stopped while it was scoring this step.
     if (is_scored(result_.steps) && !resumption_->checkpoint.merit) score_ = score(device);
@@ -240,11 +269,11 @@ class TrainingRun {
     const StepReport report{metrics, task_.schedule.steps, resumption_ ? resumption_->checkpoint.step : 0,
                             memory_in_use(model_.backend()), score_};
     if (callbacks_.on_step) callbacks_.on_step(report);
-    run_log_->add(report);
+    if (run_log_) run_log_->add(report);
     if (interruption) std::rethrow_exception(interruption);
 
     // After a skipped update the adapter may be what is wrong, and must not push out a good checkpoint.
-    if (is_last || !metrics.is_finite() || (score_ && !merit_of(score_))) return;
+    if (!folder_.is_written() || is_last || !metrics.is_finite() || (score_ && !merit_of(score_))) return;
     const bool is_due = (callbacks_.wants_checkpoint && callbacks_.wants_checkpoint(metrics.step)) ||
                         metrics.step % options_.saving.every_steps.value_or(INT64_MAX) == 0 ||
                         since_save_.seconds() > 60 * options_.saving.every_minutes.value_or(INFINITY);
@@ -281,7 +310,9 @@ class TrainingRun {
     if (callbacks_.on_checkpoint) callbacks_.on_checkpoint(result_.steps);
   }
 
+  // The leader has the whole adapter and optimizer, so it can save whatever has become of the others.
   void save_all(const Trainer& trainer) {
+    if (!folder_.is_written()) return;
     if (saved_step_ != result_.steps) save_checkpoint_now(trainer, false);
     write_folder(folder_.adapter(), [&](const fs::path& folder) { model_.write_adapter(folder); });
   }
@@ -318,6 +349,7 @@ class TrainingRun {
             "optimizer.learning_rate",
             folder_.adapter().string());
       if (result_.after) result_.samples = task_.samples(device, plan_);
+      gather_times();
     } catch (const Cancelled&) {
       result_.cancelled = true;
     }
@@ -344,6 +376,7 @@ class TrainingRun {
     if (const std::optional<SavedStep> best = best_checkpoint(list_checkpoints(folder_.checkpoints())))
       result_.best_step = best->step;
     if (profiler_) result_.profile = profiler_->finish();
+    if (profiler_ && ranks_.is_linked()) result_.profile->ranks = times_;
     write_summary(status, error);
     if (profiler_) profiler_->write_trace(folder_.path() / "trace.json");
     write_report({&folder_.path(), 1}, folder_.path() / "report.html", log_);
@@ -356,6 +389,7 @@ class TrainingRun {
   TrainingTask& task_;
   const JobCallbacks& callbacks_;
   const Log& log_;
+  const Ranks& ranks_;
   RunFolder folder_;
   Json config_;
   std::optional<Resumption> resumption_;
@@ -363,7 +397,9 @@ class TrainingRun {
   TrainingPlan plan_;
   Json identity_;
   std::optional<Profiler> profiler_;
-  std::optional<RunLog> run_log_;
+  RankTime own_time_;
+  std::vector<RankTime> times_;
+  std::optional<RunLog> run_log_;  // the leader's
 
   Sketch start_;
   std::vector<SampleAnswer> samples_;  // from before training
@@ -380,7 +416,7 @@ class TrainingRun {
 
 TrainingDryRun dry_run_training(LoadedModel& model, const TrainingOptions& options, const TrainingTask& task,
                                 const Log& log) {
-  warn_of_idle_settings(options, task, log);
+  warn_of_idle_settings(options, task, model.ranks().mesh(), log);
   const RunPlace& place = options.place;
   const std::optional<Resumption> resumption = find_resumption(place, place.checkpoints(), log);
   if (resumption && model.has_local_weights())
@@ -392,7 +428,7 @@ TrainingDryRun dry_run_training(LoadedModel& model, const TrainingOptions& optio
 
 TrainingResult run_training(LoadedModel& model, const TrainingOptions& options, TrainingTask& task,
                             const JobCallbacks& callbacks) {
-  warn_of_idle_settings(options, task, callbacks.log);
+  warn_of_idle_settings(options, task, model.ranks().mesh(), callbacks.log);
   return TrainingRun(model, options, task, callbacks).run();
 }
 

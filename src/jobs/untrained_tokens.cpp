@@ -13,10 +13,15 @@ using TableRow = std::vector<float>;
 // Reads one row at a time, so that it takes next to no memory.
 class TokenTable {
  public:
-  TokenTable(Backend& backend, const Matrix& table)
-      : table_(table), device_(backend, table.columns * sizeof(float) + 1024), mean_(table.columns) {
+  TokenTable(Backend& backend, const Weights& weights, Walk table)
+      : weights_(weights),
+        table_(table),
+        device_(backend, weights.spec.hidden * sizeof(float) + 1024),
+        mean_(weights.spec.hidden) {
     constexpr int64_t kSamples = 128;
-    const auto sample = [&](int64_t i) { return row(static_cast<TokenId>(i * table.rows / kSamples)); };
+    const auto sample = [&](int64_t i) {
+      return row(static_cast<TokenId>(i * weights.spec.vocabulary / kSamples));
+    };
     for (int64_t i = 0; i < kSamples; ++i)
       std::ranges::transform(mean_, sample(i), mean_.begin(),
                              [](float sum, float value) { return sum + value / kSamples; });
@@ -47,14 +52,10 @@ class TokenTable {
     return std::sqrt(squares);
   }
 
-  TableRow row(TokenId token) {
-    const auto scope = device_.scope();
-    const Tensor values = device_.tensor(1, table_.columns);
-    device_.run(op::Embed{table_, device_.copy_of(std::vector{token}), 1, values});
-    return device_.download(values);
-  }
+  TableRow row(TokenId token) { return weights_.read_row(device_, table_, token); }
 
-  Matrix table_;
+  const Weights& weights_;
+  Walk table_;
   Device device_;
   TableRow mean_;
   double usual_distance_ = 0;
@@ -78,8 +79,8 @@ void warn_of_untrained_tokens(LoadedModel& model, const std::set<TokenId>& read,
                               const std::set<TokenId>& written, const Log& log) {
   if (!model.text()) return;
   const Tokenizer& tokenizer = model.text()->tokenizer;
-  TokenTable embedding(model.backend(), model.model().weights.embedding);
-  TokenTable head(model.backend(), model.model().weights.head);
+  TokenTable embedding(model.backend(), model.model().weights, Walk::kEmbedding);
+  TokenTable head(model.backend(), model.model().weights, Walk::kHead);
   std::set<TokenId> used = read;
   used.insert(written.begin(), written.end());
   std::vector<std::string> names;

@@ -1,6 +1,37 @@
 #include "model/decoder.h"
 
 namespace burnish {
+namespace {
+
+// From a table in slices, each gives the rows of its own tokens. In a dry run the first has them all.
+void embed(const Pass& pass, const Tensor& x) {
+  Device& device = pass.device;
+  const Weights& weights = pass.model.weights;
+  const float scale = pass.model.spec.embedding_scale;
+  std::vector<TokenId> tokens;
+  weights.for_each_slice(Walk::kEmbedding, [&](const VocabularySlice& slice) {
+    if (slice.matrix.rows == weights.spec.vocabulary)
+      return device.run(op::Embed{slice.matrix, pass.batch.tokens, scale, x});
+    if (slice.first == 0) {
+      tokens = device.download<TokenId>(pass.batch.tokens);
+      device.run(op::Zero{x});
+    }
+    std::vector<int32_t> rows;
+    std::vector<TokenId> within;
+    for (int32_t row = 0; row < std::ssize(tokens); ++row) {
+      if (tokens[row] < slice.first || tokens[row] >= slice.first + slice.matrix.rows) continue;
+      rows.push_back(row);
+      within.push_back(static_cast<TokenId>(tokens[row] - slice.first));
+    }
+    if (rows.empty()) return;
+    const auto scope = device.scope();
+    const Tensor found = device.tensor(std::ssize(rows), x.columns);
+    device.run(op::Embed{slice.matrix, device.copy_of(within), scale, found});
+    device.run(op::ScatterRows{found, device.copy_of(rows), x});
+  });
+}
+
+}  // namespace
 
 Decoder::Decoder(const Pass& pass, Keep keep) : pass_(pass) {
   Device& device = pass.device;
@@ -16,7 +47,8 @@ Decoder::Decoder(const Pass& pass, Keep keep) : pass_(pass) {
 
   output_ = device.tensor(pass.batch.target_rows.rows, spec.hidden);
   Tensor x = device.tensor(tokens, spec.hidden);
-  device.run(op::Embed{weights.embedding, pass.batch.tokens, spec.embedding_scale, x});
+  embed(pass, x);
+  weights.begin(Walk::kForward);
   for (size_t layer = 0; layer < spec.layers.size(); ++layer) {
     // A layer has read all of its input before it writes its output, so one that is not kept can be both.
     const Tensor y = is_last(layer)                         ? output_
@@ -24,12 +56,11 @@ Decoder::Decoder(const Pass& pass, Keep keep) : pass_(pass) {
                                                             : device.tensor_like(x);
     if (pass.spill) device.run(op::Copy{x, spilled(layer)});
     if (keep == Keep::kEverything) {
-      saved_.push_back(layer_forward(acquire(layer, layer + 1), x, y));
+      saved_.push_back(layer_forward(acquire(layer), x, y));
     } else {
       const auto scope = device.scope();
-      layer_forward(acquire(layer, layer + 1), x, y);
+      layer_forward(acquire(layer), x, y);
     }
-    weights.release(layer);
     if (pass.probe) pass.probe(layer, y);
     inputs_.push_back(x);
     x = y;
@@ -39,12 +70,6 @@ Decoder::Decoder(const Pass& pass, Keep keep) : pass_(pass) {
 Tensor Decoder::spilled(size_t layer) const {
   const int64_t tokens = pass_.batch.tokens.rows;
   return pass_.spill.slice_rows(layer * tokens, tokens);
-}
-
-LayerView Decoder::acquire(size_t layer, size_t next) const {
-  const Weights& weights = pass_.model.weights;
-  if (next < pass_.model.spec.layers.size()) weights.prefetch(next);
-  return {pass_, layer, weights.acquire(layer)};
 }
 
 Decoder::LayerSaved Decoder::layer_forward(const LayerView& layer, const Tensor& x, const Tensor& y) const {
@@ -64,9 +89,10 @@ Decoder::LayerSaved Decoder::layer_forward(const LayerView& layer, const Tensor&
 void Decoder::backward(const Tensor& d_output) const {
   Device& device = pass_.device;
   const Tensor gradient = device.tensor_like(inputs_.front());
+  pass_.model.weights.begin(Walk::kBackward);
   for (size_t index = inputs_.size(); index-- > 0;) {
     const auto scope = device.scope();
-    const LayerView layer = acquire(index, index - 1);
+    const LayerView layer = acquire(index);
     if (pass_.spill) device.run(op::Copy{spilled(index), inputs_[index]});
     const LayerSaved saved = saved_.empty() ? layer_forward(layer, inputs_[index], {}) : saved_[index];
     mlp_backward(layer, saved.mlp, is_last(index) ? d_output : gradient);
@@ -76,7 +102,6 @@ void Decoder::backward(const Tensor& d_output) const {
     }
     // The embedding is frozen, so the first layer's input needs no gradient.
     attention_backward(layer, saved.attention, gradient, index > 0 ? gradient : Tensor{});
-    pass_.model.weights.release(index);
   }
 }
 

@@ -3,31 +3,45 @@
 namespace burnish {
 namespace {
 
+// The norm's backward is linear in its dy, so it also adds up the shares of the head's slices.
 void logits_backward(const Pass& pass, const Tensor& d_logits, const Tensor& hidden) {
+  Device& device = pass.device;
   const Weights& weights = pass.model.weights;
-  const Tensor d_normed = pass.device.operand(hidden.rows, hidden.columns);
-  pass.device.run(op::MatmulBackward{.dy = d_logits, .weights = {&weights.head, 1}, .dx = d_normed});
-  pass.device.run(op::NormBackward{.x = hidden,
-                                   .weight = weights.final_norm,
-                                   .epsilon = pass.model.spec.norm_epsilon,
-                                   .dy = d_normed,
-                                   .dx = hidden});
+  const Tensor d_normed = device.operand(hidden.rows, hidden.columns);
+  Tensor sum;
+  weights.for_each_slice(Walk::kHead, [&](const VocabularySlice& slice) {
+    const bool is_last = slice.first + slice.matrix.rows == d_logits.columns;
+    const Tensor earlier = sum;
+    if (!sum && !is_last) sum = device.tensor_like(hidden);
+    device.run(op::MatmulBackward{.dy = d_logits.slice_columns(slice.first, slice.matrix.rows),
+                                  .weights = {&slice.matrix, 1},
+                                  .dx = d_normed});
+    device.run(op::NormBackward{.x = hidden,
+                                .weight = weights.final_norm,
+                                .epsilon = pass.model.spec.norm_epsilon,
+                                .dy = d_normed,
+                                .addend = earlier,
+                                .dx = is_last ? hidden : sum});
+  });
 }
 
 void logits_forward(const Pass& pass, const Tensor& hidden, const Tensor& logits) {
   const Weights& weights = pass.model.weights;
   const auto scope = pass.device.scope();
   const Tensor normed = pass.device.operand(hidden.rows, hidden.columns);
-  const op::MatmulPart part{.weight = weights.head};
   pass.device.run(op::Norm{
       .x = hidden, .weight = weights.final_norm, .epsilon = pass.model.spec.norm_epsilon, .y = normed});
-  pass.device.run(op::Matmul{.x = normed, .parts = {&part, 1}, .y = logits});
+  weights.for_each_slice(Walk::kHead, [&](const VocabularySlice& slice) {
+    const op::MatmulPart part{.weight = slice.matrix};
+    pass.device.run(op::Matmul{
+        .x = normed, .parts = {&part, 1}, .y = logits.slice_columns(slice.first, slice.matrix.rows)});
+  });
 }
 
 }  // namespace
 
 Tensor compute_logits(const Pass& pass, const Tensor& hidden) {
-  const Tensor logits = pass.device.tensor(hidden.rows, pass.model.weights.head.rows, MemoryUse::kLogits);
+  const Tensor logits = pass.device.tensor(hidden.rows, pass.model.spec.vocabulary, MemoryUse::kLogits);
   logits_forward(pass, hidden, logits);
   return logits;
 }
@@ -36,7 +50,7 @@ TargetScores score_targets(const Pass& pass, const Tensor& hidden, int64_t chunk
                            const Coefficients& coefficients) {
   Device& device = pass.device;
   const float softcap = pass.model.spec.logit_softcap;
-  const int64_t vocabulary = pass.model.weights.head.rows;
+  const int64_t vocabulary = pass.model.spec.vocabulary;
   const TargetScores scores{device.tensor(hidden.rows, 1), device.tensor(hidden.rows, 1)};
   const int64_t end = device.is_dry_run() ? std::min(chunk, hidden.rows) : hidden.rows;  // no chunk is larger
   for (int64_t first = 0; first < end; first += chunk) {

@@ -1,11 +1,21 @@
 #include "model/linear.h"
 
+#include <utility>
+
 namespace burnish {
+namespace {
+
+Tensor columns_in(const Tensor& tensor, Extent extent) {
+  return tensor.slice_columns(extent.first, extent.count);
+}
+
+}  // namespace
 
 Linear::Linear(const LayerView& layer, Site site, const Tensor& origins)
     : pass_(layer.pass),
       device_(pass_.device),
       weights_(layer.weights.linears[static_cast<size_t>(site)]),
+      site_(site),
       origins_(origins),
       dropout_key_(layer.index * kSites.size() + static_cast<size_t>(site)) {
   const Adapter* adapter = pass_.model.adapter;
@@ -28,13 +38,16 @@ void Linear::dropout(const LoraPair& pair, const Tensor& x, const Tensor& addend
                           .random = pass_.dropout->fork(dropout_key_).fork(pair.part),
                           .probability = static_cast<float>(pass_.model.adapter->spec().dropout),
                           .addend = addend,
-                          .y = y});
+                          .y = y,
+                          .first_column = static_cast<uint32_t>(weights_.cuts.front().inputs.first)});
 }
 
 Tensor Linear::columns_of(const Tensor& low, size_t pair) const {
   const int64_t rank = pass_.model.adapter->spec().rank;
   return low.slice_columns(pair * rank, rank);
 }
+
+Tensor Linear::own_inputs(const Tensor& down) const { return columns_in(down, weights_.cuts.front().inputs); }
 
 void Linear::forward(const Tensor& x, const Tensor& low, const Tensor& addend, const Tensor& y) const {
   std::vector<op::MatmulPart> parts;
@@ -44,20 +57,30 @@ void Linear::forward(const Tensor& x, const Tensor& low, const Tensor& addend, c
   if (lora_ != nullptr) {
     const auto scope = device_.scope();
     const float scale = pass_.model.adapter->spec().scale();
+    const auto lower = [&](const Tensor& input, const Tensor& down, const Tensor& output) {
+      device_.run(
+          op::Product{.a = input, .b = own_inputs(down), .transpose_b = true, .scale = scale, .y = output});
+    };
     const Tensor dropped = drops_inputs() ? device_.tensor_like(x) : Tensor{};
-    if (!dropped)
-      device_.run(op::Product{.a = x, .b = lora_->downs, .transpose_b = true, .scale = scale, .y = low});
+    if (!dropped) lower(x, lora_->downs, low);
     for (size_t i = 0; i < lora_->pairs.size(); ++i) {
       const LoraPair& pair = lora_->pairs[i];
-      parts[pair.part].low = columns_of(low, i);
-      parts[pair.part].up = pair.up;
+      for (size_t k = 0; k < parts.size(); ++k) {
+        if (weights_.cuts[k].projection != pair.part) continue;
+        parts[k].low = columns_of(low, i);
+        parts[k].up = columns_in(pair.up, weights_.cuts[k].outputs);
+      }
       if (!dropped) continue;
       dropout(pair, x, {}, dropped);
-      device_.run(op::Product{
-          .a = dropped, .b = pair.down, .transpose_b = true, .scale = scale, .y = columns_of(low, i)});
+      lower(dropped, pair.down, columns_of(low, i));
     }
   }
-  if (y) device_.run(op::Matmul{.x = x, .parts = parts, .addend = addend, .y = y});
+  if (!y) return;
+  const Ranks& ranks = pass_.model.ranks();
+  const bool is_partial = is_cut_by_inputs(site_);
+  device_.run(op::Matmul{
+      .x = x, .parts = parts, .addend = is_partial && ranks.part() > 0 ? Tensor{} : addend, .y = y});
+  if (is_partial) ranks.sum_parts(y);
 }
 
 // Returns d_low, the gradient of dropout(x) down^T.
@@ -72,38 +95,50 @@ Tensor Linear::adapter_backward(const Tensor& x, const Tensor& low, const Tensor
   const Tensor dropped = drops_inputs() ? device_.tensor_like(x) : Tensor{};
   for (size_t i = 0; i < lora_->pairs.size(); ++i) {
     const LoraPair& pair = lora_->pairs[i];
+    Tensor so_far;  // of the pair's d_low, to which each cut of a fused projection adds
     int64_t first = 0;
-    for (size_t part = 0; part < pair.part; ++part) first += weights_.matrices[part].rows;
-    const Tensor dy_part = dy.slice_columns(first, pair.up.columns);
-    device_.run(op::Product{.a = dy_part,
-                            .b = pair.up,
-                            .transpose_b = true,
-                            .scale = adapter.spec().scale(),
-                            .y = columns_of(d_low, i)});
-    add_gradient(pair.up, columns_of(low, i), dy_part);
+    for (const MatrixCut& cut : weights_.cuts) {
+      const Tensor dy_part =
+          dy.slice_columns(std::exchange(first, first + cut.outputs.count), cut.outputs.count);
+      if (cut.projection != pair.part) continue;
+      const Tensor up = columns_in(pair.up, cut.outputs);
+      device_.run(op::Product{.a = dy_part,
+                              .b = up,
+                              .transpose_b = true,
+                              .scale = adapter.spec().scale(),
+                              .addend = std::exchange(so_far, columns_of(d_low, i)),
+                              .y = columns_of(d_low, i)});
+      add_gradient(up, columns_of(low, i), dy_part);
+    }
     if (!dropped) continue;
     dropout(pair, x, {}, dropped);
-    add_gradient(pair.down, columns_of(d_low, i), dropped);
+    add_gradient(own_inputs(pair.down), columns_of(d_low, i), dropped);
   }
-  if (!dropped) add_gradient(lora_->downs, d_low, x);
+  if (!dropped) add_gradient(own_inputs(lora_->downs), d_low, x);
   return d_low;
+}
+
+void Linear::input_backward(const Tensor& dy, const Tensor& d_low, const Tensor& dx) const {
+  if (d_low && !drops_inputs()) {
+    return device_.run(op::MatmulBackward{
+        .dy = dy, .weights = weights_.matrices, .d_low = d_low, .down = own_inputs(lora_->downs), .dx = dx});
+  }
+  device_.run(op::MatmulBackward{.dy = dy, .weights = weights_.matrices, .dx = dx});
+  if (!d_low) return;
+  const Tensor d_dropped = device_.tensor_like(dx);
+  for (size_t i = 0; i < lora_->pairs.size(); ++i) {
+    device_.run(
+        op::Product{.a = columns_of(d_low, i), .b = own_inputs(lora_->pairs[i].down), .y = d_dropped});
+    dropout(lora_->pairs[i], d_dropped, dx, dx);
+  }
 }
 
 void Linear::backward(const Tensor& x, const Tensor& low, const Tensor& dy, const Tensor& dx) const {
   const auto scope = device_.scope();
   const Tensor d_low = lora_ != nullptr ? adapter_backward(x, low, dy) : Tensor{};
   if (!dx) return;
-  if (d_low && !drops_inputs()) {
-    return device_.run(op::MatmulBackward{
-        .dy = dy, .weights = weights_.matrices, .d_low = d_low, .down = lora_->downs, .dx = dx});
-  }
-  device_.run(op::MatmulBackward{.dy = dy, .weights = weights_.matrices, .dx = dx});
-  if (!d_low) return;
-  const Tensor d_dropped = device_.tensor_like(dx);
-  for (size_t i = 0; i < lora_->pairs.size(); ++i) {
-    device_.run(op::Product{.a = columns_of(d_low, i), .b = lora_->pairs[i].down, .y = d_dropped});
-    dropout(lora_->pairs[i], d_dropped, dx, dx);
-  }
+  input_backward(dy, d_low, dx);
+  if (!is_cut_by_inputs(site_)) pass_.model.ranks().sum_parts(dx);
 }
 
 }  // namespace burnish

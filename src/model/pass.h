@@ -13,9 +13,14 @@ namespace burnish {
 
 // The same weights with no adapter are the base model.
 struct Model {
-  const ModelSpec& spec;
+  const ModelSpec& spec;  // the weights' own
   const Weights& weights;
-  const Adapter* adapter = nullptr;
+  const Adapter* adapter = nullptr;  // whole, on every rank
+
+  const Ranks& ranks() const { return weights.ranks; }
+  // How ranks meet once each has been through rows of its own: it gives what every data rank found, in order.
+  // Until all have come, it lends its weights to those still at work.
+  std::vector<Json> pool(const Json& own) const;
 };
 
 // One layer's keys and values, with a row for each slot of the cache.

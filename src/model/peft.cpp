@@ -153,6 +153,18 @@ void PeftAdapter::load_into(Device& device, const Adapter& adapter) const {
   }
 }
 
+std::string PeftAdapter::digest() const {
+  Random hash;
+  for (const auto& [name, tensor] : tensors_) {
+    uint64_t start = 0;
+    tensor.read(
+        0,
+        std::as_writable_bytes(std::span(&start, 1)).first(std::min<uint64_t>(sizeof start, tensor.bytes)));
+    hash = hash.fork(start);
+  }
+  return fmt::format("{:016x}", hash.bits(0));
+}
+
 void save_peft_adapter(const fs::path& folder, const Device& device, const ModelSpec& model,
                        const Adapter& adapter, const PeftBase& base) {
   std::vector<TensorToWrite> tensors;

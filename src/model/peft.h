@@ -26,6 +26,8 @@ class PeftAdapter {
 
   const AdapterSpec& spec() const { return spec_; }
   void load_into(Device& device, const Adapter& adapter) const;
+  // Of the start of each tensor, which tells it from any other that was trained.
+  std::string digest() const;
   // Of one of the spec's modules: A is [rank, inputs], and B is [outputs, rank].
   const StoredTensor& lora_a(const std::string& module) const { return tensors_.at(module + ".lora_A"); }
   const StoredTensor& lora_b(const std::string& module) const { return tensors_.at(module + ".lora_B"); }

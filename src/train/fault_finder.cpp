@@ -53,6 +53,10 @@ std::string find_fault(Device& device, const Model& model, const Objective& obje
         rows.insert(objective.row_of(batch.origins[batch.targets.rows[i]].example));
     }
   }
+  for (const Json& theirs : model.pool({first_layer, rows})) {
+    first_layer = std::min(first_layer, theirs[0].get<size_t>());
+    rows.merge(theirs[1].get<std::set<int64_t>>());
+  }
   const std::string place = first_layer < model.spec.layers.size()
                                 ? fmt::format("the output of layer {}", first_layer)
                             : rows.empty() ? find_in_gradient(device, *model.adapter, gradient)

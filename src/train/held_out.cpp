@@ -6,6 +6,28 @@
 #include "model/decoder.h"
 
 namespace burnish {
+namespace {
+
+using RowLosses = std::map<int64_t, RowLoss>;  // by row
+
+void add_loss(RowLosses& losses, const RowLoss& more) {
+  RowLoss& row = losses.try_emplace(more.row, RowLoss{more.row}).first->second;
+  row.sum += more.sum;
+  row.targets += more.targets;
+  row.is_exact = row.is_exact && more.is_exact;
+}
+
+RowLosses pool_losses(const Model& model, const RowLosses& own) {
+  Json list = Json::array();
+  for (const auto& [row, loss] : own) list.push_back({row, loss.sum, loss.targets, loss.is_exact});
+  RowLosses all;
+  for (const Json& theirs : model.pool(list)) {
+    for (const Json& loss : theirs) add_loss(all, {loss[0], loss[1], loss[2], loss[3]});
+  }
+  return all;
+}
+
+}  // namespace
 
 BatchScores score_batch(Device& device, const Model& model, const Batch& batch, const PassPlan& plan,
                         float temperature) {
@@ -20,24 +42,32 @@ BatchScores score_batch(Device& device, const Model& model, const Batch& batch, 
   return {device.download(scores.log_probs), device.download(scores.is_likeliest)};
 }
 
+std::vector<Batch> make_own_batches(const Ranks& ranks, const Dataset& dataset,
+                                    std::span<const int64_t> examples, int64_t tokens) {
+  std::vector<int64_t> lengths;
+  for (const int64_t example : examples) lengths.push_back(dataset.length(example));
+  std::vector<int64_t> own;
+  for (const size_t i : ranks.share_of(lengths)) own.push_back(examples[i]);
+  return make_batches(dataset, own, tokens);
+}
+
 std::vector<RowLoss> score_rows(Device& device, const Model& model, const Dataset& dataset,
                                 const PassPlan& plan, const std::function<void(double)>& progress) {
+  const int64_t ranks = model.ranks().mesh().data_ranks();
   std::vector<RowLoss> rows;
-  const StepOrder order{dataset.size(), kRowsScoredAtOnce};
+  const StepOrder order{dataset.size(), kRowsScoredAtOnce * ranks};
   for (int64_t group = 0; group < order.steps_per_epoch(); ++group) {
-    std::map<int64_t, RowLoss> by_row;
-    for (const Batch& batch : make_batches(dataset, order.examples_of(group), plan.tokens)) {
+    RowLosses own;
+    for (const Batch& batch :
+         make_own_batches(model.ranks(), dataset, order.examples_of(group), plan.tokens)) {
       const BatchScores scores = score_batch(device, model, batch, plan);
-      for (size_t i = 0; i < scores.log_probs.size(); ++i) {
-        const int64_t number = batch.origins[batch.targets.rows[i]].example;
-        RowLoss& row = by_row.try_emplace(number, RowLoss{number}).first->second;
-        row.sum -= scores.log_probs[i];
-        ++row.targets;
-        row.is_exact = row.is_exact && scores.is_likeliest[i] != 0;
-      }
-      if (progress) progress(static_cast<double>(rows.size() + by_row.size()) / dataset.size());
+      for (size_t i = 0; i < scores.log_probs.size(); ++i)
+        add_loss(own, {batch.origins[batch.targets.rows[i]].example, -scores.log_probs[i], 1,
+                       scores.is_likeliest[i] != 0});
+      if (progress)
+        progress(std::min(1.0, static_cast<double>(rows.size() + ranks * own.size()) / dataset.size()));
     }
-    for (const auto& entry : by_row) rows.push_back(entry.second);
+    for (const auto& entry : pool_losses(model, own)) rows.push_back(entry.second);
   }
   return rows;
 }

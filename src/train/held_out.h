@@ -7,7 +7,11 @@
 
 namespace burnish {
 
-// Enough to fill passes, and few enough to hold as batches.
+// Deals the examples to the data ranks by their tokens, and lays out this rank's.
+std::vector<Batch> make_own_batches(const Ranks& ranks, const Dataset& dataset,
+                                    std::span<const int64_t> examples, int64_t tokens);
+
+// For each data rank: enough to fill passes, and few enough to hold as batches.
 inline constexpr int64_t kRowsScoredAtOnce = 64;
 
 struct RowLoss {
@@ -18,7 +22,8 @@ struct RowLoss {
       true;  // whether each target is the likeliest token, so that greedy decoding would give the row
 };
 
-// In the order of the rows. `progress` gets the share done after each pass, and may throw to cancel.
+// In the order of the rows, on every rank. `progress` gets the share done after each pass, and may throw to
+// cancel.
 std::vector<RowLoss> score_rows(Device& device, const Model& model, const Dataset& dataset,
                                 const PassPlan& plan, const std::function<void(double)>& progress);
 

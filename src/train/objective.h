@@ -20,13 +20,14 @@ struct PassPlan {
 
 // The work of one optimizer step.
 struct Step {
-  std::vector<Batch> batches;
-  std::vector<int64_t> rows;  // in the user's file
-  int64_t tokens = 0;
+  std::vector<Batch> batches;  // this rank's, which may be none
+  std::vector<int64_t> rows;   // of all the ranks, in the user's file
+  int64_t tokens = 0;          // likewise
 };
 
 // What is trained for: a source of steps, and a map from log-probabilities to a loss and its coefficients.
-// The batches' losses add up to the step's. `part` is a batch's place in the step that was made last.
+// The losses of every rank's batches add up to the step's. `part` is a batch's place in the step that was
+// made last.
 class Objective {
  public:
   virtual ~Objective() = default;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <utility>
 
 #include "data/batching.h"
 #include "train/held_out.h"
@@ -139,6 +140,33 @@ void PolicyObjective::score_reference(Part& part, const Batch& batch, const Pass
   share_out(part.reference_log_probs, part.completions, &RewardedCompletion::reference_log_probs);
 }
 
+// Dealt by their tokens, whichever rank drew them.
+std::vector<size_t> PolicyObjective::own_groups() const {
+  std::vector<int64_t> tokens;
+  for (const Group& group : rollout_.groups) {
+    int64_t count = std::ssize(group.prompt);
+    for (const RewardedCompletion& completion : group.completions) count += std::ssize(completion.ids);
+    // Without a KL term, equal rewards give a loss and a gradient of zero.
+    tokens.push_back(options_.beta > 0 || has_signal(group) ? count : 0);
+  }
+  std::vector<size_t> own = model_.ranks().share_of(tokens);
+  std::erase_if(own, [&](size_t group) { return tokens[group] == 0; });
+  return own;
+}
+
+// A checkpoint holds them all, and may be resumed on another mesh.
+void PolicyObjective::pool_old_log_probs() {
+  Json own = Json::array();
+  for (const size_t group : own_groups()) {
+    const std::vector<RewardedCompletion>& completions = rollout_.groups[group].completions;
+    for (size_t i = 0; i < completions.size(); ++i) own.push_back({group, i, completions[i].old_log_probs});
+  }
+  for (const Json& theirs : model_.pool(own)) {
+    for (const Json& entry : theirs)
+      entry[2].get_to(rollout_.groups[entry[0]].completions[entry[1]].old_log_probs);
+  }
+}
+
 Step PolicyObjective::step(int64_t index, const PassPlan& plan) {
   if (iterations_left_ == 0) rollout_ = source_(index / options_.iterations);
   Step step;
@@ -153,11 +181,7 @@ Step PolicyObjective::step(int64_t index, const PassPlan& plan) {
 
   parts_.clear();
   const std::vector<std::vector<double>> of_groups = advantages();
-  for (size_t i = 0; i < rollout_.groups.size(); ++i) {
-    // Without a KL term, equal rewards give a loss and a gradient of zero.
-    if (options_.beta > 0 || has_signal(rollout_.groups[i]))
-      lay_out(i, of_groups[i], plan.tokens, step.batches);
-  }
+  for (const size_t i : own_groups()) lay_out(i, of_groups[i], plan.tokens, step.batches);
   for (size_t i = 0; i < parts_.size(); ++i) {
     score_reference(parts_[i], step.batches[i], plan);
     parts_[i].old_log_probs = joined(parts_[i].completions, &RewardedCompletion::old_log_probs);
@@ -225,6 +249,11 @@ Json PolicyObjective::finish_step() {
     }
     if (iterations_left_ == 0)
       share_out(part.log_probs, part.completions, &RewardedCompletion::old_log_probs);
+  }
+  if (iterations_left_ == 0 && options_.iterations > 1) pool_old_log_probs();
+  for (const Json& share : model_.pool({std::exchange(kl, 0), std::exchange(clipped, 0)})) {
+    kl += share[0].get<double>();
+    clipped += share[1].get<double>();
   }
   iterations_left_ = (iterations_left_ == 0 ? options_.iterations : iterations_left_) - 1;
 

@@ -49,7 +49,7 @@ struct Rollout {
 // GRPO. A pass holds a prompt once, as the parent of as many of its completions as fit.
 class PolicyObjective final : public Objective {
  public:
-  // Gives a batch of groups, counted from 0, from the model as it is now.
+  // Gives a batch of groups, counted from 0, from the model as it is now; the same on every rank.
   using RolloutSource = std::function<Rollout(int64_t batch)>;
 
   PolicyObjective(Device& device, const Model& model, const PolicyOptions& options, RolloutSource source)
@@ -83,6 +83,8 @@ class PolicyObjective final : public Objective {
   std::vector<std::vector<double>> advantages() const;
   double token_weight(const RewardedCompletion& completion) const;
   void lay_out(size_t index, std::span<const double> advantages, int64_t tokens, std::vector<Batch>& batches);
+  std::vector<size_t> own_groups() const;
+  void pool_old_log_probs();
   void score_reference(Part& part, const Batch& batch, const PassPlan& plan);
 
   Device& device_;

@@ -1,14 +1,21 @@
 #include "train/supervised.h"
 
+#include <algorithm>
+
+#include "train/held_out.h"
+
 namespace burnish {
 
 Step SupervisedObjective::step(int64_t index, const PassPlan& plan) {
   const std::vector<int64_t> examples = order_.examples_of(index);
-  Step step{.batches = make_batches(dataset_, examples, plan.tokens)};
+  Step step{.batches = make_own_batches(ranks_, dataset_, examples, plan.tokens)};
+  int64_t targets = 0;
   for (const int64_t example : examples) {
     step.rows.push_back(dataset_.row(example));
     step.tokens += dataset_.length(example);
+    targets += dataset_.target_count(example);
   }
+  for (Batch& batch : step.batches) std::ranges::fill(batch.targets.weights, 1 / static_cast<float>(targets));
   return step;
 }
 

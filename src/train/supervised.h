@@ -8,7 +8,8 @@ namespace burnish {
 // The mean cross-entropy of a step's targets.
 class SupervisedObjective final : public Objective {
  public:
-  SupervisedObjective(const Dataset& dataset, const StepOrder& order) : dataset_(dataset), order_(order) {}
+  SupervisedObjective(const Dataset& dataset, const StepOrder& order, Ranks ranks = {})
+      : dataset_(dataset), order_(order), ranks_(std::move(ranks)) {}
 
   Step step(int64_t index, const PassPlan& plan) override;
   Batch worst_batch(const PassPlan& plan) override { return worst_case_batch(plan.tokens); }
@@ -18,6 +19,7 @@ class SupervisedObjective final : public Objective {
  private:
   const Dataset& dataset_;
   StepOrder order_;
+  Ranks ranks_;
 };
 
 }  // namespace burnish

@@ -46,17 +46,33 @@ double Trainer::accumulate(const Batch& batch, size_t part) {
   return objective_.loss(batch, part, device_.download(scores.log_probs));
 }
 
+// Each target was weighted for the whole step, so shares simply add: those of other rows, and of other parts
+// of a layer. Every rank then has the same gradient, and makes the same update.
+void Trainer::sum_over_ranks(double loss, int64_t targets, StepMetrics& metrics) {
+  if (model_.ranks().is_linked()) device_.begin_phase("other ranks");
+  metrics.loss = 0;
+  metrics.trained_tokens = 0;
+  for (const Json& share : model_.pool({loss, targets})) {
+    metrics.loss += share[0].get<double>();
+    metrics.trained_tokens += share[1].get<int64_t>();
+  }
+  model_.ranks().sum(optimizer_.gradient());
+}
+
 // A gradient that overflowed only because of its scale is found again, so that fp16 skips no step.
 void Trainer::find_gradient(const Step& step, StepMetrics& metrics, const TrainerCallbacks& callbacks) {
   for (;; optimizer_.discard_gradient()) {
-    metrics.loss = 0;
+    double loss = 0;
+    int64_t targets = 0;
     for (size_t part = 0; part < step.batches.size(); ++part) {
       if (callbacks.cancelled && callbacks.cancelled()) {
         optimizer_.discard_gradient();
         throw Cancelled();
       }
-      metrics.loss += accumulate(step.batches[part], part);
+      loss += accumulate(step.batches[part], part);
+      targets += std::ssize(step.batches[part].targets.rows);
     }
+    sum_over_ranks(loss, targets, metrics);
     device_.begin_phase("optimizer");
     metrics.gradient_norm = optimizer_.gradient_norm();
     const bool overflowed = std::isfinite(metrics.loss) && !std::isfinite(metrics.gradient_norm);
@@ -71,16 +87,15 @@ void Trainer::run(const TrainerCallbacks& callbacks) {
     const Step step = objective_.step(steps_done_, options_.plan);
     StepMetrics metrics{
         .step = steps_done_ + 1, .learning_rate = options_.schedule.rate(steps_done_), .tokens = step.tokens};
-    for (const Batch& batch : step.batches) metrics.trained_tokens += std::ssize(batch.targets.rows);
     find_gradient(step, metrics, callbacks);
+    if (!metrics.is_finite()) skip_update(step, metrics, callbacks.log);
+    // The last wait for other ranks, which may throw, comes before anything that a checkpoint holds changes.
+    metrics.of_objective = objective_.finish_step();
     if (metrics.is_finite()) {
       optimizer_.update(metrics.learning_rate, metrics.gradient_norm);
       skipped_in_a_row_ = 0;
-    } else {
-      skip_update(step, metrics, callbacks.log);
     }
     ++steps_done_;
-    metrics.of_objective = objective_.finish_step();
     metrics.seconds = watch.seconds();
     device_.begin_phase("");
     if (callbacks.on_step) callbacks.on_step(metrics);

@@ -61,6 +61,7 @@ class Trainer {
   Optimizer& optimizer() { return optimizer_; }
 
  private:
+  void sum_over_ranks(double loss, int64_t targets, StepMetrics& metrics);
   void find_gradient(const Step& step, StepMetrics& metrics, const TrainerCallbacks& callbacks);
   void skip_update(const Step& step, const StepMetrics& metrics, const Log& log);
 

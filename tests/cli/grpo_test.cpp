@@ -130,7 +130,7 @@ TEST_F(Grpo, WrongSettingsAreRefused) {
       {"generation.temperature=0", "above 0"},
       {"grpo.loss_type=ppo", "dr_grpo"},
       {"grpo.rewards=[check_numbers]", "row 1: check_numbers cannot score it"},
-      {"model.mesh_shape=[[2,1],[fsdp,tp]]", "one device"}};
+      {"model.mesh_shape=[[2,1],[fsdp,tp]]", "it needs 2 ranks, and the job has 1"}};
   for (const auto& [word, expected] : cases) EXPECT_THAT(refusal(grpo({word})), HasSubstr(expected));
   EXPECT_THAT(grpo({"data.packing=true", "--dry-run"}).err, HasSubstr("data.packing changes nothing"));
 }
