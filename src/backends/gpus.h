@@ -30,6 +30,7 @@ struct Gpu {
   uint64_t total_bytes = 0;
   bool is_integrated = false;  // it shares the host's memory
   bool reads_pageable_memory = false;
+  std::string bus_address;
 
   bool has_bf16() const { return architecture >= 80; }
   // For a value of the `precision` key.

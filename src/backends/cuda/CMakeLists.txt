@@ -23,6 +23,8 @@ else()
   list(JOIN CMAKE_CUDA_ARCHITECTURES ", sm_" architectures)
   string(REPLACE "-real" "" architectures "sm_${architectures}")
   set(library_folder ${CUDAToolkit_LIBRARY_DIR})
+  find_file(BURNISH_NCCL_HEADER nccl.h PATHS ${CUDAToolkit_INCLUDE_DIRS} NO_DEFAULT_PATH)
+  target_compile_definitions(burnish_backends PRIVATE $<$<BOOL:${BURNISH_NCCL_HEADER}>:BURNISH_HAS_NCCL_HEADER>)
 endif()
 target_compile_definitions(burnish_backends PRIVATE
   BURNISH_GPU_ARCHITECTURES="${architectures}" BURNISH_CUDA_LIBRARY_FOLDER="${library_folder}")

@@ -156,6 +156,11 @@ void CudaBackend::download(const Tensor& tensor, std::span<std::byte> host) {
 
 void CudaBackend::wait() { check(cudaStreamSynchronize(enter().stream), "computing"); }
 
+std::optional<std::string> CudaBackend::link_library() {
+  if (!nccl_) nccl_ = Nccl::load(gpu_.index, enter().stream);
+  return nccl_ ? std::optional(nccl_->version()) : std::nullopt;
+}
+
 size_t CudaBackend::packed_bytes(const Matrix& matrix) const { return packed_size(matrix, operand_type()); }
 
 void CudaBackend::pack(std::span<const std::byte> rows, int64_t first_row, const Matrix& matrix) {

@@ -3,6 +3,7 @@
 #include <memory>
 
 #include "backends/cuda/blas.h"
+#include "backends/cuda/links.h"
 #include "backends/gpus.h"
 
 namespace burnish::cuda {
@@ -38,6 +39,10 @@ class CudaBackend final : public Backend {
   std::unique_ptr<Recording> record(const std::function<void()>& work) override;
   void wait() override;
 
+  std::string bus_address() const override { return gpu_.bus_address; }
+  std::optional<std::string> link_library() override;
+  std::unique_ptr<Collective> connect(Communicator& group) override { return nccl_->connect(group); }
+
  private:
   // The runtime keeps a current GPU for each thread, and a caller may come on any.
   const Queue& enter() const;
@@ -48,6 +53,7 @@ class CudaBackend final : public Backend {
   Owned<void*> own_memory_{nullptr, cudaFree};  // cuBLAS's workspace, then the scratch
   Tensor workspace_;
   Queue queue_;
+  std::unique_ptr<Nccl> nccl_;  // only under a launcher
   uint64_t reserved_ = 0;
   bool reserved_is_resident_ = false;  // the process's resident memory counts it
 };

@@ -85,7 +85,9 @@ std::vector<Gpu> list_gpus() {
     cuda::check(cudaGetDeviceProperties(&properties, index), "describing itself");
     gpus.push_back({index, properties.name, properties.major * 10 + properties.minor,
                     properties.multiProcessorCount, properties.totalGlobalMem, properties.integrated != 0,
-                    properties.pageableMemoryAccess != 0});
+                    properties.pageableMemoryAccess != 0,
+                    fmt::format("{:04x}:{:02x}:{:02x}", properties.pciDomainID, properties.pciBusID,
+                                properties.pciDeviceID)});
   }
   return gpus;
 }

@@ -224,6 +224,8 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t /*handle*/, cublasLtMatmulDesc_t 
 
 // NOLINTBEGIN(readability-identifier-naming)
 extern "C" void* __wrap_dlopen(const char* file, int flags) {
+  if (file != nullptr && std::strstr(file, "libnccl.so.2") != nullptr)
+    return machine().nccl_version > 0 ? &stand_in : nullptr;
   if (file == nullptr || std::strstr(file, "libcublasLt.so.12") == nullptr) return __real_dlopen(file, flags);
   return machine().has_cublas ? &stand_in : __real_dlopen("libcublasLt.so.missing", flags);
 }
@@ -246,6 +248,6 @@ extern "C" void* __wrap_dlsym(void* library, const char* name) {
   BURNISH_EXPORT(cublasLtMatmulAlgoGetHeuristic);
   BURNISH_EXPORT(cublasLtMatmul);
 #undef BURNISH_EXPORT
-  return nullptr;
+  return nccl_function(name);
 }
 // NOLINTEND(readability-identifier-naming)

@@ -17,6 +17,21 @@ bool is_device_memory(const void* start, size_t bytes);
 // Work waits in its stream until the host waits for it. Only then can device memory be touched.
 cudaError_t enqueue(cudaStream_t stream, std::function<void()> work);
 
+// A place in a stream: after so many pieces of work.
+struct StreamPoint {
+  cudaStream_t stream = nullptr;
+  int64_t count = 0;
+};
+
+StreamPoint end_of(cudaStream_t stream);
+// Whether what goes into `stream` from now on is sure to run after that place.
+bool follows(cudaStream_t stream, StreamPoint point);
+
+int current_gpu();
+
+// For dlsym. Null if there is none of that name.
+void* nccl_function(std::string_view name);
+
 // Sets the error for cudaGetLastError if the launch breaks a limit.
 void launch(const void* kernel, dim3 blocks, int threads, size_t shared_bytes, cudaStream_t stream,
             std::function<void()> thread);

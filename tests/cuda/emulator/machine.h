@@ -18,7 +18,9 @@ struct Machine {
   bool has_machine_code = true;
   bool has_cublas = true;
   bool has_faulty_tensor_cores = false;
-  int refusals_left = 0;  // of cudaMalloc, as on a Jetson whose page cache is full
+  int nccl_version = 0;      // 0 for none
+  int nccl_calls_left = -1;  // before its network fails
+  int refusals_left = 0;     // of cudaMalloc, as on a Jetson whose page cache is full
   // The status that a function of the runtime or of cuBLASLt returns, by its name. Only some look here.
   std::map<std::string_view, int> failures;
 
@@ -28,7 +30,8 @@ struct Machine {
   uint64_t most_shared_bytes() const;
 };
 
-// "sm_75" is a T4, and "sm_87" a Jetson Orin. Anything else is a computer without a driver.
+// "sm_75" is a T4, and "sm_87" a Jetson Orin. "server_sm_75" and "server_sm_80" have four cards and NCCL.
+// Anything else is a computer without a driver.
 Machine machine_named(std::string_view name);
 
 // At the start, the one that $BURNISH_EMULATED_GPU names.

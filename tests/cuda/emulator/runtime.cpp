@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <cstdlib>
 #include <cstring>
+#include <deque>
 #include <map>
 #include <optional>
 #include <utility>
@@ -25,8 +26,12 @@ struct CUgraph_st {
 
 struct CUgraphExec_st : CUgraph_st {};
 
+struct CUevent_st : burnish::emulator::StreamPoint {};
+
 struct CUstream_st {
-  std::vector<std::function<void()>> waiting;
+  std::deque<std::function<void()>> waiting;
+  int64_t started = 0;                      // pieces of work that have left `waiting`
+  std::map<cudaStream_t, int64_t> awaited;  // how far into other streams it has been told to wait
   std::optional<CUgraph_st> capture;
   bool capture_is_broken = false;
 };
@@ -40,6 +45,7 @@ constexpr size_t kSharedBytesUnasked = 48 << 10;
 
 struct Runtime {
   cudaError_t last_error = cudaSuccess;
+  int gpu = 0;
   std::map<std::byte*, size_t> allocations;
   std::vector<cudaStream_t> streams;
   std::map<const void*, size_t> granted_shared_bytes;
@@ -74,12 +80,21 @@ bool breaks_a_capture() {
   return broke;
 }
 
+void run_to(StreamPoint point) {
+  while (point.stream->started < point.count) {
+    const std::function<void()> work = std::move(point.stream->waiting.front());
+    point.stream->waiting.pop_front();
+    ++point.stream->started;
+    work();
+  }
+}
+
 cudaError_t wait_for(cudaStream_t stream) {
   if (breaks_a_capture()) return fail(cudaErrorStreamCaptureUnsupported);
   ++counts().host_waits;
   if (stream->waiting.empty()) return cudaSuccess;
   set_access(PROT_READ | PROT_WRITE);
-  for (const auto& work : std::exchange(stream->waiting, {})) work();
+  run_to(end_of(stream));
   set_access(PROT_NONE);
   return cudaSuccess;
 }
@@ -102,7 +117,13 @@ uint64_t Machine::most_shared_bytes() const {
 Machine machine_named(std::string_view name) {
   if (name == "sm_75") return {.driver_version = 12040, .gpus = 1, .architecture = 75};
   if (name == "sm_87") return {.driver_version = 12060, .gpus = 1, .architecture = 87, .is_integrated = true};
-  return {};
+  if (name != "server_sm_75" && name != "server_sm_80") return {};
+  const char* calls = std::getenv("BURNISH_EMULATED_NCCL_CALLS");
+  return {.driver_version = 12060,
+          .gpus = 4,
+          .architecture = name.ends_with("75") ? 75 : 80,
+          .nccl_version = 22809,
+          .nccl_calls_left = calls != nullptr ? std::stoi(calls) : -1};
 }
 
 Machine& machine() {
@@ -131,9 +152,19 @@ bool is_device_memory(const void* start, size_t bytes) {
 cudaError_t enqueue(cudaStream_t stream, std::function<void()> work) {
   if (!is_stream(stream)) return fail(cudaErrorInvalidResourceHandle);
   if (!stream->capture) ++counts().launches;
-  (stream->capture ? stream->capture->work : stream->waiting).push_back(std::move(work));
+  stream->capture ? stream->capture->work.push_back(std::move(work))
+                  : stream->waiting.push_back(std::move(work));
   return cudaSuccess;
 }
+
+StreamPoint end_of(cudaStream_t stream) { return {stream, stream->started + std::ssize(stream->waiting)}; }
+
+bool follows(cudaStream_t stream, StreamPoint point) {
+  return stream == point.stream || point.stream->started >= point.count ||
+         stream->awaited[point.stream] >= point.count;
+}
+
+int current_gpu() { return runtime.gpu; }
 
 void launch(const void* kernel, dim3 blocks, int threads, size_t shared_bytes, cudaStream_t stream,
             std::function<void()> thread) {
@@ -182,14 +213,21 @@ cudaError_t cudaGetDeviceCount(int* count) {
 
 cudaError_t cudaSetDevice(int device) {
   if (driver_status() != cudaSuccess) return driver_status();
-  return device >= 0 && device < machine().gpus ? cudaSuccess : fail(cudaErrorInvalidDevice);
+  if (device < 0 || device >= machine().gpus) return fail(cudaErrorInvalidDevice);
+  runtime.gpu = device;
+  return cudaSuccess;
 }
 
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
   const Machine& gpu = machine();
-  *properties = {"Emulated GPU",           gpu.memory_bytes,  gpu.architecture / 10,
-                 gpu.architecture % 10,    gpu.is_integrated, 8,
-                 gpu.reads_pageable_memory};
+  *properties = {"Emulated GPU",
+                 gpu.memory_bytes,
+                 gpu.architecture / 10,
+                 gpu.architecture % 10,
+                 gpu.is_integrated,
+                 8,
+                 gpu.reads_pageable_memory,
+                 device};
   return cudaSetDevice(device);
 }
 
@@ -280,6 +318,32 @@ cudaError_t cudaStreamDestroy(cudaStream_t stream) {
 
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
   return is_stream(stream) ? wait_for(stream) : fail(cudaErrorInvalidResourceHandle);
+}
+
+// Until then the other stream does not run, so work that lacks its wait reads what was there before.
+cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned /*flags*/) {
+  if (!is_stream(stream)) return fail(cudaErrorInvalidResourceHandle);
+  if (event->stream == nullptr) return cudaSuccess;
+  stream->awaited[event->stream] = std::max(stream->awaited[event->stream], event->count);
+  return enqueue(stream, [point = StreamPoint(*event)] {
+    if (is_stream(point.stream)) run_to(point);
+  });
+}
+
+cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned /*flags*/) {
+  *event = new CUevent_st;
+  return cudaSuccess;
+}
+
+cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
+  if (!is_stream(stream)) return fail(cudaErrorInvalidResourceHandle);
+  *event = {end_of(stream)};
+  return cudaSuccess;
+}
+
+cudaError_t cudaEventDestroy(cudaEvent_t event) {
+  delete event;
+  return cudaSuccess;
 }
 
 cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode /*mode*/) {
