@@ -158,6 +158,7 @@ class TrainingRun {
   }
 
   void take_steps(Device& device, Trainer& trainer) try {
+    if (options_.profile) model_.model().pool({});  // so that no rank's late start counts as waiting
     ranks_.start_counting(options_.profile);
     const Stopwatch watch;
     trainer.run({run_log_ ? run_log_->noting_log() : log_,
