@@ -218,7 +218,10 @@ void RunFolder::require_space(uint64_t own_bytes, uint64_t checkpoint_bytes) con
 void RunFolder::rewind(const fs::path& source, int64_t step, const std::function<void(Json&)>& visit) const {
   for (const fs::directory_entry& entry :
        std::vector(fs::directory_iterator(path_), fs::directory_iterator())) {
-    if (is_kept_ && entry.path().string().ends_with(kPartialSuffix)) fs::remove_all(entry);
+    // A folder that holds no run has the user's own files, and perhaps the start of a first summary.
+    const std::string name = entry.path().filename();
+    if ((is_kept_ || name.starts_with(kRunSummaryFile)) && name.ends_with(kPartialSuffix))
+      fs::remove_all(entry);
   }
   keep_lines(source / kMetricsFile, path_ / kMetricsFile, step, visit);
   keep_lines(source / kCompletionsFile, path_ / kCompletionsFile, step, {});

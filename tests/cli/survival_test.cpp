@@ -85,6 +85,15 @@ TEST_F(Survival, AHundredKillsEachResumeToTheSameBits) {
   RecordProperty("kills_during_saves", during_saves);
 }
 
+TEST_F(Survival, AKillInTheFirstWriteLeavesNothingBehind) {
+  fs::create_directory("run");
+  write_file("run/summary.json.123.partial", "{");
+  write_file("run/notes.partial", "the user's");
+  ASSERT_EQ(train({"output_dir=run", "resume=true"}).status, 0);
+  EXPECT_FALSE(fs::exists("run/summary.json.123.partial"));
+  EXPECT_TRUE(fs::exists("run/notes.partial"));
+}
+
 TEST_F(Survival, ASignalSavesAndTheFolderAloneResumes) {
   for (const std::string optimizer : {"adamw", "adamw_8bit"}) {
     const Json whole = train({"output_dir=whole-" + optimizer, "optimizer=" + optimizer,
