@@ -79,6 +79,7 @@ std::vector<JudgedTrial> try_problems(const Model& model, Generator& generator, 
                                       const AttemptRequest& request,
                                       const std::function<void(double)>& progress, const TrialJudge& judge) {
   std::vector<int64_t> costs;  // an answer's length is not known yet
+  costs.reserve(request.problems.size());
   for (const Problem* problem : request.problems)
     costs.push_back(std::ssize(problem->prompt) + request.samples * rules.generation.max_new_tokens);
   const std::vector<size_t> places = model.ranks().share_of(costs);
