@@ -4,6 +4,7 @@ At full size:  python gsm8k_grpo.py --model unsloth/gemma-3-1b-it --data openai/
 """
 
 import argparse
+import re
 from typing import Any
 
 from burnish import FastLanguageModel, GRPOConfig, GRPOTrainer, load_rows, rewards
@@ -12,7 +13,7 @@ parser = argparse.ArgumentParser()
 parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
 parser.add_argument("--data", help="a file or a name on the hub, with question and answer")
 parser.add_argument("--steps", type=int, default=4)
-parser.add_argument("--length", type=int, default=48, help="of a completion, in tokens")
+parser.add_argument("--length", type=int, default=64, help="of a completion, in tokens")
 options = parser.parse_args()
 
 OWN_ROWS = [
@@ -33,9 +34,10 @@ dataset = [
 ]
 
 
-def ends_in_time(completion_ids: list[list[int]], **columns: Any) -> list[float]:
+def mentions_answer(completions: list[Any], answer: list[str], **columns: Any) -> list[float]:
     """A reward function gets `prompts`, `completions`, their ids, and each other column of the rows."""
-    return [0.5 if len(ids) < options.length else 0.0 for ids in completion_ids]
+    numbers = [re.findall(r"\d+", completion[0]["content"]) for completion in completions]
+    return [0.5 * (right.split()[-1] in found) for right, found in zip(answer, numbers, strict=True)]
 
 
 model, tokenizer = FastLanguageModel.from_pretrained(options.model, load_in_4bit=False)
@@ -44,7 +46,7 @@ model = FastLanguageModel.get_peft_model(model, r=32, lora_alpha=32)
 trainer = GRPOTrainer(
     model=model,
     processing_class=tokenizer,
-    reward_funcs=[*rewards.gsm8k, ends_in_time],
+    reward_funcs=[*rewards.gsm8k, mentions_answer],
     train_dataset=dataset,
     args=GRPOConfig(
         output_dir="outputs/gsm8k",

@@ -6,6 +6,7 @@ from . import _native, chat_templates, cuda, rewards
 from .callbacks import EarlyStoppingCallback, TrainerCallback, TrainerControl, TrainerState
 from .chat_templates import get_chat_template, standardize_data_formats, standardize_sharegpt
 from .configs import GRPOConfig, SFTConfig, TrainingArguments
+from .cuda import is_bf16_supported
 from .devices import (
     bfloat16,
     float16,
@@ -17,13 +18,14 @@ from .devices import (
     set_seed,
 )
 from .errors import BurnishError, BurnishWarning, InputError, ResourceError, RunError, UnsupportedError
-from .generation import GenerationConfig, SamplingParams
+from .generation import GenerationConfig, SamplingParams, StoppingCriteria, StoppingCriteriaList
 from .grpo import GRPOTrainer
 from .loading import (
     AutoModelForCausalLM,
     AutoPeftModelForCausalLM,
     FastLanguageModel,
     FastModel,
+    PatchFastRL,
     PeftModel,
     get_peft_model,
     prepare_model_for_kbit_training,
@@ -57,12 +59,15 @@ __all__ = [
     "InputError",
     "LoraConfig",
     "Model",
+    "PatchFastRL",
     "PeftModel",
     "ResourceError",
     "RunError",
     "SFTConfig",
     "SFTTrainer",
     "SamplingParams",
+    "StoppingCriteria",
+    "StoppingCriteriaList",
     "TaskType",
     "Tensor",
     "TextIteratorStreamer",
@@ -81,6 +86,7 @@ __all__ = [
     "get_chat_template",
     "get_peft_model",
     "inference_mode",
+    "is_bf16_supported",
     "is_bfloat16_supported",
     "load_rows",
     "manual_seed",

@@ -16,6 +16,9 @@ class TrainerState:
     max_steps: int = 0
     num_train_epochs: int = 0
     num_input_tokens_seen: int = 0
+    logging_steps: float | None = None
+    eval_steps: float | None = None
+    save_steps: float | None = None
     log_history: list[dict[str, Any]] = dataclasses.field(default_factory=list)
     best_metric: float | None = None
     best_global_step: int | None = None

@@ -94,7 +94,10 @@ def get_chat_template(
         tokenizer.chat_template = source
         tokenizer.eos_token = tokenizer.eos_token if eos == "eos_token" else eos
         return tokenizer
-    family = choose(owner, "chat_template", re.sub(r"[-_.]", "", chat_template.lower()), _FAMILIES)
+    name = re.sub(r"[-_.]", "", chat_template.lower())
+    if name == "qwen3thinking" and "<think>" in (tokenizer.chat_template or ""):
+        name = "qwen3"
+    family = choose(owner, "chat_template", name, _FAMILIES)
     if not _is_of_family(tokenizer.chat_template or "", family):
         tokenizer.chat_template = _write_template(family, tokenizer)
     return tokenizer

@@ -76,6 +76,12 @@ def max_memory_reserved(device: object = None) -> int:
     return max(_peak, memory_reserved()) if _gpus() else _native.peak_resident_memory()
 
 
+def mem_get_info(device: object = 0) -> tuple[int, int]:
+    """Bytes that Burnish does not hold, and in all."""
+    total = get_device_properties(device).total_memory
+    return total - memory_reserved(), total
+
+
 def reset_peak_memory_stats(device: object = None) -> None:
     global _peak
     _peak = 0

@@ -36,6 +36,7 @@ class BurnishWarning(UserWarning):
 
 # The core's messages name the command's keys.
 _ARGUMENTS = {
+    "adapter=": "the adapter in ",
     "data.max_length": "max_length",
     "generation.eos_tokens": "eos_token_id",
     "generation.max_generation_steps": "max_completion_length (max_new_tokens in generate)",
@@ -43,6 +44,7 @@ _ARGUMENTS = {
     "generation.stop": "stop_strings",
     "generation.temperature": "temperature",
     "grpo.num_generations": "num_generations",
+    "model=NAME": "the base given to PeftModel.from_pretrained",
     "model.chat_template": "tokenizer.chat_template",
     "model.lora_alpha": "lora_alpha",
     "model.lora_rank": "r",
@@ -58,7 +60,7 @@ _ARGUMENTS = {
     "training.num_batches": "max_steps",
     "training.num_epochs": "num_train_epochs",
 }
-_KEY = re.compile(r"(?<![\w./])(" + "|".join(map(re.escape, _ARGUMENTS)) + r")(?!\w)")
+_KEY = re.compile(r"(?<![\w./])(" + "|".join(map(re.escape, _ARGUMENTS)) + r")(?:(?<==)|(?!\w))")
 _KINDS = {"input": InputError, "resource": ResourceError, "run": RunError, "cancelled": Cancelled}
 
 

@@ -58,6 +58,12 @@ class Examples(Sequence[Any]):
             return {name: Examples(self.examples[key])[name] for name in self.column_names}
         return self.examples[key].to_row()
 
+    def select(self, indices: Iterable[int]) -> "Examples":
+        return Examples(self.examples[index] for index in indices)
+
+    def filter(self, function: Callable[[Row], Any], num_proc: int | None = None) -> "Examples":
+        return Examples(example for example in self.examples if function(example.to_row()))
+
     def __repr__(self) -> str:
         return f"Examples({len(self):,} rows of input_ids and labels)"
 
@@ -152,7 +158,7 @@ class Encoder:
     def _ended(self, text: object) -> str:
         if not isinstance(text, str):
             raise InputError(f"expected text, found {text!r:.80}. Correct the row, or remove it")
-        eos = self._args.eos_token or self._tokenizer.eos_token or ""
+        eos = self._tokenizer.eos_token or ""
         return text if text.endswith(eos) else text + eos
 
     def _text(self, text: object) -> Example:

@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import json
+import os
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -10,6 +11,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from .arguments import Config, Others, require_ours, whole_number
 from .devices import next_seed
 from .errors import InputError, warn
+from .hub import HubAccess
 from .keys import Keys
 from .listener import Listener
 from .tensors import BatchEncoding, Tensor, as_list, token_ids
@@ -49,11 +51,20 @@ class GenerationConfig(Config):
     )
 
     @classmethod
-    def of_model(cls, folder: Path, stop_tokens: list[int]) -> "GenerationConfig":
+    def of_model(cls, folder: Path, stop_tokens: list[int] | None) -> "GenerationConfig":
         """The core warns of any other key in the file that would have an effect."""
         file = folder / "generation_config.json"
         stored = {"eos_token_id": stop_tokens} | (json.loads(file.read_bytes()) if file.exists() else {})
         return cls(**{name: value for name, value in stored.items() if name in cls.__dataclass_fields__})
+
+    @classmethod
+    def from_pretrained(cls, name: str | os.PathLike[str], **changes: Any) -> "GenerationConfig":
+        folder = HubAccess.take_from(changes).fetch(name, "generation_config.json")
+        if not (folder / "generation_config.json").exists():
+            raise InputError(f"{name} has no generation_config.json. Make a GenerationConfig of your own")
+        config = cls.of_model(folder, None)
+        config.update(**changes)
+        return config
 
     def update(self, **changes: Any) -> None:
         for name, value in changes.items():
@@ -136,14 +147,22 @@ def _stop_strings(stops: Any) -> list[str]:
 
 
 def _answer(
-    model: "Model", prompts: list[list[int]], keys: Keys, stops: Any, listener: Listener
+    model: "Model", prompts: list[list[int]], keys: Keys, stops: Any, with_adapter: bool, listener: Listener
 ) -> list[Any]:
     with listener:
         return list(
             json.loads(
-                model.core.generate(prompts, keys.json(), _stop_strings(stops), model.uses_adapter, listener)
+                model.core.generate(prompts, keys.json(), _stop_strings(stops), with_adapter, listener)
             )
         )
+
+
+class StoppingCriteria:
+    """A subclass is called with one row's ids at a time, as an array of [1, length], and None for scores."""
+
+
+class StoppingCriteriaList(list[Callable[..., Any]]):
+    pass
 
 
 class _TokenListener(Listener):
@@ -184,7 +203,9 @@ def _settled(model: "Model", given: GenerationConfig | None, changes: dict[str, 
     return config
 
 
-def _rows_and_prompts(inputs: Any, mask: Any) -> tuple[list[list[int]], list[list[int]]]:
+def _rows_and_prompts(
+    inputs: Any, mask: Any, config: GenerationConfig
+) -> tuple[list[list[int]], list[list[int]]]:
     """With their padding, and without."""
     rows = as_list(inputs)
     if not isinstance(rows, Sequence) or isinstance(rows, str) or not rows:
@@ -197,8 +218,9 @@ def _rows_and_prompts(inputs: Any, mask: Any) -> tuple[list[list[int]], list[lis
     rows = [token_ids(row, "generate's input_ids") for row in rows]
     if len(set(map(len, rows))) > 1:
         raise InputError("generate's input_ids have different lengths. Give the tokenizer padding=True")
-    if mask is None:
-        return rows, rows
+    if mask is None:  # as in Transformers, a pad token that is no EOS marks padding
+        pads = set(as_many(config.pad_token_id)) - set(as_many(config.eos_token_id))
+        return rows, [[id for id in row if id not in pads] for row in rows]
     if [len(as_many(kept)) for kept in as_many(mask)] != list(map(len, rows)):
         raise InputError("generate's attention_mask must have the shape of its input_ids")
     return rows, [
@@ -235,7 +257,8 @@ def generate(
         config = _settled(model, generation_config, changes)
         copies = whole_number("generate", "num_return_sequences", config.num_return_sequences)
         rows, prompts = (
-            [row for row in part for _ in range(copies)] for part in _rows_and_prompts(inputs, attention_mask)
+            [row for row in part for _ in range(copies)]
+            for part in _rows_and_prompts(inputs, attention_mask, config)
         )
         stop_tokens = as_many(config.eos_token_id)
         keys = Keys(
@@ -249,8 +272,8 @@ def generate(
                 raise InputError(f"a streamer shows one answer, and there are {len(rows)}. Give one prompt")
             streamer.put(Tensor.of(rows))
         listens = streamer is not None or stopping_criteria
-        listener = _TokenListener(prompts, streamer, stopping_criteria or []) if listens else Listener()
-        answers = _answer(model, prompts, keys, config.stop_strings, listener)
+        listener = _TokenListener(rows, streamer, stopping_criteria or []) if listens else Listener()
+        answers = _answer(model, prompts, keys, config.stop_strings, model.uses_adapter, listener)
     finally:
         if streamer is not None:
             streamer.end()  # or a thread that reads it would wait for ever
@@ -262,7 +285,9 @@ def generate(
     return BatchEncoding(sequences=result) if config.return_dict_in_generate else result
 
 
-def complete(model: "Model", texts: str | Sequence[str], params: SamplingParams) -> list[RequestOutput]:
+def complete(
+    model: "Model", texts: str | Sequence[str], params: SamplingParams, with_adapter: bool
+) -> list[RequestOutput]:
     owner = "SamplingParams"
     require_ours("fast_generate", "sampling_params", params, SamplingParams)
     tokenizer = model.tokenizer
@@ -281,7 +306,9 @@ def complete(model: "Model", texts: str | Sequence[str], params: SamplingParams)
     keys.set("generation.max_generation_steps", params.max_tokens or model.max_seq_length, "max_tokens")
     sampling_keys(keys, params)
     answers = iter(
-        _answer(model, [ids for ids in prompts for _ in range(count)], keys, params.stop, Listener())
+        _answer(
+            model, [ids for ids in prompts for _ in range(count)], keys, params.stop, with_adapter, Listener()
+        )
     )
 
     def output(answer: dict[str, Any]) -> CompletionOutput:

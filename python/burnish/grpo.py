@@ -1,6 +1,5 @@
 """TRL's `GRPOTrainer`."""
 
-import copy
 import math
 import os
 import statistics
@@ -26,7 +25,9 @@ _KEYS = {
     f"grpo.{name}": name for name in ("num_generations", "num_iterations", "beta", "epsilon", "epsilon_high")
 }
 # Of `vllm_sampling_params`: the trainer's own arguments hold for these, and a stop string is always kept.
-ROLLOUTS = Others(idle="seed n max_tokens include_stop_str_in_output", lacking="ignore_eos stop_token_ids")
+ROLLOUTS = Others(
+    idle="seed n max_tokens include_stop_str_in_output", lacking="ignore_eos stop_token_ids", do_sample=True
+)
 
 
 class GRPOTrainer(Trainer):
@@ -46,7 +47,7 @@ class GRPOTrainer(Trainer):
         peft_config: LoraConfig | None = None,
         **others: Any,
     ) -> None:
-        config = GRPOConfig() if args is None else copy.copy(args)
+        config = GRPOConfig() if args is None else args
         require_ours("GRPOTrainer", "args", config, GRPOConfig)
         self._judge = Judge(as_many(reward_funcs), config.reward_weights)
         super().__init__(model, config, processing_class, callbacks, peft_config, others)
@@ -203,6 +204,7 @@ class GRPOTrainer(Trainer):
             for index in range(len(self._judge.names))
         ]
         reward = math.fsum(
-            weight * statistics.fmean(own) for weight, own in zip(self._judge.weights, scores, strict=True)
+            weight * statistics.fmean(0 if math.isnan(score) else score for score in own)
+            for weight, own in zip(self._judge.weights, scores, strict=True)
         )
         return {"reward": reward} | {name: statistics.fmean(values) for name, values in figures.items()}

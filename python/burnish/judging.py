@@ -81,7 +81,7 @@ class Judge:
     def score(
         self, index: int, batch: list[Completion], state: TrainerState, figures: dict[str, list[float]]
     ) -> list[float]:
-        """By one function. A completion that it does not apply to gets 0, and is no part of its `figures`."""
+        """By one function. A completion that it does not apply to gets NaN, and is no part of `figures`."""
         name = self.names[index]
         columns = {column: [one.row.get(column) for one in batch] for one in batch for column in one.row}
         prompts = columns.pop("prompt")
@@ -108,7 +108,7 @@ class Judge:
             figures.setdefault(f"rewards/{name}/std", []).append(
                 statistics.stdev(applied) if applied[1:] else 0
             )
-        return [score or 0.0 for score in scores]
+        return [math.nan if score is None else score for score in scores]
 
 
 class Judging(Progress):
@@ -130,7 +130,10 @@ class Judging(Progress):
             Completion(self._prompts[json.loads(line)["index"]].row, text, ids)
             for line, text, ids in completions
         ]
-        return self._judge.score(index, batch, self._trainer.state, {} if self._is_scoring else self.extras)
+        figures = {} if self._is_scoring else self.extras
+        return self._trainer.model.core.lending(
+            lambda: self._judge.score(index, batch, self._trainer.state, figures)
+        )
 
     def on_step(self, metrics: str) -> None:
         self._is_scoring = False

@@ -29,7 +29,8 @@ def to_json(value: object, where: str) -> str:
     try:
         return json.dumps(value, default=_plain, allow_nan=False, separators=(",", ":"))
     except (TypeError, ValueError, RecursionError) as error:
-        raise InputError(f"{where}: {error}") from None
+        cause = "NaN and infinity are not taken" if "Out of range float" in str(error) else error
+        raise InputError(f"{where}: {cause}") from None
 
 
 class Keys:

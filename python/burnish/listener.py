@@ -51,7 +51,10 @@ class Listener:
             self.say(text)
 
     def on_note(self, message: str) -> None:
-        self.say(in_python_words(message))
+        if not message.startswith(
+            "The model has no chat template"
+        ):  # only the command has one to fall back on
+            self.say(in_python_words(message))
 
     def on_warning(self, message: str) -> None:
         self.clear()

@@ -1,5 +1,6 @@
 """The ways in: Unsloth's `FastLanguageModel`, Transformers' `AutoModelForCausalLM`, and PEFT's wrappers."""
 
+import contextlib
 import os
 from collections.abc import Collection
 from pathlib import Path
@@ -8,7 +9,8 @@ from typing import Any
 from .arguments import Others, choose, refuse, require_ours, whole_number
 from .devices import device_key, next_seed, precision_key
 from .errors import InputError, warn
-from .hub import HubAccess
+from .generation import as_many
+from .hub import HubAccess, find_adapter
 from .keys import Keys
 from .lora import BitsAndBytesConfig, LoraConfig
 from .model import Model
@@ -31,12 +33,22 @@ ATTENTION = ("q_proj", "k_proj", "v_proj", "o_proj")
 MLP = ("gate_proj", "up_proj", "down_proj")
 
 
+def _adapter_named(name: str | os.PathLike[str], hub: HubAccess) -> Path | None:
+    """None for a model, and for a name whose fault the core will tell."""
+    with contextlib.suppress(InputError):
+        folder = hub.fetch(name, "config.json")
+        if (folder / "adapter_config.json").exists() or not (folder / "config.json").exists():
+            return find_adapter(name, hub)
+    return None
+
+
 def _load(
     owner: str,
     name: str | os.PathLike[str],
     options: dict[str, Any],
     four_bits: bool | None,
     length: int | None = None,
+    prefers_four_bits: bool = False,
 ) -> Model:
     """`four_bits` is None to follow an adapter's own notes."""
     hub = HubAccess.take_from(options)
@@ -49,12 +61,14 @@ def _load(
         owner, options, ["dtype", "device_map", "load_in_4bit", "max_seq_length", "model_name", "token"]
     )
 
-    if (Path(name).expanduser() / "adapter_config.json").exists():
-        keys.set("adapter", name)
-    else:
+    adapter = _adapter_named(name, hub)
+    if adapter is None:
         keys.set("model.name", name)
-    if hub.revision != "main":
         keys.set("model.revision", hub.revision, "revision")
+    else:
+        keys.set("adapter", adapter)
+    if four_bits is None and prefers_four_bits and not (adapter and (adapter / "burnish.json").exists()):
+        four_bits = True
     if four_bits is not None:
         keys.set("model.quantization", "nf4" if four_bits else "none")
     return Model(keys, hub, length)
@@ -75,6 +89,7 @@ def _four_bits_in(owner: str, options: dict[str, Any]) -> bool | None:
 
 def _adapt(model: Model, config: LoraConfig, seed: int) -> Model:
     require_ours("get_peft_model", "model", model, Model)
+    model.require_unmerged("get_peft_model")
     if not model.has_adapter:
         model.add_adapter(config, seed)
         return model
@@ -99,11 +114,8 @@ class FastLanguageModel:
         four_bits = _four_bits_in(owner, options)
         if options.pop("load_in_16bit", False):
             four_bits = False
-        if four_bits is None and not (Path(model_name).expanduser() / "burnish.json").exists():
-            four_bits = True
-        model = _load(
-            owner, model_name, options, four_bits, whole_number(owner, "max_seq_length", max_seq_length)
-        )
+        length = whole_number(owner, "max_seq_length", max_seq_length)
+        model = _load(owner, model_name, options, four_bits, length, prefers_four_bits=True)
         tokenizer = model.tokenizer
         if tokenizer is None:
             raise InputError(f"{model_name} has no tokenizer.json. Add it, or load with AutoModelForCausalLM")
@@ -125,8 +137,10 @@ class FastLanguageModel:
         ADAPTING.check(
             "get_peft_model", {name: options.pop(name) for name in list(options) if ADAPTING.has(name)}
         )
-        if target_modules is None:
-            target_modules = ATTENTION * bool(finetune_attention_modules) + MLP * bool(finetune_mlp_modules)
+        left_out = ATTENTION * (not finetune_attention_modules) + MLP * (not finetune_mlp_modules)
+        if target_modules is None or left_out:
+            names = ATTENTION + MLP if target_modules in (None, "all-linear") else as_many(target_modules)
+            target_modules = [name for name in names if not str(name).endswith(left_out)]
         return _adapt(
             model,
             LoraConfig(r=r, target_modules=target_modules, lora_alpha=lora_alpha, **options),
@@ -156,15 +170,27 @@ AutoPeftModelForCausalLM = AutoModelForCausalLM
 
 class PeftModel:
     @staticmethod
-    def from_pretrained(model: Model, model_id: str | os.PathLike[str], is_trainable: bool = False) -> Model:
-        require_ours("PeftModel.from_pretrained", "model", model, Model)
-        model.load_adapter(model_id)
+    def from_pretrained(
+        model: Model, model_id: str | os.PathLike[str], adapter_name: str = "default", **options: Any
+    ) -> Model:
+        owner = "PeftModel.from_pretrained"
+        require_ours(owner, "model", model, Model)
+        hub = HubAccess.take_from(options)
+        model.to(
+            options.pop("device_map", None), options.pop("dtype", None) or options.pop("torch_dtype", None)
+        )
+        LOADING.check(owner, options)
+        model.load_adapter(find_adapter(model_id, hub), adapter_name)
         return model
 
 
 def get_peft_model(model: Model, peft_config: LoraConfig, seed: int | None = None) -> Model:
     require_ours("get_peft_model", "peft_config", peft_config, LoraConfig)
     return _adapt(model, peft_config, next_seed() if seed is None else seed)
+
+
+def PatchFastRL(*algorithm_and_class: object) -> None:
+    """Older notebooks for GRPO start with it. There is nothing to patch."""
 
 
 prepare_model_for_kbit_training = FastLanguageModel.for_inference

@@ -6,15 +6,15 @@ import os
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
 from . import _native, cuda, generation, saving
-from .arguments import refuse
+from .arguments import refuse, require_ours
 from .devices import Device, device_key, precision_key
-from .errors import InputError
+from .errors import InputError, UnsupportedError
+from .facts import ModelConfig, Parameter
 from .generation import GenerationConfig, LoRARequest, RequestOutput, SamplingParams
-from .hub import HubAccess, upload
+from .hub import HubAccess, find_adapter, upload
 from .keys import Keys
 from .listener import Listener
 from .lora import LoraConfig
@@ -35,14 +35,13 @@ class Model:
         self.uses_adapter = True
         self.is_merged = False  # so that `save_pretrained` writes the whole model
         folder = Path(self.facts["folder"])
-        self.config = json.loads(
-            (folder / "config.json").read_bytes(), object_hook=lambda fields: SimpleNamespace(**fields)
-        )
+        self.config = ModelConfig.read(folder)
+        self.config.name_or_path = self.config._name_or_path = self.name_or_path
         self.generation_config = GenerationConfig.of_model(folder, self.facts["stop_tokens"])
         text = self.facts["tokenizer_folder"]
         self.tokenizer = None if text is None else Tokenizer(text)
         self._text_folder: tempfile.TemporaryDirectory[str] | None = None
-        self._text_digest: int | None = None
+        self._text_digest: int | None = None  # of the tokenizer that the core has been given
 
     def _take_facts(self, facts: str) -> None:
         self.facts: dict[str, Any] = json.loads(facts)
@@ -89,6 +88,11 @@ class Model:
     def num_parameters(self, only_trainable: bool = False) -> int:
         return self.get_nb_trainable_parameters()[0 if only_trainable else 1]
 
+    def parameters(self) -> Iterator[Parameter]:
+        yield Parameter(self.facts["parameters"], False, self.device, self.dtype)
+        if self.has_adapter:
+            yield Parameter(self.num_parameters(only_trainable=True), True, self.device, "float32")
+
     def print_trainable_parameters(self) -> None:
         trainable, total = self.get_nb_trainable_parameters()
         print(
@@ -130,6 +134,13 @@ class Model:
                 "resize_token_embeddings", "new_num_tokens", new_num_tokens, "It does not train embeddings"
             )
 
+    def require_unmerged(self, call: str) -> None:
+        if self.is_merged:
+            raise UnsupportedError(
+                f"{call}: merge_and_unload merges only when the model is saved. "
+                "Call save_pretrained(FOLDER), and go on with from_pretrained(FOLDER)"
+            )
+
     def add_adapter(self, config: LoraConfig, seed: int) -> None:
         with Listener() as listener:
             self._take_facts(self.core.add_adapter(config.keys(seed).json(), listener))
@@ -137,18 +148,27 @@ class Model:
     def load_adapter(
         self, model_id: Folder, adapter_name: str = "default", is_trainable: bool = True
     ) -> None:
-        """Takes the adapter in a folder in place of any that it has."""
+        """Takes an adapter, from a folder or the hub, in place of any that it has."""
+        self.require_unmerged("load_adapter")
+        if self.has_adapter and adapter_name != "default":
+            refuse(
+                "load_adapter", "adapter_name", adapter_name, "A model has one adapter, so call unload first"
+            )
+        self._adopt(find_adapter(model_id, self.hub.at("main")))
+
+    def _adopt(self, folder: Path) -> None:
         with Listener() as listener:
-            self._take_facts(self.core.adopt_adapter(Path(model_id).expanduser(), listener))
+            self._take_facts(self.core.adopt_adapter(folder, listener))
 
     def unload(self) -> "Model":
         """Drops the adapter."""
+        self.require_unmerged("unload")
         self._take_facts(self.core.drop_adapter(Listener()))
-        self.is_merged = False
         return self
 
     @contextlib.contextmanager
     def disable_adapter(self) -> Iterator[None]:
+        self.require_unmerged("disable_adapter")
         before, self.uses_adapter = self.uses_adapter, False
         try:
             yield
@@ -157,21 +177,20 @@ class Model:
 
     def merge_and_unload(self, progressbar: bool = False, safe_merge: bool = False) -> "Model":
         """The merging itself waits for `save_pretrained`, so it takes no memory."""
-        self.is_merged = True
+        self.is_merged = self.has_adapter
         return self
 
-    def share_tokenizer(self, tokenizer: Tokenizer | None = None) -> Path | None:
-        """Gives the core the tokenizer as it is now, with any new template, and returns its folder."""
+    def share_tokenizer(self, tokenizer: Tokenizer | None) -> None:
+        """Gives the core the tokenizer as it is now, with any new template, for a run to save."""
         self.tokenizer = tokenizer or self.tokenizer
         if self.tokenizer is None:
-            return None
+            return
         digest = hash(tuple(self.tokenizer.files().items()))
-        if self._text_folder is None or digest != self._text_digest:
+        if digest != self._text_digest:
             folder = tempfile.TemporaryDirectory(prefix="burnish-tokenizer-")
             self.tokenizer.save_pretrained(folder.name)
             self._take_facts(self.core.adopt_tokenizer(Path(folder.name), Listener()))
             self._text_folder, self._text_digest = folder, digest
-        return Path(self._text_folder.name)
 
     def generate(
         self, inputs: Any = None, generation_config: GenerationConfig | None = None, **options: Any
@@ -187,8 +206,17 @@ class Model:
         use_tqdm: bool = True,
     ) -> list[RequestOutput]:
         """As in vLLM: without a `lora_request`, the base model answers."""
-        with self._borrowed(lora_request):
-            return generation.complete(self, prompts, sampling_params or SamplingParams())
+        params = sampling_params or SamplingParams()
+        if lora_request is None:
+            return generation.complete(self, prompts, params, with_adapter=self.is_merged)
+        require_ours("fast_generate", "lora_request", lora_request, LoRARequest)
+        self.require_unmerged("fast_generate")
+
+        def answer() -> list[RequestOutput]:
+            with self._borrowed(lora_request.lora_path):
+                return generation.complete(self, prompts, params, with_adapter=True)
+
+        return self.core.holding(answer, Listener())
 
     def load_lora(self, save_directory: Folder, load_tensors: bool = False) -> LoRARequest:
         """For `fast_generate`. The model's own adapter stays."""
@@ -200,23 +228,19 @@ class Model:
         return LoRARequest(folder)
 
     @contextlib.contextmanager
-    def _borrowed(self, request: LoRARequest | None) -> Iterator[None]:
-        if request is None:
-            with self.disable_adapter():
-                yield
-            return
+    def _borrowed(self, adapter: Path) -> Iterator[None]:
         with tempfile.TemporaryDirectory() as own:
             had_adapter = self.has_adapter
             if had_adapter:
-                saving.write_adapter(self, own)
+                self.core.write_adapter(Path(own), Listener())
             try:
-                self.load_adapter(request.lora_path)
+                self._adopt(adapter)
                 yield
             finally:
-                self.load_adapter(own) if had_adapter else self.unload()
+                self._adopt(Path(own)) if had_adapter else self.unload()
 
     def save_lora(self, save_directory: Folder) -> None:
-        saving.write_adapter(self, save_directory)
+        saving.write_adapter(self, save_directory, None)
 
     def save_pretrained(self, save_directory: Folder, **options: Any) -> None:
         """PEFT's files and the tokenizer; or the whole model, if it has no adapter or was merged."""

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from .errors import InputError, warn
+from .folders import staged
 from .keys import to_json
 
 _OF_A_RUN = (
@@ -55,6 +56,10 @@ class RunFolder:
             ) from None
         write_lines(file, rows)
         return file
+
+    def write_json(self, name: str, value: object) -> None:
+        with staged(self.path) as folder:
+            (folder / name).write_text(json.dumps(value, indent=2, default=float) + "\n")
 
     def metrics(self) -> list[dict[str, Any]]:
         file = self.path / "metrics.jsonl"

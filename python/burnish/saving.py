@@ -11,7 +11,8 @@ from . import _native
 from .arguments import Others, choose, require_ours
 from .errors import InputError
 from .folders import staged
-from .keys import Keys
+from .generation import GenerationConfig
+from .keys import Keys, to_json
 from .listener import Listener
 from .tokenizer import Tokenizer
 
@@ -36,25 +37,47 @@ def _spare_the_base(model: "Model", folder: str | os.PathLike[str]) -> None:
         raise InputError(f"{folder} holds the base model, which is never written over. Choose another folder")
 
 
-def write_adapter(model: "Model", folder: str | os.PathLike[str]) -> None:
+def _tokenizer_for(model: "Model", given: Tokenizer | None) -> Tokenizer | None:
+    if given is not None:
+        require_ours("saving", "tokenizer", given, Tokenizer)
+    return given or model.tokenizer
+
+
+def write_adapter(model: "Model", folder: str | os.PathLike[str], tokenizer: Tokenizer | None) -> None:
     _spare_the_base(model, folder)
-    model.share_tokenizer()
+    if any(Path(folder).expanduser().glob("model*.safetensors")):
+        raise InputError(
+            f"{folder} holds a whole model, to which loaders would add the adapter. Choose another folder"
+        )
     with staged(folder) as staging, Listener() as listener:
         model.core.write_adapter(staging, listener)
+        if text := _tokenizer_for(model, tokenizer):
+            text.save_pretrained(staging)
 
 
-def _export(model: "Model", tokenizer: Tokenizer | None, keys: Keys) -> dict[str, Any]:
-    if tokenizer is not None:
-        require_ours("saving", "tokenizer", tokenizer, Tokenizer)
+def _export(model: "Model", tokenizer: Tokenizer | None, keys: Keys) -> None:
     keys.set("model.name", model.name_or_path)
     keys.set("model.revision", model.facts["revision"])
-    keys.set("model.tokenizer", model.share_tokenizer(tokenizer))
     keys.set("model.quantization", "nf4" if model.facts["quantizes"] else "none")
-    with tempfile.TemporaryDirectory() as adapter, model.hub, Listener() as listener:
+    with tempfile.TemporaryDirectory() as folder, model.hub, Listener() as listener:
+        if text := _tokenizer_for(model, tokenizer):
+            text.save_pretrained(Path(folder, "text"))
+            keys.set("model.tokenizer", Path(folder, "text"))
         if model.has_adapter:
-            model.core.write_adapter(Path(adapter), listener)
-            keys.set("adapter", adapter)
-        return dict(json.loads(_native.export(keys.json(), listener)))
+            model.core.write_adapter(Path(folder), listener)
+            keys.set("adapter", folder)
+        _native.export(keys.json(), listener)
+
+
+def _write_sampling_changes(model: "Model", folder: Path) -> None:
+    loaded = GenerationConfig.of_model(Path(model.facts["folder"]), model.facts["stop_tokens"]).to_dict()
+    changes = {
+        name: value for name, value in model.generation_config.to_dict().items() if value != loaded[name]
+    }
+    if changes:
+        file = folder / "generation_config.json"
+        stored = json.loads(file.read_bytes()) if file.exists() else {}
+        file.write_text(to_json(stored | changes, "model.generation_config") + "\n")
 
 
 def write_merged(
@@ -69,8 +92,7 @@ def write_merged(
     SAVING.check(owner, options)
     form = choose(owner, "save_method", str(save_method).lower().replace(" ", "_"), _METHODS)
     if form == "lora":
-        model.share_tokenizer(tokenizer)
-        return write_adapter(model, folder)
+        return write_adapter(model, folder, tokenizer)
     _spare_the_base(model, folder)
     if (Path(folder).expanduser() / "adapter_config.json").exists():
         raise InputError(
@@ -80,6 +102,7 @@ def write_merged(
         keys = Keys(owner, {"format": form, "output": staging})
         keys.set("max_shard_size", shard_size, "max_shard_size")
         _export(model, tokenizer, keys)
+        _write_sampling_changes(model, staging)
     return None
 
 

@@ -1,6 +1,5 @@
 """TRL's `SFTTrainer`."""
 
-import copy
 import json
 import math
 import os
@@ -14,7 +13,7 @@ import numpy as np
 from .arguments import Others, choose, refuse, require_ours, whole_number
 from .configs import SFTConfig, TrainingArguments
 from .errors import InputError, warn
-from .examples import Encoder, Example, Examples, formatted
+from .examples import IGNORED, Encoder, Example, Examples, formatted
 from .keys import Keys
 from .listener import Listener
 from .lora import LoraConfig
@@ -43,7 +42,7 @@ class DataCollatorForLanguageModeling(DataCollatorForSeq2Seq):
 
 def _as_sft_config(args: TrainingArguments | None) -> SFTConfig:
     if args is None or isinstance(args, SFTConfig):
-        return copy.copy(args) if args else SFTConfig()
+        return args or SFTConfig()
     require_ours("SFTTrainer", "args", args, TrainingArguments)
     return SFTConfig(**args.to_dict())
 
@@ -81,8 +80,17 @@ class SFTTrainer(Trainer):
         choose("SFTConfig", "loss_type", config.loss_type, dict.fromkeys(["nll", "chunked_nll"]))
         DATASET_OPTIONS.check("dataset_kwargs", config.dataset_kwargs or {})
         super().__init__(model, config, processing_class, callbacks, peft_config, others)
-        if "max_length" not in config.given:
-            config.max_length = self.model.max_seq_length or config.max_length
+        if "max_length" not in config.given:  # and it stays so, for a trainer of another model
+            vars(config)["max_length"] = self.model.max_seq_length or SFTConfig.max_length
+        if config.eos_token is not None and self.processing_class is not None:
+            self.processing_class.eos_token = config.eos_token
+        if formatting_func is not None and config.completion_only_loss:
+            refuse(
+                "SFTTrainer",
+                "completion_only_loss",
+                True,
+                "formatting_func gives whole texts, so leave one out",
+            )
         self._formatting_func = formatting_func
         self._mask: Callable[[Examples | None], Examples | None] = lambda rows: rows
         self.train_dataset = train_dataset
@@ -146,6 +154,11 @@ class SFTTrainer(Trainer):
                     f"max_length={longest} would keep them whole"
                 )
             examples = [example.part(kept) for example in examples]
+        if not any((example.labels[1:] != IGNORED).any() for example in examples):
+            raise InputError(
+                f"{name}: no row has a token to train. Give each a completion or a label other than -100, "
+                "and a max_length that reaches it"
+            )
         if args.shuffle_dataset:
             examples = [examples[i] for i in np.random.default_rng(args.seed).permutation(len(examples))]
         return self._mask(Examples(examples))

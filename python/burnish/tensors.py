@@ -47,6 +47,15 @@ class Tensor(np.ndarray[Any, np.dtype[np.int64]]):
     def unsqueeze(self, dim: int) -> "Tensor":
         return Tensor.of(np.expand_dims(self, dim))
 
+    # Where PyTorch and NumPy differ, these tell them apart by the arguments: NumPy's functions give others.
+    def repeat(self, *counts: Any, **axis: Any) -> Any:
+        if axis or 0 in np.ravel(counts):
+            return super().repeat(*counts, **axis)
+        return Tensor.of(np.tile(self.numpy(), np.ravel(counts)))
+
+    def transpose(self, *axes: Any) -> Any:
+        return self.swapaxes(*axes) if len(axes) == 2 else super().transpose(*axes)
+
     def dim(self) -> int:
         return self.ndim
 
@@ -101,7 +110,8 @@ class _AlsoEncoding:
 
 
 class _ChatList(_AlsoEncoding, list[Any]):
-    pass
+    def __getitem__(self, key: Any) -> Any:
+        return self.encoding[key] if isinstance(key, str) else list.__getitem__(self, key)
 
 
 class _ChatTensor(_AlsoEncoding, Tensor):

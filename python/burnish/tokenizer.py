@@ -18,23 +18,20 @@ from .listener import Listener
 from .tensors import BatchEncoding, Tensor, as_list, ids_and_encoding, token_ids
 
 _ROLES = ("bos_token", "eos_token", "unk_token", "pad_token")
+_NO_LIMIT = 10**30
 _FILES = ("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json")
 
 LOADING = Others(
-    idle="use_fast legacy trust_remote_code use_default_system_prompt",
-    lacking="subfolder add_prefix_space clean_up_tokenization_spaces split_special_tokens gguf_file",
+    idle="use_fast legacy trust_remote_code use_default_system_prompt clean_up_tokenization_spaces",
+    lacking="subfolder add_prefix_space split_special_tokens gguf_file",
 )
 CALLING = Others(
     idle="verbose return_token_type_ids",
     lacking="text_pair text_target is_split_into_words stride return_overflowing_tokens "
     "return_offsets_mapping return_special_tokens_mask images return_assistant_tokens_mask",
 )
-DECODING = Others(idle="spaces_between_special_tokens", lacking="clean_up_tokenization_spaces")
-
-
-class _TextListener(Listener):
-    def on_note(self, message: str) -> None:
-        """The one note is of the command's plain template, which this package does not fall back on."""
+# Transformers too does no cleaning up after a BPE tokenizer.
+DECODING = Others(idle="spaces_between_special_tokens clean_up_tokenization_spaces")
 
 
 def _id_of_role(role: str) -> Any:
@@ -57,7 +54,7 @@ class Tokenizer:
     bos_token_id, eos_token_id, unk_token_id, pad_token_id = map(_id_of_role, _ROLES)
 
     def __init__(self, name: str, revision: str = "main") -> None:
-        with _TextListener() as listener:
+        with Listener() as listener:
             self.core = _native.Text(name, revision, listener)
         folder = self.core.folder
         # Kept, because the folder may be written over before the tokenizer is saved.
@@ -70,7 +67,7 @@ class Tokenizer:
         self.name_or_path = name
         self.padding_side: str = config.get("padding_side") or "right"
         self.truncation_side: str = config.get("truncation_side") or "right"
-        self.model_max_length: int = int(config.get("model_max_length") or 10**30)
+        self.model_max_length: int = int(config.get("model_max_length") or _NO_LIMIT)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in _ROLES and value is not None:
@@ -101,7 +98,7 @@ class Tokenizer:
         with tempfile.TemporaryDirectory() as folder:
             for name, content in state["_files"].items():
                 Path(folder, name).write_bytes(content)
-            vars(self).update(state, core=_native.Text(folder, "main", _TextListener()))
+            vars(self).update(state, core=_native.Text(folder, "main", Listener()))
 
     @property
     def tokenizer(self) -> "Tokenizer":
@@ -271,6 +268,7 @@ class Tokenizer:
         tokenize: bool = True,
         return_dict: bool | None = None,
         padding: bool | str = False,
+        padding_side: str | None = None,
         truncation: bool = False,
         max_length: int | None = None,
         return_tensors: str | None = None,
@@ -308,7 +306,7 @@ class Tokenizer:
             truncation=truncation,
             max_length=max_length,
             return_tensors=return_tensors,
-            **(tokenizer_kwargs or {}),
+            **{"padding_side": padding_side, **(tokenizer_kwargs or {})},
         )
         return (
             ids_and_encoding(encoding)
@@ -324,7 +322,9 @@ class Tokenizer:
         config = json.loads(files.get("tokenizer_config.json", b"{}"))
         config.pop("chat_template", None)
         roles = {role: getattr(self, role) for role in _ROLES}
-        config.update(roles, padding_side=self.padding_side)
+        config.update(roles, padding_side=self.padding_side, truncation_side=self.truncation_side)
+        if self.model_max_length < _NO_LIMIT:
+            config["model_max_length"] = self.model_max_length
         if "special_tokens_map.json" in files:
             named = json.loads(files["special_tokens_map.json"]) | roles
             files["special_tokens_map.json"] = _dump({role: token for role, token in named.items() if token})

@@ -1,6 +1,8 @@
 """What `SFTTrainer` and `GRPOTrainer` share. The loop itself is the command's, in C++."""
 
 import contextlib
+import dataclasses
+import functools
 import json
 import math
 import os
@@ -16,12 +18,14 @@ from .configs import TrainingArguments
 from .devices import note_gpu_request
 from .errors import Cancelled, InputError, UnsupportedError, warn
 from .generation import as_many
+from .hub import upload
 from .keys import Keys
 from .loading import AutoModelForCausalLM, get_peft_model
 from .lora import LoraConfig
 from .model import Model
 from .progress import Progress
 from .run_folder import RunFolder
+from .saving import write_adapter
 from .tokenizer import Tokenizer
 
 TRAINING = Others(
@@ -130,7 +134,8 @@ class Trainer:
         return RunFolder(self.args.output_dir or "trainer_output")
 
     def _require_adapter(self) -> None:
-        if not self.model.has_adapter or self.model.is_merged:
+        self.model.require_unmerged(type(self).__name__)
+        if not self.model.has_adapter:
             raise UnsupportedError(
                 "the model has no adapter, and Burnish lacks full fine-tuning. "
                 "Call get_peft_model, or give peft_config"
@@ -169,8 +174,13 @@ class Trainer:
         details |= {"model": self.model, "processing_class": self.processing_class}
         for callback in list(self.callbacks):
             if hasattr(callback, event):
-                control = getattr(callback, event)(self.args, self.state, self.control, **details)
+                call = functools.partial(
+                    getattr(callback, event), self.args, self.state, self.control, **details
+                )
+                control = self.model.core.lending(call)
                 self.control = control if hasattr(control, "should_training_stop") else self.control
+        if getattr(self.control, "should_epoch_stop", False):
+            refuse(event, "control.should_epoch_stop", True, "Set should_training_stop")
 
     def record(self, logs: Mapping[str, float]) -> None:
         self.state.log_history.append({**logs, "epoch": self.state.epoch, "step": self.state.global_step})
@@ -188,9 +198,10 @@ class Trainer:
 
     def report_evaluation(self, scores: dict[str, float]) -> dict[str, float]:
         self.log(scores)
+        scores = scores | {"epoch": self.state.epoch}
         self.fire("on_evaluate", metrics=scores)
         self.note_best(scores)
-        return scores | {"epoch": self.state.epoch}
+        return scores
 
     def evaluate(
         self, eval_dataset: Any = None, ignore_keys: object = None, metric_key_prefix: str = "eval"
@@ -207,8 +218,27 @@ class Trainer:
         )
 
     def save_model(self, output_dir: str | os.PathLike[str] | None = None) -> None:
-        self.model.share_tokenizer(self.processing_class)
-        self.model.save_pretrained(output_dir or self.folder.path)
+        write_adapter(self.model, output_dir or self.folder.path, self.processing_class)
+
+    def save_state(self) -> None:
+        self.folder.write_json("trainer_state.json", dataclasses.asdict(self.state))
+
+    def save_metrics(self, split: str, metrics: Mapping[str, float]) -> None:
+        self.folder.write_json(f"{split}_results.json", metrics)
+
+    def log_metrics(self, split: str, metrics: Mapping[str, float]) -> None:
+        print(f"{split} metrics", *(f"  {name} = {metrics[name]}" for name in sorted(metrics)), sep="\n")
+
+    def push_to_hub(self, commit_message: str | None = None, token: str | None = None) -> None:
+        args = self.args
+        name = args.hub_model_id or self.folder.path.resolve().name
+        upload(name, self.save_model, token or args.hub_token, args.hub_private_repo)
+
+    def _stop_at_the_trained_end(self) -> None:
+        config, tokenizer = self.model.generation_config, self.processing_class
+        ends = as_many(config.eos_token_id)
+        if tokenizer is not None and tokenizer.eos_token_id not in (None, *ends):
+            config.eos_token_id = [tokenizer.eos_token_id, *ends]
 
     def _keys(self) -> Keys:
         args, owner = self.args, type(self.args).__name__
@@ -279,7 +309,9 @@ class Trainer:
         self._check_evaluation(progress)
         keys = self._keys()
         self.model.share_tokenizer(self.processing_class)
-        self.state, self.control = TrainerState(), TrainerControl()
+        self._stop_at_the_trained_end()
+        intervals = {name: getattr(self.args, name) for name in ("logging_steps", "eval_steps", "save_steps")}
+        self.state, self.control = TrainerState(**intervals), TrainerControl()
         start = time.monotonic()
         try:
             self._is_training = True
@@ -326,7 +358,7 @@ class Trainer:
         self.log(metrics)
         self.fire("on_train_end")
         if steps > 0:
-            progress.say(f"Trained {steps} steps. The adapter and report.html are in {self.folder.path}")
+            progress.say(f"Trained {steps} steps. {self.folder.path} has adapter/ and report.html")
         return TrainOutput(steps, loss, metrics | {"epoch": self.state.epoch})
 
     def _progress(self) -> Progress:

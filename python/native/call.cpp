@@ -15,7 +15,20 @@ constexpr double kQuietSeconds = 0.05;
 
 std::atomic<int> running_calls = 0;
 std::atomic<pid_t> calling_process = 0;  // a fork has none of its parent's calls
-std::atomic<bool> is_exiting = false;
+std::atomic<std::thread::id> exiting_thread;
+
+// The thread that ends the interpreter may still use a model, as in a handler of `atexit`.
+bool must_exit() {
+  const std::thread::id thread = exiting_thread;
+  return thread != std::thread::id() && thread != std::this_thread::get_id();
+}
+
+// Without running any Python, in which the thread could be ended while it still has C++ to return through.
+void exit_thread_if_due() {
+  if (!must_exit()) return;
+  PyErr_SetNone(PyExc_SystemExit);
+  throw nb::python_error();
+}
 
 }  // namespace
 
@@ -67,7 +80,7 @@ Call::Call(nb::handle listener) : listener_(listener) {
 }
 
 bool Call::is_cancelled() {
-  if (failure_ || is_stopping_ || is_exiting) return true;
+  if (failure_ || is_stopping_ || must_exit()) return true;
   if (!has_news_ && since_asked_.seconds() < kQuietSeconds) return false;
   is_stopping_ = tell("wants_stop");  // running any Python lets it handle signals
   has_news_ = false;
@@ -88,6 +101,7 @@ bool Call::in_python(const std::function<void()>& body) {
 }
 
 void Call::run(const std::function<void()>& work) {
+  exit_thread_if_due();
   if (calling_process.exchange(getpid()) != getpid()) running_calls = 0;
   ++running_calls;
   std::exception_ptr error;
@@ -100,17 +114,17 @@ void Call::run(const std::function<void()>& work) {
     }
   }
   --running_calls;
+  exit_thread_if_due();
   if (failure_ || error) std::rethrow_exception(failure_ ? failure_ : error);
 }
 
 void Call::stop_all() {
   constexpr double kPatienceSeconds = 60;  // a callback may be waiting for a thread that has ended
+  exiting_thread = std::this_thread::get_id();
   if (calling_process != getpid()) return;
-  is_exiting = true;
   const nb::gil_scoped_release released;
   for (const Stopwatch watch; running_calls > 0 && watch.seconds() < kPatienceSeconds;)
     std::this_thread::sleep_for(std::chrono::milliseconds(5));
-  is_exiting = false;
 }
 
 }  // namespace burnish::python

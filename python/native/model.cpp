@@ -1,37 +1,33 @@
 #include <unistd.h>
 
-#include <mutex>
-
 #include "base/machine.h"
 #include "jobs/answer_prompts.h"
 #include "jobs/options.h"
 #include "jobs/sft.h"
 #include "jobs/training_options.h"
 #include "native/bindings.h"
+#include "native/turns.h"
 
 namespace burnish::python {
 namespace {
 
-// A LoadedModel that Python's threads and callbacks cannot misuse. Threads take turns, and a callback may
-// read the model that called it, but not change it.
+// A LoadedModel that Python's threads and callbacks cannot misuse.
 class SharedModel {
  public:
-  enum class Use : uint8_t { kReads, kChanges };
+  using Use = Turns::Use;
   using Work = std::function<void(LoadedModel&, Call&)>;
 
   SharedModel(const std::string& keys, nb::handle listener) {
+    const JobCallbacks relay{
+        .log = Log([this](LogLevel level, std::string_view text) { now().log.pass_on(level, text); }),
+        .on_download = [this](const DownloadProgress& progress) { now().on_download(progress); },
+        .on_phase = [this](std::string_view phase, double share) { now().on_phase(phase, share); },
+        .cancelled = [this] { return now().cancelled(); }};
     Call call(listener);
-    current_ = &call;
-    call.run([&] {
-      const JobCallbacks relay{
-          .log = Log([this](LogLevel level, std::string_view text) { now().log.pass_on(level, text); }),
-          .on_download = [this](const DownloadProgress& progress) { now().on_download(progress); },
-          .on_phase = [this](std::string_view phase, double share) { now().on_phase(phase, share); },
-          .cancelled = [this] { return now().cancelled(); }};
+    run(Use::kChanges, call, [&] {
       model_ =
           std::make_unique<LoadedModel>(read_model_options(settings_from("sft", keys), relay.log), relay);
     });
-    current_ = nullptr;
   }
 
   ~SharedModel() {
@@ -45,20 +41,21 @@ class SharedModel {
   SharedModel& operator=(const SharedModel&) = delete;
 
   void use(Use kind, nb::handle listener, const Work& work) {
-    if (getpid() != process_)
-      throw InputError("the model was loaded by another process. Leave num_proc out, or load it in each one");
     Call call(listener);
-    call.run([&] {
-      std::unique_lock lock(mutex_, std::defer_lock);
-      while (!lock.try_lock_for(std::chrono::milliseconds(20))) call.callbacks().stop_if_cancelled();
-      if (current_ != nullptr && kind == Use::kChanges)
-        throw InputError(
-            "a callback cannot train the model that called it, or change its adapter or tokenizer. "
-            "It can generate, evaluate and save");
-      const std::shared_ptr<void> restore(nullptr, [this, outer = current_](void*) { current_ = outer; });
-      current_ = &call;
-      work(*model_, call);
-    });
+    run(kind, call, [&] { work(*model_, call); });
+  }
+
+  nb::object holding(nb::handle body, nb::handle listener) {
+    nb::object result;
+    use(Use::kHolds, listener,
+        [&](LoadedModel& /*model*/, Call& call) { call.in_python([&] { result = body(); }); });
+    return result;
+  }
+
+  nb::object lending(nb::handle body) {
+    nb::object result;
+    turns_.lend([&] { result = body(); });
+    return result;
   }
 
   // For work whose result is JSON.
@@ -69,15 +66,20 @@ class SharedModel {
   }
 
  private:
-  const JobCallbacks& now() const { return current_->callbacks(); }
+  const JobCallbacks& now() { return turns_.callbacks(); }
 
+  void run(Use kind, Call& call, const std::function<void()>& work) {
+    if (getpid() != process_)
+      throw InputError("the model was loaded by another process. Leave num_proc out, or load it in each one");
+    call.run([&] { turns_.take(kind, call, work); });
+  }
+
+  Turns turns_;
   std::unique_ptr<LoadedModel> model_;
-  std::recursive_timed_mutex mutex_;
-  Call* current_ = nullptr;
   pid_t process_ = getpid();
 };
 
-using enum SharedModel::Use;
+using enum Turns::Use;
 
 Json describe_model(LoadedModel& model) {
   Json facts = {{"name", model.options().source.name},
@@ -153,7 +155,7 @@ std::string train_supervised(SharedModel& self, const std::string& keys, nb::han
 
 // Each completion goes to the listener as (its row's columns as JSON, its text, its ids).
 Reward listening_reward(const Json& entry, size_t index, Call& call, nb::handle listener) {
-  Reward reward{.name = entry.at("name"), .type = "python", .weight = entry.at("weight")};
+  Reward reward{.name = entry.at("name"), .type = std::string(kCallersReward), .weight = entry.at("weight")};
   if (!entry.at("right_at").is_null()) reward.right_at = entry["right_at"].get<double>();
   reward.score_together = [index, &call, listener](std::span<const Trial> trials) {
     std::vector<double> scores;
@@ -253,6 +255,8 @@ void bind_model(nb::module_& module) {
                model.write_adapter(folder);
              });
            })
+      .def("holding", &SharedModel::holding)
+      .def("lending", &SharedModel::lending)
       .def("sft", train_supervised)
       .def("grpo", train_on_rewards)
       .def("evaluate", evaluate_loss)

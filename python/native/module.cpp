@@ -1,5 +1,8 @@
 // The bridge to `jobs`. Options and results cross it as JSON; burnish/_native.pyi describes it.
 
+#include <map>
+#include <mutex>
+
 #include "backends/diagnosis.h"
 #include "base/machine.h"
 #include "jobs/export.h"
@@ -73,6 +76,31 @@ double score_completion(const Reward& reward, const std::string& text, const std
   return reward.score(problem, {&attempt, 1}).front();
 }
 
+// Kept, since reading the YAML takes longer than a small model's token.
+ComposedConfig defaults_of(const std::string& command) {
+  static std::mutex mutex;
+  static std::map<std::string, ComposedConfig> known;
+  const std::lock_guard guard(mutex);
+  if (const auto found = known.find(command); found != known.end()) return found->second;
+  ConfigRequest request = config_request(command);
+  request.looks_in_working_folder = false;
+  if (command == "grpo") request.overrides = {"data=builtin"};  // in place of GSM8K's keys
+  return known.emplace(command, compose(request)).first->second;
+}
+
+// Downloads those of the files that the repository has, and returns where they lie.
+fs::path fetch_files(const std::string& name, const std::string& revision,
+                     const std::vector<std::string>& files, nb::handle listener) {
+  Call call(listener);
+  fs::path folder;
+  call.run([&] {
+    Repository repository = open_repository(name, revision, call.callbacks());
+    for (const std::string& file : files) repository.find(file);
+    folder = repository.folder();
+  });
+  return folder;
+}
+
 void bind_rewards(nb::module_& module) {
   module.attr("GSM8K_INSTRUCTION") = to_python(gsm8k::kInstruction);
   nb::class_<Reward>(module, "Reward")
@@ -89,10 +117,7 @@ void bind_rewards(nb::module_& module) {
 }  // namespace
 
 Settings settings_from(const std::string& command, const std::string& keys) {
-  ConfigRequest request = config_request(command);
-  request.looks_in_working_folder = false;
-  if (command == "grpo") request.overrides = {"data=builtin"};  // in place of GSM8K's keys
-  Settings settings(compose(request));
+  Settings settings(defaults_of(command));
   const Json given = parse_json(keys, "the arguments");
   for (const auto& [key, entry] : given.items()) {
     if (!settings.has(key)) throw InputError("{} has no key {}", command, key);
@@ -115,6 +140,7 @@ NB_MODULE(_native, module) {
   module.def("peak_resident_memory", peak_resident_memory);
   module.def("forget_peak_memory", forget_peak_memory);
   module.def("return_freed_memory", return_freed_memory);
+  module.def("fetch", fetch_files);
   module.def("export", export_model);
   bind_model(module);
   bind_text(module);

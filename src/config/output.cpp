@@ -34,8 +34,12 @@ ConfigValue config_from_json(const Json& json) {
   if (json.is_string()) return {.kind = Kind::kText, .text = json.get<std::string>(), .literal = true};
   if (json.is_number()) {
     const bool too_large = json.is_number_unsigned() && json.get<uint64_t>() > uint64_t{Settings::kHighest};
-    if (json.is_number_float() || too_large) return {.kind = Kind::kNumber, .number = json.get<double>()};
-    return {.kind = Kind::kInteger, .integer = json.get<int64_t>(), .number = json.get<double>()};
+    if (json.is_number_float() || too_large)
+      return {.kind = Kind::kNumber, .text = json.dump(), .number = json.get<double>()};
+    return {.kind = Kind::kInteger,
+            .text = json.dump(),
+            .integer = json.get<int64_t>(),
+            .number = json.get<double>()};
   }
   ConfigValue value{.kind = json.is_object() ? Kind::kMap : Kind::kList};
   for (auto item = json.begin(); item != json.end(); ++item) {

@@ -22,8 +22,8 @@ Json trial_to_json(size_t place, const Trial& trial, std::span<const Judgement> 
   Json attempts = Json::array();
   for (size_t i = 0; i < judgements.size(); ++i) {
     const auto& [text, ids, was_cut] = trial.attempts[i];
-    attempts.push_back(
-        {text, ids, was_cut, judgements[i].scores, judgements[i].total, judgements[i].is_right});
+    const auto& [scores, total, is_right, abstentions] = judgements[i];
+    attempts.push_back({text, ids, was_cut, scores, total, is_right, abstentions});
   }
   return {{"place", place}, {"attempts", attempts}};
 }
@@ -32,7 +32,7 @@ JudgedTrial trial_from_json(const Problem* problem, const Json& attempts) {
   JudgedTrial judged{{problem}};
   for (const Json& one : attempts) {
     judged.trial.attempts.push_back({one[0], one[1].get<std::vector<TokenId>>(), one[2]});
-    judged.judgements.push_back({one[3].get<std::vector<double>>(), one[4], one[5]});
+    judged.judgements.push_back({one[3].get<std::vector<double>>(), one[4], one[5], one[6]});
   }
   return judged;
 }

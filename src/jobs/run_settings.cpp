@@ -165,6 +165,10 @@ struct RunJudge {
 
 // A program among the rewards is not started.
 RunJudge judge_of_rewards(const Json& list) {
+  const auto is_callers = [](const Json& entry) {
+    return entry.is_object() && entry.value("type", Json()) == kCallersReward;
+  };
+  if (std::any_of(list.begin(), list.end(), is_callers)) return {""};
   const std::vector<Reward> rewards = make_rewards(list, "the run's grpo.rewards");
   const bool is_gsm8k = std::ranges::any_of(rewards, &Reward::wants_gsm8k_format);
   for (const Reward& reward : rewards) {

@@ -25,7 +25,12 @@ std::vector<double> scores_of(const Reward& reward, std::span<const Trial> trial
 }
 
 void add_score(const Reward& reward, double score, const Problem& problem, Judgement& judgement) {
-  judgement.scores.push_back(score);
+  const bool abstains = reward.score_together && std::isnan(score);
+  judgement.scores.push_back(abstains ? 0 : score);
+  if (abstains) {
+    ++judgement.abstentions;
+    return;
+  }
   judgement.total += reward.weight * score;
   judgement.is_right = judgement.is_right || (reward.right_at && score >= *reward.right_at);
   if (!std::isfinite(static_cast<float>(judgement.total)))

@@ -22,6 +22,9 @@ struct Trial {
   std::vector<Attempt> attempts;
 };
 
+// The type that a run records for a function of its caller's, which nothing else can make again.
+inline constexpr std::string_view kCallersReward = "python";
+
 struct Reward {
   std::string name;
   std::string type;  // of a built-in one
@@ -31,7 +34,7 @@ struct Reward {
 
   // A finite number for each attempt.
   std::function<std::vector<double>(const Problem&, std::span<const Attempt>)> score;
-  // Optional, in place of that: for all the attempts of a step at once, in order.
+  // Optional, in place of that: for all the attempts of a step at once, in order. NaN abstains.
   std::function<std::vector<double>(std::span<const Trial>)> score_together;
   // Optional. Why a problem cannot be scored, if it cannot; asked of each before the run starts.
   std::function<std::optional<std::string>(const Problem&)> objection;
@@ -51,7 +54,10 @@ void check_problems(std::span<const Reward> rewards, std::span<const Problem> pr
 struct Judgement {
   std::vector<double> scores;  // of each reward, without its weight
   double total = 0;
-  bool is_right = false;  // by any reward that tells
+  bool is_right = false;   // by any reward that tells
+  size_t abstentions = 0;  // each has the score 0
+
+  bool is_scored() const { return abstentions < scores.size(); }
 };
 
 // For each attempt.

@@ -12,18 +12,20 @@
 namespace burnish {
 namespace {
 
+// Those that were given; or a single 0, if none was.
 std::vector<double> rewards_of(std::span<const Group> groups) {
   std::vector<double> rewards;
   for (const Group& group : groups) {
-    for (const RewardedCompletion& completion : group.completions) rewards.push_back(completion.reward);
+    for (const RewardedCompletion& completion : group.completions) {
+      if (!std::isnan(completion.reward)) rewards.push_back(completion.reward);
+    }
   }
-  return rewards;
+  return rewards.empty() ? std::vector{0.0} : rewards;
 }
 
 bool has_signal(const Group& group) {
-  return std::ranges::any_of(group.completions, [&](const RewardedCompletion& completion) {
-    return completion.reward != group.completions.front().reward;
-  });
+  const auto [least, greatest] = std::ranges::minmax(rewards_of({&group, 1}));
+  return least != greatest;
 }
 
 // Under LongRoPE a long sequence is rotated by other angles from its first token on, so it cannot share a
@@ -64,13 +66,15 @@ std::vector<std::vector<double>> PolicyObjective::advantages() const {
   const Spread of_batch = spread_of(rewards_of(rollout_.groups));
   std::vector<std::vector<double>> all;
   for (const Group& group : rollout_.groups) {
-    std::vector<double>& values = all.emplace_back(rewards_of({&group, 1}));
-    const Spread own = spread_of(values);
+    const Spread own = spread_of(rewards_of({&group, 1}));
     const double deviation = (options_.scaling == PolicyOptions::Scaling::kGroup ? own : of_batch).deviation;
     const double divisor =
         options_.scaling == PolicyOptions::Scaling::kNone ? 1 : deviation + kLeastDeviation;
     const bool differ = has_signal(group);
-    for (double& value : values) value = differ ? (value - own.mean) / divisor : 0;
+    std::vector<double>& values = all.emplace_back();
+    for (const RewardedCompletion& completion : group.completions)
+      values.push_back(differ && !std::isnan(completion.reward) ? (completion.reward - own.mean) / divisor
+                                                                : 0);
   }
   return all;
 }
@@ -259,12 +263,13 @@ Json PolicyObjective::finish_step() {
 
   const std::vector<double> rewards = rewards_of(rollout_.groups);
   const double groups = std::ssize(rollout_.groups);
-  Json metrics = {{"reward", spread_of(rewards).mean},
-                  {"reward_std", spread_of(rewards).deviation},
-                  {"kl", options_.beta > 0 ? Json(kl / completion_tokens_) : Json()},
-                  {"completion_length", static_cast<double>(completion_tokens_) / std::ssize(rewards)},
-                  {"no_signal_fraction", 1 - std::ranges::count_if(rollout_.groups, has_signal) / groups},
-                  {"clip_fraction", clipped / completion_tokens_}};
+  Json metrics = {
+      {"reward", spread_of(rewards).mean},
+      {"reward_std", spread_of(rewards).deviation},
+      {"kl", options_.beta > 0 ? Json(kl / completion_tokens_) : Json()},
+      {"completion_length", completion_tokens_ / (groups * std::ssize(rollout_.groups.front().completions))},
+      {"no_signal_fraction", 1 - std::ranges::count_if(rollout_.groups, has_signal) / groups},
+      {"clip_fraction", clipped / completion_tokens_}};
   metrics.update(rollout_.metrics);
   return metrics;
 }
@@ -286,17 +291,19 @@ Json PolicyObjective::state() const {
 
 void PolicyObjective::restore(const Json& state) {
   if (state.is_null()) return;
+  // JSON writes what is not finite as null.
+  const auto number = [](const Json& value) { return value.is_null() ? NAN : value.get<double>(); };
   iterations_left_ = state.at("iterations_left");
   rollout_ = {.metrics = state.at("metrics")};
   for (const Json& stored : state.at("groups")) {
     Group& group = rollout_.groups.emplace_back(
         Group{stored.at("row"), stored.at("prompt").get<std::vector<TokenId>>()});
     for (const Json& completion : stored.at("completions")) {
-      std::vector<float> old;  // JSON writes what is not finite as null
+      std::vector<float> old;
       for (const Json& value : completion.at("old_log_probs"))
-        old.push_back(value.is_null() ? NAN : value.get<float>());
+        old.push_back(static_cast<float>(number(value)));
       group.completions.push_back(
-          {completion.at("ids").get<std::vector<TokenId>>(), completion.at("reward"), old});
+          {completion.at("ids").get<std::vector<TokenId>>(), number(completion.at("reward")), old});
     }
   }
 }

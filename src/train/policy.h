@@ -28,7 +28,7 @@ struct PolicyOptions {
 
 struct RewardedCompletion {
   std::vector<TokenId> ids;  // at least one
-  double reward = 0;
+  double reward = 0;         // NaN if nothing scored it: it then has no advantage, and is no part of others'
   // Of each id, once known: under the adapter that drew it, and with the adapter off.
   std::vector<float> old_log_probs;
   std::vector<float> reference_log_probs;

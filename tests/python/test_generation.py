@@ -61,6 +61,23 @@ def test_each_way_to_stop(model, tokenizer):
     assert sample(stop_strings=tokenizer.decode(word), tokenizer=tokenizer) == whole[: whole.index(word) + 1]
 
 
+def test_padding_is_found_without_a_mask_and_shown_to_criteria(model):
+    alone = model.generate([[5, 6]], max_new_tokens=3, eos_token_id=[]).tolist()
+    done = burnish.StoppingCriteriaList([lambda ids, scores: ids.shape[1] >= 7])
+    padded = model.generate([[9, 9, 5, 6]], pad_token_id=9, eos_token_id=[], stopping_criteria=done)
+    assert padded[:, 2:].tolist() == alone
+
+
+def test_ids_behave_as_pytorchs_and_as_numpys(tokenizer):
+    ids = burnish.Tensor.of([[1, 2]])
+    assert ids.repeat(2, 1).tolist() == [[1, 2], [1, 2]]
+    assert np.repeat(ids, 2, axis=1).tolist() == [[1, 1, 2, 2]]
+    assert ids.transpose(0, 1).tolist() == np.transpose(ids).tolist() == [[1], [2]]
+    listed = tokenizer.apply_chat_template(chat("Hi"))
+    listed += [5, 6]
+    assert listed[-2:] == [5, 6]
+
+
 def test_streams_to_another_thread(model, tokenizer):
     streamer = TextIteratorStreamer(tokenizer, skip_prompt=True, timeout=60)
     threading.Thread(target=model.generate, args=([[5, 6]],), kwargs={"streamer": streamer}).start()
@@ -90,7 +107,7 @@ def test_fast_generate_takes_the_adapter_that_it_is_asked_for(model):
         ([[1] * 3000], {}, "leaves no room in the model's context"),
         ([[1]], {"attention_mask": [[1, 1]]}, "shape of its input_ids"),
         ([[1]], {"max_new_tokens": 0}, "max_new_tokens is 0"),
-        ([[1]], {"do_sample": True, "top_p": 2}, "generate's top_p"),
+        ([[1]], {"do_sample": True, "top_p": 2}, "top_p is 2 .from generate's top_p"),
         ([[1]], {"do_sample": True, "temperature": float("nan")}, "generate's temperature"),
         ([[1]], {"num_beams": 4}, "lacks num_beams=4"),
     ],

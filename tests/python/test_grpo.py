@@ -2,7 +2,7 @@ import traceback
 
 import pytest
 from burnish import GRPOConfig, GRPOTrainer, InputError, rewards
-from tiny import chat, logged
+from tiny import chat, command, logged
 
 PROBLEMS = [{"prompt": f"Problem {i}", "answer": i, "tags": {"any", "object"}} for i in range(12)]
 
@@ -61,6 +61,23 @@ def test_weights_none_and_coroutines(model):
     trainer = grpo(model, [two, first_only], reward_weights=[0.5, 1], max_steps=1)
     trainer.train()
     assert logged(trainer, "reward") == [2] and logged(trainer, "rewards/first_only/mean") == [8]
+
+
+def test_a_completion_that_nothing_scores_teaches_nothing(model):
+    trainer = grpo(model, lambda **columns: [1, None] * 4, max_steps=2, num_iterations=2, save_steps=1)
+    trainer.train()
+    trainer.train(resume_from_checkpoint="run/checkpoint-1")
+    assert logged(trainer, "reward") == [1, 1] and logged(trainer, "grad_norm") == [0, 0]
+
+
+def test_a_reward_may_generate_on_another_thread(model):
+    async def asks_the_model(completions, **columns):
+        return [model.generate([[5]], max_new_tokens=2, eos_token_id=[]).shape[1]] * len(completions)
+
+    trainer = grpo(model, asks_the_model, max_steps=1)
+    trainer.train()
+    assert logged(trainer, "reward") == [3]
+    assert command("generate", "run=run", "prompt=Hi", "generation.max_generation_steps=1")["completion_ids"]
 
 
 def test_an_error_in_a_reward_keeps_its_traceback_and_the_model(model):

@@ -6,6 +6,7 @@ import sys
 import threading
 import types
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import burnish
@@ -44,6 +45,11 @@ def endless():
         (lambda model: sft(model, report_to="mlflow"), "report_to='mlflow'"),
         (lambda model: SFTTrainer(model, data_collator=len), "data_collator"),
         (lambda model: SFTTrainer(model, compute_metrics=len), "compute_metrics"),
+        (lambda model: SFTTrainer(model.merge_and_unload()), "merges only when the model is saved"),
+        (lambda model: model.merge_and_unload().load_adapter("x"), "merges only when the model is saved"),
+        (lambda model: model.load_adapter("x", adapter_name="other"), "adapter_name='other'"),
+        (lambda model: sft(model, eos_token="<nope>"), "eos_token='<nope>'"),
+        (lambda model: SFTTrainer(model, completion_only_loss=True, formatting_func=str), "completion_only"),
         (lambda model: SFTTrainer(model.unload()), "lacks full fine-tuning"),
         (lambda model: type("Mine", (SFTTrainer,), {"compute_loss": len}), "Mine.compute_loss"),
         (lambda model: FastLanguageModel.from_pretrained("x", full_finetuning=True), "full_finetuning"),
@@ -100,7 +106,7 @@ def test_a_callback_cannot_change_the_model_under_the_run(model):
     class Meddler(TrainerCallback):
         def on_step_end(self, args, state, control, model, **kwargs):
             for attempt in (model.unload, sft(model, output_dir="inner").train):
-                with pytest.raises(InputError, match="a callback cannot train the model"):
+                with pytest.raises(InputError, match="in the middle of a job"):
                     attempt()
             with pytest.raises(InputError, match="another run is writing"):
                 sft(model).train()
@@ -118,6 +124,32 @@ def test_threads_take_turns(model):
     for thread in threads:
         thread.join()
     assert results == [expected] * 8
+
+
+def test_threads_that_borrow_an_adapter_leave_the_models_own(model):
+    model.save_lora("untrained")
+    sft(model).train()
+    expected, results = model.generate([[5, 6]]).tolist(), []
+
+    def ask(request):
+        for _ in range(5):
+            model.fast_generate("Hi", lora_request=request)
+            results.append(model.generate([[5, 6]]).tolist())
+
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(ask, [model.load_lora("untrained")] * 2 + [None]))
+    assert results == [expected] * 15
+
+
+def test_a_callback_may_wait_for_a_thread_that_uses_the_model(model):
+    class Saver(TrainerCallback):
+        def on_step_end(self, args, state, control, model, **kwargs):
+            model.tokenizer.padding_side = "left"
+            with ThreadPoolExecutor(1) as pool:
+                pool.submit(model.save_pretrained, "saved").result(60)
+
+    sft(model, callbacks=[Saver()], max_steps=1).train()
+    assert burnish.AutoTokenizer.from_pretrained("saved").padding_side == "left"
 
 
 def test_other_threads_run_while_it_computes(model):
@@ -184,6 +216,25 @@ while trainer.state.global_step < 2:
 """
     result = python("-c", START + code, models["llama"])
     assert result.returncode == 0 and Path("run/adapter").exists(), result.stderr
+
+
+def test_exit_ends_a_daemon_thread_that_catches_errors(models):
+    code = """
+def serve():
+    while True:
+        try:
+            model.generate([[5]])
+        except Exception:
+            pass
+        finally:
+            served.set()
+served = threading.Event()
+for _ in range(3):
+    threading.Thread(target=serve, daemon=True).start()
+served.wait()
+"""
+    for _ in range(5):
+        assert python("-c", START + code, models["llama"]).returncode == 0
 
 
 def test_a_fork_is_refused_and_exits(models):
