@@ -11,6 +11,7 @@ import grpo
 import kernels
 from workloads import PROGRAM
 
+import cluster
 import train
 
 PARTS: dict[str, tuple[Callable[[list[str]], None], str]] = {
@@ -18,6 +19,7 @@ PARTS: dict[str, tuple[Callable[[list[str]], None], str]] = {
     "lengths": (train.main, "dense --no-peer --rows=1 --tokens 512 2048 5120 --steps=2"),
     "decoding": (decode.main, "--tokens=48"),
     "grpo": (grpo.main, "--steps=2"),
+    "cluster": (cluster.main, ""),
     "kernels": (kernels.main, ""),
 }
 
