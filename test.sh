@@ -126,13 +126,14 @@ suite_lint() {
     need_packages clang-tidy-14
     tidy=clang-tidy-14
   fi
+  need_python_headers
   need_python lint-tools scripts/lint-requirements.txt
   find src python tests bench \( -name '*.h' -o -name '*.cpp' -o -name '*.cu' -o -name '*.cuh' \) -exec clang-format-14 --dry-run --Werror {} +
   shellcheck --external-sources run.sh test.sh .ci/run scripts/*.sh
   build/lint-tools/bin/ruff check --quiet
   build/lint-tools/bin/ruff format --check --quiet
   build/lint-tools/bin/mypy --no-error-summary bench scripts
-  cmake --preset lint >/dev/null
+  cmake --preset lint -DPython_EXECUTABLE="$ROOT/build/lint-tools/bin/python" >/dev/null
   build/lint-tools/bin/python scripts/tidy.py "$tidy" build/lint "$(job_count)"
   say "lint: clean"
 }

@@ -20,6 +20,10 @@ endif()
 # The sanitizers' build is hardly optimized, to be quick to compile. Kernels would then be too slow to test.
 set(BURNISH_KERNEL_OPTIONS $<$<BOOL:${BURNISH_SANITIZE}>:-O1>)
 
+# Tests spend their time in the library, or compiling. Checks made by a call, not inline, compile faster.
+set(BURNISH_TEST_OPTIONS -O0
+  $<$<AND:$<BOOL:${BURNISH_SANITIZE}>,$<CXX_COMPILER_ID:GNU>>:--param=asan-instrumentation-with-call-threshold=0>)
+
 # burnish_module(NAME [PUBLIC libraries...] [PRIVATE libraries...] [EXCLUDE regex])
 # Makes the static library burnish_NAME from the .cpp files below the current folder.
 function(burnish_module name)

@@ -49,8 +49,9 @@ def main(tidy: str, build: str, jobs: str) -> int:
     settings = subprocess.check_output([tidy, "--version"]) + (ROOT / ".clang-tidy").read_bytes()
     # The kernels appear once for each instruction set; once is enough.
     entries = {entry["file"]: entry for entry in json.loads(Path(build, "compile_commands.json").read_text())}
+    ours = [entry for file, entry in entries.items() if "/nanobind-static" not in file]
     with ThreadPoolExecutor(int(jobs)) as pool:
-        results = list(pool.map(lambda entry: passes(tidy, entry, settings), entries.values()))
+        results = list(pool.map(lambda entry: passes(tidy, entry, settings), ours))
     return 0 if all(results) else 1
 
 

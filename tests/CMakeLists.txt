@@ -16,7 +16,7 @@ function(burnish_test module)
   add_executable(${module}_test ${arg_SOURCES})
   target_link_libraries(${module}_test PRIVATE burnish_${module} burnish_test_support GTest::gtest_main
     ${arg_UNPARSED_ARGUMENTS})
-  target_compile_options(${module}_test PRIVATE -O0)  # tests spend their time in the library, or compiling
+  target_compile_options(${module}_test PRIVATE ${BURNISH_TEST_OPTIONS})
   gtest_discover_tests(${module}_test TEST_PREFIX ${module}. DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60
     NO_PRETTY_VALUES PROPERTIES ENVIRONMENT CUDA_VISIBLE_DEVICES=-1)
 endfunction()

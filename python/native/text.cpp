@@ -31,8 +31,7 @@ std::pair<nb::bytes, std::vector<size_t>> decode_with_ends(const TextFiles& text
     ends.push_back(decoded.size() + held);
   }
   decoded += decoder.finish();
-  size_t limit = decoded.size();
-  for (auto end = ends.rbegin(); end != ends.rend(); ++end) *end = limit = std::min(*end, limit);
+  for (size_t& end : ends) end = std::min(end, decoded.size());
   return {nb::bytes(decoded.data(), decoded.size()), ends};
 }
 
