@@ -26,6 +26,7 @@ BURNISH = {
     "Burnish, bf16": [],
     "Burnish, bf16 + LoRA": ["adapter={folder}/adapter"],
     "Burnish, NF4": ["model.quantization=nf4"],
+    "Burnish, NF4 in int8": ["model.quantization=nf4", "precision=int8"],
 }
 TRANSFORMERS = {"Transformers, fp32": "float32", "Transformers, bf16": "bfloat16"}
 LLAMA_CPP = {"llama.cpp, f16": "f16", "llama.cpp, q4_0": "q4_0"}
@@ -34,6 +35,7 @@ RATIOS = [
     ("Burnish, bf16", "Transformers, bf16"),
     ("Burnish, bf16", "llama.cpp, f16"),
     ("Burnish, NF4", "llama.cpp, q4_0"),
+    ("Burnish, NF4 in int8", "llama.cpp, q4_0"),
 ]
 
 

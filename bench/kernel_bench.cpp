@@ -1,5 +1,5 @@
 // The machine's ceilings, and the CPU's kernels at the models' shapes. Each reports the useful FLOPs, and the
-// bytes that must come from memory, in a second. Usage: kernel_bench [flags] [LEVEL]
+// bytes that must come from memory, in a second. Usage: kernel_bench [flags] [LEVEL [PRECISION]]
 
 #include <benchmark/benchmark.h>
 #include <fmt/core.h>
@@ -95,7 +95,7 @@ class Case {
     const op::MatmulPart& part = parts_.emplace_back(op::MatmulPart{matrix(outputs, inputs, nf4)});
     const Tensor x = random(tokens, inputs);
     const Tensor y = random(tokens, outputs);
-    operations.emplace_back(op::Matmul{.x = x, .parts = {&part, 1}, .y = y});
+    operations.emplace_back(op::Matmul{.x = x, .parts = {&part, 1}, .y = y, .is_decoding = tokens <= 8});
     if (backward) operations.back() = op::MatmulBackward{.dy = y, .weights = {&part.weight, 1}, .dx = x};
     flops += 2.0 * tokens * inputs * outputs;
   }
@@ -247,7 +247,8 @@ void add_kernels(Device& device) {
 
 int main(int argc, char** argv) {
   benchmark::Initialize(&argc, argv);
-  const auto backend = burnish::make_backend({.device = "cpu", .simd = argc > 1 ? argv[1] : "auto"}, {});
+  const auto backend = burnish::make_backend(
+      {.device = "cpu", .precision = argc > 2 ? argv[2] : "auto", .simd = argc > 1 ? argv[1] : "auto"}, {});
   benchmark::AddCustomContext("backend", backend->description());
   burnish::Device device(*backend, 256 << 20);
   burnish::add_ceilings(backend->description());

@@ -60,7 +60,7 @@ std::vector<Trial> row_trials() {
       {"NormBackward",
        [](Workbench& b) {
          b.run(op::NormBackward{b.random(3, 600), b.random(1, 600), 1e-6, b.operand(3, 600), b.random(3, 600),
-                                b.random(3, 600)});
+                                b.random(3, 600), b.operand(3, 600)});
        }},
       {"Gate",
        [](Workbench& b) {
@@ -70,7 +70,8 @@ std::vector<Trial> row_trials() {
       {"GateBackward",
        [](Workbench& b) {
          for (const auto kind : {kSilu, kGeluTanh})
-           b.run(op::GateBackward{kind, b.operand(3, 80, 4), b.operand(3, 40), b.operand(3, 80)});
+           b.run(op::GateBackward{kind, b.operand(3, 80, 4), b.operand(3, 40), b.operand(3, 80),
+                                  b.operand(3, 40)});
        }},
       {"Dropout",
        [](Workbench& b) {

@@ -58,7 +58,8 @@ Diagnosis diagnose(const BackendOptions& options) {
   try {
     for (const Gpu& gpu : list_gpus()) {
       if (gpu.index == asked.value_or(gpu.index))
-        result.gpus.push_back(diagnose_gpu(gpu, options.precision, *cpu));
+        result.gpus.push_back(
+            diagnose_gpu(gpu, options.precision == "int8" ? "auto" : options.precision, *cpu));
     }
   } catch (const GpuUnavailable& error) {
     result.why_no_gpu = error.what();

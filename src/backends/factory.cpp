@@ -28,12 +28,15 @@ std::vector<cpu::Level> levels_to_try(const std::string& wanted) {
 }
 
 std::unique_ptr<Backend> make_cpu_backend(const BackendOptions& options, const Log& log) {
-  if (options.precision != "auto" && options.precision != "fp32") {
+  if (options.precision == "bf16" || options.precision == "fp16") {
     log.warn("precision={}: the CPU computes in fp32. Weights stay in their stored type", options.precision);
   }
   for (const cpu::Level& level : levels_to_try(options.simd)) {
-    auto backend =
-        std::make_unique<cpu::CpuBackend>(level, options.threads > 0 ? options.threads : usable_cores());
+    const bool in_bytes = options.precision == "int8" && level.multiply_in_bytes != nullptr;
+    if (options.precision == "int8" && !in_bytes)
+      log.warn("precision=int8: this processor has no dot products of bytes, so it computes in fp32");
+    auto backend = std::make_unique<cpu::CpuBackend>(
+        level, options.threads > 0 ? options.threads : usable_cores(), in_bytes);
     const std::optional<std::string> fault = self_check(*backend);
     if (!fault) return backend;
     log.warn("the {} kernels failed their self-check, and will not be used: {}", level.name, *fault);
@@ -70,7 +73,13 @@ std::unique_ptr<Backend> make_backend(const BackendOptions& options, const Log& 
   if (options.plan_for) return make_planned_gpu(*options.plan_for, options.precision);
   const std::optional<int> asked = gpu_index(options.device);
   try {
-    if (options.device != "cpu") return make_gpu_backend(options);
+    if (options.device != "cpu") {
+      auto backend = make_gpu_backend(options);
+      if (options.precision == "int8")
+        log.warn("precision=int8 is for the CPU. This GPU computes in {}",
+                 precision_name(backend->operand_type()));
+      return backend;
+    }
   } catch (const GpuUnavailable& error) {
     if (asked) throw ResourceError("device={}: {}. Or use device=cpu", options.device, error.what());
     if (error.is_ordinary) {

@@ -12,7 +12,7 @@ namespace burnish {
 
 struct BackendOptions {
   std::string device = "auto";          // auto, cpu, cuda or cuda:N
-  std::string precision = "auto";       // auto, fp32, bf16 or fp16
+  std::string precision = "auto";       // auto, fp32, bf16, fp16 or int8
   std::string simd = "auto";            // or a level's name
   int threads = 0;                      // 0 for every core that this process may use
   std::optional<std::string> plan_for;  // a machine to plan for, in place of this one

@@ -12,7 +12,7 @@ namespace burnish {
 namespace {
 
 // Sizes that fill no tile evenly, with enough rows to leave the decoding path.
-constexpr int64_t kCheckRows = 19;
+constexpr int64_t kCheckRows = 29;
 constexpr int64_t kCheckWidth = 72;
 
 class SelfCheck {

@@ -12,7 +12,8 @@
 // optional, has the output's type, and may be the output itself. `dx` is the gradient of `x`.
 //
 // Activations are fp32, or of the backend's operand type. What is multiplied by a weight, rotated, gated or
-// attended to must be of the operand type. Parameters, angles and per-row results are fp32.
+// attended to must be of the operand type. Parameters, angles and per-row results are fp32, but a product
+// also takes LoRA's parameters in the operand type.
 namespace burnish::op {
 
 // ---- Moving rows
@@ -65,6 +66,7 @@ struct Matmul {
   std::span<const MatmulPart> parts;
   Tensor addend;
   Tensor y;
+  bool is_decoding = false;  // no gradient depends on it, so precision=int8 may round it further
 };
 
 // dx = dy (the weights, stacked) + d_low down. The second term is optional.
@@ -105,6 +107,7 @@ struct NormBackward {
   Tensor dy;
   Tensor addend;
   Tensor dx;
+  Tensor y;  // optional, and may be dy: the Norm's result again, without an addend, while x is at hand
 };
 
 // angles[i] = scale * (cosines, then sines) of the row's position times each frequency
@@ -153,6 +156,7 @@ struct GateBackward {
   Tensor x;
   Tensor dy;
   Tensor dx;  // may be x
+  Tensor y;   // optional, and may be dy: the Gate's result again, while x is at hand
 };
 
 // y = addend + x / (1 - probability), leaving out the elements of x whose bits are below probability * 2^24.

@@ -71,7 +71,7 @@ ConfigRequest config_request(const std::string& command) {
 
 BackendOptions read_backend_options(const Settings& settings) {
   return {.device = settings.text("device"),
-          .precision = settings.choice("precision", {"auto", "fp32", "bf16", "fp16"}),
+          .precision = settings.choice("precision", {"auto", "fp32", "bf16", "fp16", "int8"}),
           .simd = settings.choice("simd", {"auto", "avx512", "avx2", "sse4", "neon"}),
           .threads = static_cast<int>(optional_integer(settings, "threads", 1, 1024).value_or(0)),
           .plan_for = settings.has("plan_for") && !settings.is_null("plan_for")

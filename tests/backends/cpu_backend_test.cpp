@@ -1,6 +1,7 @@
 #include "backends/cpu/cpu_backend.h"
 
 #include <atomic>
+#include <cmath>
 
 #include "backends/cross_check.h"
 #include "backends/factory.h"
@@ -46,6 +47,84 @@ TEST(CpuBackend, ARowsProductDoesNotDependOnTheRowsBesideIt) {
         EXPECT_EQ(first_row(rows), first_row(1)) << level.name << rows;
     }
   }
+}
+
+// Rows as long as a nested block of scales, and longer: their scales are found in different ways.
+TEST(CpuBackend, MultipliesLongNf4Rows) {
+  for (const int64_t inputs : {256 * 64, 290 * 64}) {
+    expect_reference([&](Workbench& bench) {
+      const op::MatmulPart part{bench.matrix(18, inputs, Storage::kNf4)};
+      bench.run(op::Matmul{bench.operand(1, inputs), {&part, 1}, {}, bench.random(1, 18)});
+    });
+  }
+}
+
+// The largest difference that decoding in bytes makes, as a share of the largest result. With `on_grid`,
+// levels and inputs are such that bytes hold them exactly.
+double error_in_bytes(const cpu::Level& level, int64_t rows, Nf4Blocks blocks, bool on_grid,
+                      bool is_decoding = true) {
+  constexpr int64_t kInputs = 768;  // two slices of depth
+  constexpr int64_t kOutputs = 100;
+  const Random random(1, Random::Stream::kData);
+  Nf4Matrix codes = quantize_nf4(kOutputs, kInputs, [&](int64_t first, std::span<float> values) {
+    for (float& value : values) value = random.uniform(first++) - 0.5F;
+  });
+  if (blocks.nested_size == 0) {
+    codes.scales.resize(kOutputs * kInputs / blocks.size);
+    for (size_t i = 0; i < codes.scales.size(); ++i) codes.scales[i] = random.fork(2).uniform(i);
+    codes.blocks = blocks;
+  }
+  std::vector<float> inputs(rows * kInputs);
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const float value = i % 64 == 0 ? -127 : 254 * random.fork(1).uniform(i) - 127;
+    inputs[i] =
+        (on_grid ? std::round(value) : value) * (i / 64 % 5);  // each run has its scale; some are zero
+  }
+  for (float& value : codes.levels) value = on_grid ? std::round(value * 63) / 63 : value;
+
+  const Scenario scenario = [&](Workbench& bench) {
+    const Matrix weight = bench.device.matrix({.rows = kOutputs, .columns = kInputs, .nf4 = codes.blocks});
+    bench.device.backend().pack(codes, weight);
+    const op::MatmulPart part{weight, bench.random(1, kOutputs, 500), bench.random(rows, 3, 500),
+                              bench.random(3, kOutputs)};
+    const Tensor y = bench.random(rows, kOutputs, 500);
+    bench.run(op::Matmul{bench.device.copy_of(inputs).view(0, rows, kInputs), {&part, 1}, y, y, is_decoding});
+  };
+  cpu::CpuBackend in_bytes(level, 2, true);
+  cpu::CpuBackend in_floats(level, 1);
+  return largest_discrepancy(run_scenario(scenario, in_bytes, {}, 1 << 20),
+                             run_scenario(scenario, in_floats, {}, 1 << 20))
+      .error;
+}
+
+TEST(CpuBackend, DecodingInBytesOnlyRoundsItsOperands) {
+  for (const cpu::Level& level : cpu::supported_levels()) {
+    if (level.multiply_in_bytes == nullptr) GTEST_SKIP() << "this processor has no dot products of bytes";
+    for (const int64_t rows : {1, 7, 24}) {
+      SCOPED_TRACE(testing::Message() << level.name << ", " << rows << " rows");
+      EXPECT_LT(error_in_bytes(level, rows, {}, true), 3e-6);
+      EXPECT_LT(error_in_bytes(level, rows, {128, 0}, true), 3e-6);
+      EXPECT_THAT(error_in_bytes(level, rows, {}, false),
+                  testing::AllOf(testing::Gt(1e-3), testing::Lt(2e-2)));
+    }
+    EXPECT_EQ(error_in_bytes(level, 2, {32, 0}, false), 0)
+        << "blocks that are shorter than a run stay in fp32";
+    EXPECT_EQ(error_in_bytes(level, 2, {}, false, false), 0) << "training stays in fp32";
+  }
+}
+
+TEST(CpuBackend, DecodingInBytesKeepsWhatIsNotFinite) {
+  const auto backend = make_backend({.device = "cpu", .precision = "int8"}, {});
+  Workbench bench(*backend, {}, 1 << 20);
+  const op::MatmulPart part{bench.matrix(1, 64, Storage::kNf4)};
+  std::vector<float> inputs(3 * 64, 1);
+  inputs[5] = NAN;
+  inputs[64 + 5] = INFINITY;
+  const Tensor y = bench.device.tensor(3, 1);
+  bench.run(op::Matmul{bench.device.copy_of(inputs).view(0, 3, 64), {&part, 1}, {}, y, true});
+  const std::vector<float> found = bench.device.download(y);
+  EXPECT_FALSE(std::isfinite(found[0]) || std::isfinite(found[1]));
+  EXPECT_TRUE(std::isfinite(found[2]));
 }
 
 TEST(SelfCheck, PassesEachLevelAndCatchesAWrongKernel) {

@@ -37,7 +37,8 @@ TEST(Operations, Matmul) {
         const Tensor y = bench.operand(rows, outputs + 9);
         bench.run(op::Matmul{x, parts, y, y});
         bench.run(op::Matmul{x, parts, bench.random(rows, outputs + 9), bench.random(rows, outputs + 9)});
-        bench.run(op::Matmul{x, {parts, 1}, {}, bench.random(rows, outputs)});
+        const op::MatmulPart rounded{weights[0], {}, parts[0].low, bench.operand(3, outputs)};
+        bench.run(op::Matmul{x, {rows % 2 == 0 ? &rounded : parts, 1}, {}, bench.random(rows, outputs)});
         bench.run(op::MatmulBackward{y, weights, bench.operand(rows, 19), bench.random(19, inputs),
                                      bench.operand(rows, inputs)});
         bench.run(op::Embed{weights[0], bench.indices(rows, outputs), 1.5, bench.random(rows, inputs)});
@@ -102,11 +103,14 @@ TEST(Operations, NormAndGate) {
       bench.run(op::Norm{x, weight, 1e-2, {}, bench.operand(5, width)});
       bench.run(op::Norm{bench.random(5, width, 1e6), weight, 1e-6, x, bench.random(5, width)});
       bench.run(op::NormBackward{x, weight, 1e-2, bench.operand(5, width), gradient, gradient});
+      const Tensor dy = bench.operand(5, width);
+      bench.run(op::NormBackward{x, weight, 1e-2, dy, {}, bench.random(5, width), dy});
       for (const op::Activation activation : {op::Activation::kSilu, op::Activation::kGeluTanh}) {
         for (const float scale : {4.0F, 200.0F}) {
           const Tensor gate_up = bench.operand(5, 2 * width, scale);
           bench.run(op::Gate{activation, gate_up, bench.operand(5, width)});
-          bench.run(op::GateBackward{activation, gate_up, bench.operand(5, width), gate_up});
+          const Tensor d_gated = bench.operand(5, width);
+          bench.run(op::GateBackward{activation, gate_up, d_gated, gate_up, scale < 10 ? d_gated : Tensor{}});
         }
       }
     });

@@ -149,8 +149,9 @@ void define(const op::Norm& op) {
 
 void define(const op::NormBackward& op) {
   for (int64_t i = 0; i < op.x.rows; ++i) {
-    write_row(normed_backward(read_row(op.x, i), op.weight, op.epsilon, read_row(op.dy, i)), op.addend, op.dx,
-              i);
+    const Row x = read_row(op.x, i);
+    write_row(normed_backward(x, op.weight, op.epsilon, read_row(op.dy, i)), op.addend, op.dx, i);
+    if (op.y) write_row(normed(x, op.weight, op.epsilon), {}, op.y, i);
   }
 }
 
@@ -222,6 +223,7 @@ void define(const op::GateBackward& op) {
           (activated(op.activation, x[j] + kStep) - activated(op.activation, x[j] - kStep)) / (2 * kStep);
       at(op.dx, i, j) = at(op.dy, i, j) * x[n + j] * slope;
       at(op.dx, i, n + j) = at(op.dy, i, j) * activated(op.activation, x[j]);
+      if (op.y) at(op.y, i, j) = activated(op.activation, x[j]) * x[n + j];
     }
   }
 }

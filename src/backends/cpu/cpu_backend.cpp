@@ -1,5 +1,6 @@
 #include "backends/cpu/cpu_backend.h"
 
+#include <sys/auxv.h>
 #include <sys/mman.h>
 
 #include <algorithm>
@@ -17,6 +18,10 @@ void run_avx512(ThreadPool& pool, const Operation& operation);
 void run_avx2(ThreadPool& pool, const Operation& operation);
 void run_sse4(ThreadPool& pool, const Operation& operation);
 void run_neon(ThreadPool& pool, const Operation& operation);
+void multiply_in_bytes_avx512(ThreadPool& pool, const op::Matmul& op);
+void multiply_in_bytes_avx2(ThreadPool& pool, const op::Matmul& op);
+void multiply_in_bytes_sse4(ThreadPool& pool, const op::Matmul& op);
+void multiply_in_bytes_neon(ThreadPool& pool, const op::Matmul& op);
 
 std::vector<Level> supported_levels() {
 #if defined(__x86_64__)
@@ -27,17 +32,19 @@ std::vector<Level> supported_levels() {
   const bool avx512 = avx2 && __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512dq") &&
                       __builtin_cpu_supports("avx512bw");
   std::vector<Level> levels;
-  if (avx512) levels.push_back({"avx512", run_avx512});
-  if (avx2) levels.push_back({"avx2", run_avx2});
-  if (sse4) levels.push_back({"sse4", run_sse4});
+  if (avx512) levels.push_back({"avx512", run_avx512, multiply_in_bytes_avx512});
+  if (avx2) levels.push_back({"avx2", run_avx2, multiply_in_bytes_avx2});
+  if (sse4) levels.push_back({"sse4", run_sse4, multiply_in_bytes_sse4});
   return levels;
 #else
-  return {{"neon", run_neon}};
+  const bool has_dot_products = (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0;
+  return {{"neon", run_neon, has_dot_products ? multiply_in_bytes_neon : nullptr}};
 #endif
 }
 
 std::string CpuBackend::description() const {
-  return fmt::format("CPU, {}, {}", level_.name, counted(pool_.size(), "thread"));
+  return fmt::format("CPU, {}, {}{}", level_.name, counted(pool_.size(), "thread"),
+                     decodes_in_bytes_ ? ", int8 decoding" : "");
 }
 
 uintptr_t CpuBackend::reserve(size_t bytes) {
@@ -91,6 +98,13 @@ void CpuBackend::pack(const Nf4Matrix& values, const Matrix& matrix) {
   pack_tables(values, matrix);
   pool_.run(divide_up(matrix.rows, kPanel),
             [&](int64_t panel, float* /*scratch*/) { pack_panel(values, panel, matrix); });
+}
+
+void CpuBackend::run(const Operation& operation) {
+  const auto* product = std::get_if<op::Matmul>(&operation);
+  if (decodes_in_bytes_ && product != nullptr && product->is_decoding)
+    return level_.multiply_in_bytes(pool_, *product);
+  level_.run(pool_, operation);
 }
 
 }  // namespace burnish::cpu

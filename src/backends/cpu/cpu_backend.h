@@ -12,6 +12,8 @@ namespace burnish::cpu {
 struct Level {
   std::string_view name;
   void (*run)(ThreadPool& pool, const Operation& operation);
+  // For precision=int8. Null if the processor lacks the instructions.
+  void (*multiply_in_bytes)(ThreadPool& pool, const op::Matmul& op) = nullptr;
 };
 
 // The levels that this processor can run, fastest first.
@@ -19,7 +21,8 @@ std::vector<Level> supported_levels();
 
 class CpuBackend final : public Backend {
  public:
-  CpuBackend(Level level, int threads) : level_(level), pool_(threads) {}
+  CpuBackend(Level level, int threads, bool decodes_in_bytes = false)
+      : level_(level), decodes_in_bytes_(decodes_in_bytes), pool_(threads) {}
 
   std::string name() const override { return "cpu"; }
   std::string description() const override;
@@ -36,10 +39,11 @@ class CpuBackend final : public Backend {
   void pack(std::span<const std::byte> rows, int64_t first_row, const Matrix& matrix) override;
   void pack(const Nf4Matrix& values, const Matrix& matrix) override;
 
-  void run(const Operation& operation) override { level_.run(pool_, operation); }
+  void run(const Operation& operation) override;
 
  private:
   Level level_;
+  bool decodes_in_bytes_;
   ThreadPool pool_;
 };
 

@@ -1,6 +1,7 @@
 #include "backends/cpu/packing.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 #include <numeric>
 
@@ -79,7 +80,9 @@ Nf4Layout::Nf4Layout(const Matrix& matrix)
   take(tables, 1);
   take(words, rows * words_per_row);
   take(scale_codes, nested ? rows * groups_per_row : 0);
-  take(scales, divide_up(rows * groups_per_row, nested ? groups_per_nested_block : 1));
+  constexpr int64_t kWidestVector = 16;  // is read from any nested scale on
+  take(scales, nested ? divide_up(rows * groups_per_row, groups_per_nested_block) + kWidestVector
+                      : rows * groups_per_row);
 }
 
 size_t packed_size(const Matrix& matrix) {
@@ -99,6 +102,10 @@ void pack_tables(const Nf4Matrix& values, const Matrix& matrix) {
   for (int i = 0; i < 64; ++i)
     layout.tables->level_bytes[i / 16][i % 16] =
         std::bit_cast<uint32_t>(values.levels[i % 16]) >> 8 * (i / 16);
+  float& step = layout.tables->rounded_step;
+  for (const float level : values.levels) step = std::max(step, std::abs(level) / Nf4Layout::kRoundedZero);
+  for (int i = 0; i < 16; ++i)
+    layout.tables->rounded_levels[i] = std::lround(values.levels[i] / step) + Nf4Layout::kRoundedZero;
   std::copy(values.scale_levels.begin(), values.scale_levels.end(), layout.tables->scale_levels);
   layout.tables->scale_offset = values.scale_offset;
   if (layout.nested_shift >= 0) std::copy(values.scales.begin(), values.scales.end(), layout.scales);

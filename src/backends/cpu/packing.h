@@ -25,11 +25,16 @@ struct Nf4Layout {
   // four neighbours.
   static constexpr uint32_t kShifts[kCodesPerWord] = {0, 8, 16, 24, 4, 12, 20, 28};
 
+  // Rounded levels have 7 bits and no sign, so that x86 can add two products with a byte in 16 bits.
+  static constexpr int kRoundedZero = 63;
+
   struct Tables {
     float levels[16];
     uint8_t level_bytes[4][16];  // the same, a byte at a time from the lowest
     float scale_levels[256];
     float scale_offset;
+    uint8_t rounded_levels[16];  // a level is about rounded_step * (this - kRoundedZero)
+    float rounded_step;
   };
 
   explicit Nf4Layout(const Matrix& matrix);

@@ -94,6 +94,10 @@ class AttentionTile {
 
   HWY_INLINE void scatter_queries(const float* columns, float* rows, const Tensor& tensor) const {
     transpose(columns, kSpan, size, lanes, rows, stride);
+    scatter_rows(rows, tensor);
+  }
+
+  HWY_INLINE void scatter_rows(const float* rows, const Tensor& tensor) const {
     for (int64_t i = 0; i < tile.count; ++i)
       std::copy_n(rows + i * stride, size, query_part(tensor, i, size));
   }
@@ -163,7 +167,7 @@ class AttentionTile {
   int32_t heads_[kSpan];
 };
 
-// These two go down a vector's lanes of [count][kSpan].
+// Down a vector's lanes of [count][kSpan].
 HWY_INLINE Floats largest_down(const float* column, int64_t count) {
   Floats largest = load(column + (count - 1) * kSpan);
   for (int64_t j = 0; j + 1 < count; j += 2)  // in pairs, which halves the chain
@@ -171,20 +175,55 @@ HWY_INLINE Floats largest_down(const float* column, int64_t count) {
   return largest;
 }
 
-HWY_INLINE void scale_down(float* column, int64_t count, Floats factor) {
-  for (int64_t j = 0; j < count; ++j) store(load(column + j * kSpan) * factor, column + j * kSpan);
-}
+// The weighted sums of values. Decoding's few queries would leave most lanes idle, so theirs lie as rows
+// [queries][stride], and not as [size][kSpan]. Both forms give the same bits.
+class ValueSums {
+ public:
+  HWY_INLINE explicit ValueSums(AttentionTile& tile)
+      : tile_(tile),
+        sums_(tile.take_buffer()),
+        as_rows_(tile.in.pages && 4 * tile.tile.count <= 3 * tile.lanes) {
+    std::fill_n(sums_, as_rows_ ? tile.tile.count * tile.stride : tile.size * kSpan, 0);
+  }
+
+  // By a factor for each query.
+  HWY_INLINE void scale(const float* factors) const {
+    for (int64_t lane = 0; lane < tile_.lanes && !as_rows_; lane += kLanes)
+      scale_along(sums_ + lane, tile_.size, kSpan, load(factors + lane));
+    for (int64_t i = 0; i < tile_.tile.count && as_rows_; ++i)
+      scale_along(sums_ + i * tile_.stride, tile_.stride / kLanes, kLanes, splat(factors[i]));
+  }
+
+  HWY_INLINE void add(const Left& values, int64_t count, const float* weights) const {
+    if (!as_rows_) return tile_.mix(values, count, weights, sums_);
+    multiply_small({weights, 1, kSpan}, {values.first, values.row_stride}, tile_.tile.count, count,
+                   tile_.stride, Result{sums_, tile_.stride}.accumulating());
+  }
+
+  HWY_INLINE void write(float* spare, const Tensor& y) const {
+    as_rows_ ? tile_.scatter_rows(sums_, y) : tile_.scatter_queries(sums_, spare, y);
+  }
+
+ private:
+  HWY_INLINE static void scale_along(float* first, int64_t vectors, int64_t step, Floats factor) {
+    for (int64_t i = 0; i < vectors; ++i) store(load(first + i * step) * factor, first + i * step);
+  }
+
+  const AttentionTile& tile_;
+  float* sums_;
+  bool as_rows_;
+};
 
 inline void attend_tile(const op::Attend& op, AttentionTile tile) {
   tile.prefetch_keys(op.in.keys, tile.keys_begin());
   float* rows = tile.take_buffer();
   float* queries = tile.take_buffer();
-  float* sums = tile.take_buffer();
+  const ValueSums sums(tile);
   HWY_ALIGN float scores[kSpan * kSpan];
   HWY_ALIGN float maxima[kSpan];
   HWY_ALIGN float totals[kSpan] = {};
+  HWY_ALIGN float factors[kSpan];
   std::fill_n(maxima, kSpan, -3e38F);  // finite, so that a query that sees nothing yet does not get NaN
-  std::fill_n(sums, tile.size * kSpan, 0);
   tile.gather_queries(op.in.queries, rows, queries);
 
   const float softcap = op.in.softcap;
@@ -211,15 +250,17 @@ inline void attend_tile(const op::Attend& op, AttentionTile tile) {
       }
       store(maximum, maxima + lane);
       store(total, totals + lane);
-      scale_down(sums + lane, tile.size, shrink);
+      store(shrink, factors + lane);
     }
+    sums.scale(factors);
     tile.prefetch_keys(op.in.keys, first + count);
-    tile.mix(tile.find_keys(op.in.values, first, count, rows), count, scores, sums);
+    sums.add(tile.find_keys(op.in.values, first, count, rows), count, scores);
   }
 
   for (int64_t lane = 0; lane < tile.lanes; lane += kLanes)
-    scale_down(sums + lane, tile.size, splat(1) / load(totals + lane));
-  tile.scatter_queries(sums, rows, op.y);
+    store(splat(1) / load(totals + lane), factors + lane);
+  sums.scale(factors);
+  sums.write(rows, op.y);
   for (int64_t i = 0; i < tile.tile.count; ++i)
     *tile.query_part(op.log_sums, i, 1) = maxima[i] + std::log(totals[i]);
 }

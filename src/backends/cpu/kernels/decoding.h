@@ -4,6 +4,7 @@
 // it lies, a run of inputs at a time, and the runs ahead are fetched while this one is multiplied. The sums
 // wait in the first cache between runs, so each is the same chain of multiply-adds as in a large product.
 
+#include "backends/cpu/kernels/byte_products.h"
 #include "backends/cpu/kernels/micro_kernel.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -63,9 +64,13 @@ HWY_INLINE void continue_run(const Left& left, const PlainReader<Element>& reade
 // The sums of a few rows by one panel.
 class PanelSums {
  public:
-  HWY_INLINE PanelSums(int64_t rows, float* scratch)
-      : rows_(static_cast<int>(rows)), sums_(scratch), run_(scratch + kDecodingRows * kPanel) {
-    std::fill_n(sums_, rows * kPanel, 0);
+  // With `rounded`, the rows in bytes, NF4 is multiplied by those.
+  HWY_INLINE PanelSums(int64_t rows, const ByteRun* rounded, float* scratch)
+      : rows_(static_cast<int>(rows)),
+        rounded_(rounded),
+        sums_(scratch),
+        run_(scratch + kDecodingRows * kPanel) {
+    for (int64_t i = 0; i < rows * kPanel; i += kLanes) store(splat(0), sums_ + i);
   }
 
   template <typename Element>
@@ -81,6 +86,8 @@ class PanelSums {
 
   // NF4 is too costly to widen for each tile of rows, and too cheap to store for one row.
   HWY_INLINE void add(const Piece& piece, const Nf4Reader& panel) {
+    if (rounded_ != nullptr && panel.layout->group_size % ByteRun::kInputs == 0)
+      return add_byte_products(rounded_, rows_, panel, piece.depth, sums_);
     if (rows_ == 1 && panel.has_whole_words()) return add_row(piece, panel);
     for (int64_t k = 0; k < piece.depth; k += kRunInputs) {
       const int64_t inputs = std::min(kRunInputs, piece.depth - k);
@@ -122,6 +129,7 @@ class PanelSums {
   }
 
   int rows_;
+  const ByteRun* rounded_;
   float* sums_;  // [rows][kPanel]
   float* run_;   // [kRunInputs][kPanel]
 };

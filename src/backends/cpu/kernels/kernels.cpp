@@ -14,4 +14,8 @@ void HWY_CONCAT(run_, BURNISH_LEVEL)(ThreadPool& pool, const Operation& operatio
   std::visit([&](const auto& alternative) { BURNISH_LEVEL::execute(pool, alternative); }, operation);
 }
 
+void HWY_CONCAT(multiply_in_bytes_, BURNISH_LEVEL)(ThreadPool& pool, const op::Matmul& op) {
+  BURNISH_LEVEL::execute(pool, op, true);
+}
+
 }  // namespace burnish::cpu

@@ -120,12 +120,13 @@ inline void multiply_block(const Output& output, Range rows, Range columns, floa
 }
 
 // x W^T and its thin terms, for a few rows.
-inline void multiply_decoding(const Output& output, int64_t rows, Range columns, float* scratch) {
+inline void multiply_decoding(const Output& output, int64_t rows, const ByteRun* rounded, Range columns,
+                              float* scratch) {
   for (int64_t column = columns.first; column < columns.first + columns.count; column += kPanel) {
     const int64_t width = std::min(kPanel, output.columns - column);
     Result result = output.result.at(0, column);
     for (const Output::Slice& slice : output.slices) {
-      PanelSums sums(rows, scratch);
+      PanelSums sums(rows, rounded, scratch);
       for (size_t i = slice.first; i < slice.first + slice.count; ++i) {
         const Right& right = output.rights[i];
         if (right.plain != nullptr) {
@@ -204,7 +205,7 @@ HWY_INLINE Result result_of(const Tensor& y, const Tensor& addend, float scale =
   return {row_of(y, 0), y.stride, row_of(addend, 0), addend.stride, scale};
 }
 
-inline void execute(ThreadPool& pool, const op::Matmul& op) {
+inline void execute(ThreadPool& pool, const op::Matmul& op, bool in_bytes = false) {
   static constexpr float kOne = 1;
   std::vector<Output> outputs;
   outputs.reserve(op.parts.size());
@@ -217,12 +218,14 @@ inline void execute(ThreadPool& pool, const op::Matmul& op) {
     column += part.weight.rows;
   }
   if (op.y.rows == 0 || op.y.rows > kDecodingRows) return multiply(pool, op.y.rows, outputs);
+  const std::vector<ByteRun> rounded = in_bytes ? round_to_bytes(op.x) : std::vector<ByteRun>();
   // A block's first bytes were not fetched ahead, so blocks are long.
   constexpr int64_t kPanelsPerBlock = 16;
   const std::vector<Block> blocks =
       blocks_of(outputs, kPanel, 2 * pool.size(), [](const Output& /*output*/) { return kPanelsPerBlock; });
   pool.run(std::ssize(blocks), [&](int64_t index, float* scratch) {
-    multiply_decoding(*blocks[index].output, op.y.rows, blocks[index].columns, scratch);
+    multiply_decoding(*blocks[index].output, op.y.rows, rounded.empty() ? nullptr : rounded.data(),
+                      blocks[index].columns, scratch);
   });
 }
 

@@ -7,7 +7,7 @@
 HWY_BEFORE_NAMESPACE();
 namespace burnish::cpu::BURNISH_LEVEL {
 
-HWY_INLINE const float* optional_row(const Tensor& tensor, int64_t row) {
+HWY_INLINE float* optional_row(const Tensor& tensor, int64_t row) {
   return tensor ? row_of(tensor, row) : nullptr;
 }
 
@@ -31,7 +31,7 @@ inline void norm_row(const float* x, const Tensor& weights, float epsilon, const
 
 // With u = x * scale and g = dy * weight: dx = scale * (g - u * mean(g * u)).
 inline void norm_row_backward(const float* x, const Tensor& weights, float epsilon, const float* dy,
-                              const float* addend, float* dx) {
+                              const float* addend, float* dx, float* y = nullptr) {
   const float* weight = row_of(weights, 0);
   const int64_t n = weights.columns;
   const Floats scale = splat(inverse_rms(x, n, epsilon));
@@ -41,8 +41,9 @@ inline void norm_row_backward(const float* x, const Tensor& weights, float epsil
   }
   const Floats along = splat(sum_of(sum) / static_cast<float>(n)) * scale * scale;
   for (int64_t i = 0; i < n; i += kLanes) {
-    const Floats across =
-        hn::NegMulAdd(load(x + i, n - i), along, load(dy + i, n - i) * load(weight + i, n - i));
+    const Floats input = load(x + i, n - i);
+    const Floats across = hn::NegMulAdd(input, along, load(dy + i, n - i) * load(weight + i, n - i));
+    if (y != nullptr) store(input * scale * load(weight + i, n - i), y + i, n - i);
     store(hn::MulAdd(across, scale, load_optional(addend, i, n - i)), dx + i, n - i);
   }
 }
@@ -56,7 +57,7 @@ inline void execute(ThreadPool& pool, const op::Norm& op) {
 inline void execute(ThreadPool& pool, const op::NormBackward& op) {
   for_each_row(pool, op.dx, [&](int64_t row) {
     norm_row_backward(row_of(op.x, row), op.weight, op.epsilon, row_of(op.dy, row),
-                      optional_row(op.addend, row), row_of(op.dx, row));
+                      optional_row(op.addend, row), row_of(op.dx, row), optional_row(op.y, row));
   });
 }
 
@@ -153,11 +154,14 @@ inline void execute(ThreadPool& pool, const op::GateBackward& op) {
     const float* x = row_of(op.x, row);
     const float* dy = row_of(op.dy, row);
     float* dx = row_of(op.dx, row);
+    float* y = optional_row(op.y, row);
     const op::Activation activation = op.activation;
     for (int64_t i = 0, n = op.dy.columns; i < n; i += kLanes) {
       const Activated gate = activate(load(x + i, n - i), activation);
       const Floats gradient = load(dy + i, n - i);
-      store(gradient * load(x + n + i, n - i) * gate.slope, dx + i, n - i);
+      const Floats up = load(x + n + i, n - i);
+      if (y != nullptr) store(gate.value * up, y + i, n - i);
+      store(gradient * up * gate.slope, dx + i, n - i);
       store(gradient * gate.value, dx + n + i, n - i);
     }
   });

@@ -34,9 +34,11 @@ namespace hn = hwy::HWY_NAMESPACE;
 inline constexpr hn::ScalableTag<float> kFloats;
 inline constexpr hn::ScalableTag<int32_t> kInts;
 inline constexpr hn::ScalableTag<uint32_t> kWords;
+inline constexpr hn::ScalableTag<uint8_t> kBytes;
 using Floats = hn::Vec<decltype(kFloats)>;
 using Ints = hn::Vec<decltype(kInts)>;
 using Words = hn::Vec<decltype(kWords)>;
+using Bytes = hn::Vec<decltype(kBytes)>;
 
 inline constexpr int64_t kLanes = hn::MaxLanes(kFloats);
 inline constexpr int64_t kLineFloats = 16;

@@ -16,6 +16,14 @@ struct PlainReader {
     const Element* from = first + k * stride + vector * kLanes;
     if constexpr (std::is_same_v<Element, float>) {
       return load(from);
+#if HWY_TARGET == HWY_AVX2
+    } else if constexpr (std::is_same_v<Element, hwy::bfloat16_t>) {
+      // One shuffle, where Highway's way also has a shift, which takes a multiply-add's turn.
+      constexpr uint32_t kIntoHighHalf = 0x01008080;
+      const Words places = hn::Set(kWords, kIntoHighHalf) + hn::Iota(kWords, 0) * hn::Set(kWords, 0x02020000);
+      const Bytes halves = hn::LoadDup128(kBytes, reinterpret_cast<const uint8_t*>(from));
+      return hn::BitCast(kFloats, hn::TableLookupBytesOr0(halves, hn::BitCast(kBytes, places)));
+#endif
     } else {
       return hn::PromoteTo(kFloats, hn::LoadU(hn::Rebind<Element, decltype(kFloats)>(), from));
     }
@@ -28,6 +36,7 @@ struct PlainReader {
 };
 
 inline constexpr int kPanelVectors = kPanel / kLanes;
+inline constexpr int64_t kWordBytes = sizeof(uint32_t);
 
 // Calls put(i, levels) for the four inputs in the low or the high halves of each word's bytes.
 template <typename Put>
@@ -41,14 +50,13 @@ HWY_INLINE void look_up_four(const Nf4Layout::Tables& tables, Words words, bool 
 #else
   // A vector cannot hold all sixteen levels. So look up each of their four bytes, for all four inputs at
   // once, and weave those together.
-  constexpr hn::Repartition<uint8_t, decltype(kWords)> kBytes;
   constexpr hn::Repartition<uint16_t, decltype(kWords)> kHalves;
   // Turns each square of four lanes by four bytes, so that an input's codes lie together.
   HWY_ALIGN static constexpr uint8_t kTurn[16] = {0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15};
   const auto codes =
       hn::TableLookupBytes(hn::BitCast(kBytes, high ? hn::ShiftRight<4>(words) : words) & hn::Set(kBytes, 15),
                            hn::LoadDup128(kBytes, kTurn));
-  hn::Vec<decltype(kBytes)> bytes[4];
+  Bytes bytes[4];
   BURNISH_UNROLL
   for (int i = 0; i < 4; ++i)
     bytes[i] = hn::TableLookupBytes(hn::LoadDup128(kBytes, tables.level_bytes[i]), codes);
@@ -67,6 +75,33 @@ HWY_INLINE void look_up_four(const Nf4Layout::Tables& tables, Words words, bool 
 #endif
 }
 
+// A panel's codes in a table of 256. Without gathers, which many processors take some 30 cycles over.
+HWY_INLINE void look_up_scales(const float* levels, const uint8_t* codes, float* scales) {
+#if HWY_TARGET == HWY_AVX3
+  for (int lane = 0; lane < kPanel; lane += kLanes) {
+    const __m512i code =
+        hn::PromoteTo(kInts, hn::LoadU(hn::Rebind<uint8_t, decltype(kInts)>(), codes + lane)).raw;
+    __m512 found[8];  // by the low five bits; then each further bit halves them
+    BURNISH_UNROLL
+    for (int i = 0; i < 8; ++i)
+      found[i] = _mm512_permutex2var_ps(load(levels + 32 * i).raw, code, load(levels + 32 * i + 16).raw);
+    BURNISH_UNROLL
+    for (int step = 1; step < 8; step *= 2) {
+      const __mmask16 is_set = _mm512_test_epi32_mask(code, _mm512_set1_epi32(32 * step));
+      BURNISH_UNROLL
+      for (int i = 0; i < 8; i += 2 * step)
+        found[i] = _mm512_mask_blend_ps(is_set, found[i], found[i + step]);
+    }
+    store(Floats{found[0]}, scales + lane);
+  }
+#else
+  for (int lane = 0; lane < kPanel; lane += 4) {
+    BURNISH_UNROLL
+    for (int i = lane; i < lane + 4; ++i) scales[i] = levels[codes[i]];
+  }
+#endif
+}
+
 struct Nf4Reader {
   const Nf4Layout* layout;
   int64_t panel;
@@ -77,19 +112,24 @@ struct Nf4Reader {
     const int64_t group = (first_input + k) >> std::countr_zero(static_cast<uint64_t>(layout->group_size));
     const int64_t at = (panel * layout->groups_per_row + group) * kPanel;
     if (layout->nested_shift < 0) return copy_padded(layout->scales + at, kPanel, scales);
-    const Ints step = hn::Set(kInts, layout->groups_per_row * kLanes);
-    Ints groups =
-        hn::Iota(kInts, static_cast<int32_t>(panel * kPanel)) * hn::Set(kInts, layout->groups_per_row) +
-        hn::Set(kInts, group);
-    for (int lane = 0; lane < kPanel; lane += kLanes, groups += step) {
-      const Ints codes = hn::PromoteTo(
-          kInts, hn::LoadU(hn::Rebind<uint8_t, decltype(kInts)>(), layout->scale_codes + at + lane));
-      const Floats nested =
-          hn::GatherIndex(kFloats, layout->scales, hn::ShiftRightSame(groups, layout->nested_shift));
-      store(hn::GatherIndex(kFloats, layout->tables->scale_levels, codes) * nested +
+    look_up_scales(layout->tables->scale_levels, layout->scale_codes + at, scales);
+    for (int lane = 0; lane < kPanel; lane += kLanes) {
+      store(load(scales + lane) * nested_scales(panel * kPanel + lane, group) +
                 splat(layout->tables->scale_offset),
             scales + lane);
     }
+  }
+
+  // Of a vector of rows. Unless the rows are longer than a nested block, these lie within a vector's width.
+  HWY_INLINE Floats nested_scales(int64_t row, int64_t group) const {
+    const int shift = layout->nested_shift;
+    const int64_t first = row * layout->groups_per_row + group;
+    const Ints groups = hn::Iota(kInts, 0) * hn::Set(kInts, layout->groups_per_row) +
+                        hn::Set(kInts, first & ((1 << shift) - 1));
+    const Ints places = hn::ShiftRightSame(groups, shift);
+    const float* nearest = layout->scales + (first >> shift);
+    if (layout->groups_per_row > 1 << shift) return hn::GatherIndex(kFloats, nearest, places);
+    return hn::TableLookupLanes(load(nearest), hn::IndicesFromVec(kFloats, places));
   }
 
   // Whether a word's inputs share their scale, as in every real model.
@@ -109,7 +149,7 @@ struct Nf4Reader {
       if (k == 0 || ((first_input + k) & (layout->group_size - 1)) == 0) read_scales(k, scales);
       BURNISH_UNROLL
       for (int line = 0; line < kPanel; line += kLineFloats)
-        __builtin_prefetch(words + line + bytes_ahead / sizeof *words);
+        __builtin_prefetch(words + line + bytes_ahead / kWordBytes);
       BURNISH_UNROLL
       for (int half = 0; half < 2; ++half) {
         BURNISH_UNROLL

@@ -184,7 +184,7 @@ bool try_decoding_product(const Queue& queue, const Tensor& x, std::span<const P
     const bool suits = weight.codes != nullptr
                            ? x.rows <= kMostNf4Rows && 1 << weight.block_bits >= kLaneDepth
                            : x.rows <= kMostDenseRows && is_aligned(weight.dense);
-    if (!suits) return false;
+    if (!suits || (parts[i].up && parts[i].up.type != DType::kF32)) return false;
     product.parts[i] = parts[i];
     widest = std::max(widest, weight.dense.rows);
   }

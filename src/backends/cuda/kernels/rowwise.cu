@@ -46,8 +46,10 @@ __global__ void norm_backward_kernel(const op::NormBackward op) {
   const float inverse = 1 / sqrtf(across_block(squares, Sum()) / op.x.columns + op.epsilon);
   const float shift = -across_block(along_x, Sum()) / op.x.columns * inverse * inverse;
   for_my_eights(op.x.columns, [&](int column) {
-    const Eight dx = (weighted(column) + load8(op.x, row, column) * shift) * inverse;
-    store8(dx + load8(op.addend, row, column), op.dx, row, column);
+    const Eight x = load8(op.x, row, column);
+    store8((weighted(column) + x * shift) * inverse + load8(op.addend, row, column), op.dx, row, column);
+    if (op.y.address != 0)
+      store8(saturated(x * inverse * load8(op.weight, 0, column), op.y.type), op.y, row, column);
   });
 }
 
@@ -88,6 +90,7 @@ __global__ void gate_backward_kernel(const op::GateBackward op) {
   const Eight value = each([&](int i) { return Activated(op.activation, gate[i]).value; });
   store8(dy * up * slope, op.dx, at.row, at.column, width - at.column);
   store8(dy * value, op.dx, at.row, width + at.column);
+  if (op.y.address != 0) store8(saturated(value * up, op.y.type), op.y, at.row, at.column);
 }
 
 __global__ void dropout_kernel(const op::Dropout op) {
