@@ -64,7 +64,8 @@ void attention_backward(const LayerView& layer, const AttentionSaved& saved, con
   const Tensor d_projected = device.tensor_like(saved.projected);
   const int64_t rotated_width = saved.rotated.columns;
 
-  branch.leave_backward(saved.branch, saved.mixed, dy, d_mixed);
+  branch.leave_backward(saved.branch, dy, d_mixed);
+  branch.closing.down_backward(saved.mixed, saved.branch.leave_low);
   device.run(op::AttendBackward{.in = inputs_of(layer, saved),
                                 .y = saved.mixed,
                                 .log_sums = saved.log_sums,

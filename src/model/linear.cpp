@@ -9,6 +9,28 @@ Tensor columns_in(const Tensor& tensor, Extent extent) {
   return tensor.slice_columns(extent.first, extent.count);
 }
 
+// A site's parameters in the operand type, within the caller's scope. They lie together, so one launch rounds
+// them, where a GPU would take one for each product. Decoding's kernel reads them as they are.
+class LoraOperands {
+ public:
+  LoraOperands(const Pass& pass, const LinearAdapter& lora) : first_(lora.downs.address) {
+    if (pass.device.backend().operand_type() == DType::kF32 || !pass.cache.empty()) return;
+    int64_t count = lora.downs.size();
+    for (const LoraPair& pair : lora.pairs) count += pair.up.size();
+    rounded_ = pass.device.operand(1, count);
+    pass.device.run(op::Copy{{first_, DType::kF32, 1, count, count}, rounded_});
+  }
+
+  Tensor operator()(const Tensor& whole) const {
+    return rounded_ ? rounded_.view((whole.address - first_) / sizeof(float), whole.rows, whole.columns)
+                    : whole;
+  }
+
+ private:
+  uintptr_t first_;
+  Tensor rounded_;
+};
+
 }  // namespace
 
 Linear::Linear(const LayerView& layer, Site site, const Tensor& origins)
@@ -54,12 +76,14 @@ void Linear::forward(const Tensor& x, const Tensor& low, const Tensor& addend, c
   parts.reserve(weights_.matrices.size());
   for (size_t i = 0; i < weights_.matrices.size(); ++i)
     parts.push_back({weights_.matrices[i], weights_.biases[i]});
+  const auto outer_scope = device_.scope();
   if (lora_ != nullptr) {
+    const LoraOperands operand(pass_, *lora_);
     const auto scope = device_.scope();
     const float scale = pass_.model.adapter->spec().scale();
     const auto lower = [&](const Tensor& input, const Tensor& down, const Tensor& output) {
-      device_.run(
-          op::Product{.a = input, .b = own_inputs(down), .transpose_b = true, .scale = scale, .y = output});
+      device_.run(op::Product{
+          .a = input, .b = own_inputs(operand(down)), .transpose_b = true, .scale = scale, .y = output});
     };
     const Tensor dropped = drops_inputs() ? device_.tensor_like(x) : Tensor{};
     if (!dropped) lower(x, lora_->downs, low);
@@ -68,7 +92,7 @@ void Linear::forward(const Tensor& x, const Tensor& low, const Tensor& addend, c
       for (size_t k = 0; k < parts.size(); ++k) {
         if (weights_.cuts[k].projection != pair.part) continue;
         parts[k].low = columns_of(low, i);
-        parts[k].up = columns_in(pair.up, weights_.cuts[k].outputs);
+        parts[k].up = columns_in(operand(pair.up), weights_.cuts[k].outputs);
       }
       if (!dropped) continue;
       dropout(pair, x, {}, dropped);
@@ -78,67 +102,82 @@ void Linear::forward(const Tensor& x, const Tensor& low, const Tensor& addend, c
   if (!y) return;
   const Ranks& ranks = pass_.model.ranks();
   const bool is_partial = is_cut_by_inputs(site_);
-  device_.run(op::Matmul{
-      .x = x, .parts = parts, .addend = is_partial && ranks.part() > 0 ? Tensor{} : addend, .y = y});
+  device_.run(op::Matmul{.x = x,
+                         .parts = parts,
+                         .addend = is_partial && ranks.part() > 0 ? Tensor{} : addend,
+                         .y = y,
+                         .is_decoding = !pass_.cache.empty()});
   if (is_partial) ranks.sum_parts(y);
 }
 
-// Returns d_low, the gradient of dropout(x) down^T.
-Tensor Linear::adapter_backward(const Tensor& x, const Tensor& low, const Tensor& dy) const {
-  const Adapter& adapter = *pass_.model.adapter;
-  const auto add_gradient = [&](const Tensor& parameters, const Tensor& thin, const Tensor& wide) {
-    const Tensor gradient = adapter.gradient_of(parameters, pass_.gradient);
-    device_.run(op::Product{.a = thin, .transpose_a = true, .b = wide, .addend = gradient, .y = gradient});
-  };
-  const Tensor d_low = device_.tensor_like(low);
-  const auto scope = device_.scope();
-  const Tensor dropped = drops_inputs() ? device_.tensor_like(x) : Tensor{};
-  for (size_t i = 0; i < lora_->pairs.size(); ++i) {
-    const LoraPair& pair = lora_->pairs[i];
-    Tensor so_far;  // of the pair's d_low, to which each cut of a fused projection adds
-    int64_t first = 0;
-    for (const MatrixCut& cut : weights_.cuts) {
-      const Tensor dy_part =
-          dy.slice_columns(std::exchange(first, first + cut.outputs.count), cut.outputs.count);
-      if (cut.projection != pair.part) continue;
-      const Tensor up = columns_in(pair.up, cut.outputs);
-      device_.run(op::Product{.a = dy_part,
-                              .b = up,
-                              .transpose_b = true,
-                              .scale = adapter.spec().scale(),
-                              .addend = std::exchange(so_far, columns_of(d_low, i)),
-                              .y = columns_of(d_low, i)});
-      add_gradient(up, columns_of(low, i), dy_part);
-    }
-    if (!dropped) continue;
-    dropout(pair, x, {}, dropped);
-    add_gradient(own_inputs(pair.down), columns_of(d_low, i), dropped);
-  }
-  if (!dropped) add_gradient(own_inputs(lora_->downs), d_low, x);
-  return d_low;
+void Linear::add_gradient(const Tensor& parameters, const Tensor& thin, const Tensor& wide) const {
+  const Tensor gradient = pass_.model.adapter->gradient_of(parameters, pass_.gradient);
+  device_.run(op::Product{.a = thin, .transpose_a = true, .b = wide, .addend = gradient, .y = gradient});
 }
 
-void Linear::input_backward(const Tensor& dy, const Tensor& d_low, const Tensor& dx) const {
+// Replaces the pair's `low` with the gradient of dropout(x) down^T, to which each cut of a fused projection
+// adds.
+void Linear::up_backward(const LoraPair& pair, const Tensor& up, const Tensor& low, const Tensor& dy) const {
+  const auto for_each_cut = [&](const auto& visit) {
+    for (int64_t first = 0; const MatrixCut& cut : weights_.cuts) {
+      if (cut.projection == pair.part) visit(cut.outputs, dy.slice_columns(first, cut.outputs.count));
+      first += cut.outputs.count;
+    }
+  };
+  for_each_cut([&](Extent outputs, const Tensor& dy_part) {
+    add_gradient(columns_in(pair.up, outputs), low, dy_part);
+  });
+  Tensor so_far;
+  for_each_cut([&](Extent outputs, const Tensor& dy_part) {
+    device_.run(op::Product{.a = dy_part,
+                            .b = columns_in(up, outputs),
+                            .transpose_b = true,
+                            .scale = pass_.model.adapter->spec().scale(),
+                            .addend = std::exchange(so_far, low),
+                            .y = low});
+  });
+}
+
+void Linear::input_backward(const Tensor& dy, const Tensor& d_low, const Tensor& downs,
+                            const Tensor& dx) const {
   if (d_low && !drops_inputs()) {
     return device_.run(op::MatmulBackward{
-        .dy = dy, .weights = weights_.matrices, .d_low = d_low, .down = own_inputs(lora_->downs), .dx = dx});
+        .dy = dy, .weights = weights_.matrices, .d_low = d_low, .down = own_inputs(downs), .dx = dx});
   }
   device_.run(op::MatmulBackward{.dy = dy, .weights = weights_.matrices, .dx = dx});
   if (!d_low) return;
+  const int64_t rank = pass_.model.adapter->spec().rank;
   const Tensor d_dropped = device_.tensor_like(dx);
   for (size_t i = 0; i < lora_->pairs.size(); ++i) {
-    device_.run(
-        op::Product{.a = columns_of(d_low, i), .b = own_inputs(lora_->pairs[i].down), .y = d_dropped});
+    device_.run(op::Product{
+        .a = columns_of(d_low, i), .b = own_inputs(downs.slice_rows(i * rank, rank)), .y = d_dropped});
     dropout(lora_->pairs[i], d_dropped, dx, dx);
   }
 }
 
-void Linear::backward(const Tensor& x, const Tensor& low, const Tensor& dy, const Tensor& dx) const {
+void Linear::backward(const Tensor& low, const Tensor& dy, const Tensor& dx) const {
   const auto scope = device_.scope();
-  const Tensor d_low = lora_ != nullptr ? adapter_backward(x, low, dy) : Tensor{};
+  Tensor downs;
+  if (lora_ != nullptr) {
+    const LoraOperands operand(pass_, *lora_);
+    downs = operand(lora_->downs);
+    for (size_t i = 0; i < lora_->pairs.size(); ++i)
+      up_backward(lora_->pairs[i], operand(lora_->pairs[i].up), columns_of(low, i), dy);
+  }
   if (!dx) return;
-  input_backward(dy, d_low, dx);
+  input_backward(dy, low, downs, dx);
   if (!is_cut_by_inputs(site_)) pass_.model.ranks().sum_parts(dx);
+}
+
+void Linear::down_backward(const Tensor& x, const Tensor& d_low) const {
+  if (lora_ == nullptr) return;
+  if (!drops_inputs()) return add_gradient(own_inputs(lora_->downs), d_low, x);
+  const auto scope = device_.scope();
+  const Tensor dropped = device_.tensor_like(x);
+  for (size_t i = 0; i < lora_->pairs.size(); ++i) {
+    dropout(lora_->pairs[i], x, {}, dropped);
+    add_gradient(own_inputs(lora_->pairs[i].down), columns_of(d_low, i), dropped);
+  }
 }
 
 }  // namespace burnish

@@ -19,16 +19,20 @@ class Linear {
   // y = addend + x W^T + bias + low up. Without a y, only `low` is computed.
   void forward(const Tensor& x, const Tensor& low, const Tensor& addend, const Tensor& y) const;
 
-  // Adds to the adapter's gradient. dx is optional, and may be x.
-  void backward(const Tensor& x, const Tensor& low, const Tensor& dy, const Tensor& dx) const;
+  // The first half of the backward pass fills dx, which is optional, and turns `low` into d_low. Only the
+  // second needs x, which the operation that takes dx can compute again on its way. Each adds to the
+  // adapter's gradient.
+  void backward(const Tensor& low, const Tensor& dy, const Tensor& dx) const;
+  void down_backward(const Tensor& x, const Tensor& d_low) const;
 
  private:
   bool drops_inputs() const;
   void dropout(const LoraPair& pair, const Tensor& x, const Tensor& addend, const Tensor& y) const;
   Tensor columns_of(const Tensor& low, size_t pair) const;
   Tensor own_inputs(const Tensor& down) const;
-  Tensor adapter_backward(const Tensor& x, const Tensor& low, const Tensor& dy) const;
-  void input_backward(const Tensor& dy, const Tensor& d_low, const Tensor& dx) const;
+  void add_gradient(const Tensor& parameters, const Tensor& thin, const Tensor& wide) const;
+  void up_backward(const LoraPair& pair, const Tensor& up, const Tensor& low, const Tensor& dy) const;
+  void input_backward(const Tensor& dy, const Tensor& d_low, const Tensor& downs, const Tensor& dx) const;
 
   const Pass& pass_;
   Device& device_;

@@ -20,16 +20,21 @@ MlpSaved forward_at_once(const LayerView& layer, const Tensor& origins, const Te
   return saved;
 }
 
-// Each gradient takes the place of its value, which keeps a third less in memory and in the cache.
+// Gradients and values take each other's places, which keeps a third less in memory and in the cache.
 void backward_at_once(const LayerView& layer, const MlpSaved& saved, const Tensor& gradient) {
   const Pass& pass = layer.pass;
   const ResidualBranch branch = ResidualBranch::of_mlp(layer, saved.origins);
   {
     const auto scope = pass.device.scope();
-    const Tensor inner = gated(pass, saved.gate_up);
-    branch.leave_backward(saved.branch, inner, gradient, inner);
-    pass.device.run(op::GateBackward{
-        .activation = pass.model.spec.activation, .x = saved.gate_up, .dy = inner, .dx = saved.gate_up});
+    const Tensor& low = saved.branch.leave_low;
+    const Tensor inner = pass.device.operand(gradient.rows, pass.model.spec.mlp_width);
+    branch.leave_backward(saved.branch, gradient, inner);
+    pass.device.run(op::GateBackward{.activation = pass.model.spec.activation,
+                                     .x = saved.gate_up,
+                                     .dy = inner,
+                                     .dx = saved.gate_up,
+                                     .y = low ? inner : Tensor{}});
+    branch.closing.down_backward(inner, low);
   }
   branch.enter_backward(saved.branch, saved.gate_up, gradient);
 }

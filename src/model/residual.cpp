@@ -39,9 +39,8 @@ void ResidualBranch::leave(const Saved& saved, const Tensor& inner, const Tensor
                            .y = y});
 }
 
-void ResidualBranch::leave_backward(const Saved& saved, const Tensor& inner, const Tensor& dy,
-                                    const Tensor& d_inner) const {
-  if (!closing_norm && dy.type == inner.type) return closing.backward(inner, saved.leave_low, dy, d_inner);
+void ResidualBranch::leave_backward(const Saved& saved, const Tensor& dy, const Tensor& d_inner) const {
+  if (!closing_norm && dy.type == d_inner.type) return closing.backward(saved.leave_low, dy, d_inner);
   const auto scope = pass.device.scope();
   const Tensor d_unnormed = pass.device.operand(dy.rows, dy.columns);
   if (closing_norm) {
@@ -53,21 +52,23 @@ void ResidualBranch::leave_backward(const Saved& saved, const Tensor& inner, con
   } else {
     pass.device.run(op::Copy{dy, d_unnormed});
   }
-  closing.backward(inner, saved.leave_low, d_unnormed, d_inner);
+  closing.backward(saved.leave_low, d_unnormed, d_inner);
 }
 
 void ResidualBranch::enter_backward(const Saved& saved, const Tensor& d_entered, const Tensor& dx) const {
   const auto scope = pass.device.scope();
-  const Tensor input = normed(saved.x);
-  const Tensor d_input = dx ? input : Tensor{};
-  opening.backward(input, saved.enter_low, d_entered, d_input);
-  if (!dx) return;
-  pass.device.run(op::NormBackward{.x = saved.x,
-                                   .weight = opening_norm,
-                                   .epsilon = pass.model.spec.norm_epsilon,
-                                   .dy = d_input,
-                                   .addend = dx,
-                                   .dx = dx});
+  const Tensor input = dx ? pass.device.operand(dx.rows, dx.columns) : normed(saved.x);
+  opening.backward(saved.enter_low, d_entered, dx ? input : Tensor{});
+  if (dx) {  // `input` holds its own gradient until here
+    pass.device.run(op::NormBackward{.x = saved.x,
+                                     .weight = opening_norm,
+                                     .epsilon = pass.model.spec.norm_epsilon,
+                                     .dy = input,
+                                     .addend = dx,
+                                     .dx = dx,
+                                     .y = saved.enter_low ? input : Tensor{}});
+  }
+  opening.down_backward(input, saved.enter_low);
 }
 
 }  // namespace burnish

@@ -24,8 +24,8 @@ class ResidualBranch {
   // Without a y, this computes only what the backward pass needs.
   void leave(const Saved& saved, const Tensor& inner, const Tensor& y) const;
 
-  // d_inner may be inner.
-  void leave_backward(const Saved& saved, const Tensor& inner, const Tensor& dy, const Tensor& d_inner) const;
+  // The caller follows it with closing.down_backward, once it has `inner` again.
+  void leave_backward(const Saved& saved, const Tensor& dy, const Tensor& d_inner) const;
   // Adds the branch's share to dx, which is optional.
   void enter_backward(const Saved& saved, const Tensor& d_entered, const Tensor& dx) const;
 
