@@ -7,6 +7,7 @@ at the rate of a loop that only reads. Each figure is the best of its rounds.
 import argparse
 import json
 import multiprocessing
+import os
 import subprocess
 import sys
 import time
@@ -20,6 +21,17 @@ from workloads import PROGRAM
 class Rates:
     flops: float  # in a second
     bytes: float
+
+
+SIMD_HELP = "Burnish's instruction set; avx2 holds PyTorch to it too"
+
+
+def hold_peers_to(simd: str) -> None:
+    """So that a machine with AVX-512 can stand in for one without. It reaches the processes started later."""
+    if simd == "avx2":
+        os.environ.update(
+            ATEN_CPU_CAPABILITY="avx2", MKL_ENABLE_INSTRUCTIONS="AVX2", ONEDNN_MAX_CPU_ISA="AVX2"
+        )
 
 
 def run_kernels(program: str, pattern: str, *flags: str) -> dict[str, Rates]:
@@ -80,8 +92,9 @@ def main(words: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--program", default=PROGRAM)
     parser.add_argument("--rounds", type=int, default=3, help="runs of each side")
-    parser.add_argument("--simd", default="auto", help="Burnish's instruction set")
+    parser.add_argument("--simd", default="auto", help=SIMD_HELP)
     arguments = parser.parse_args(words)
+    hold_peers_to(arguments.simd)
     ours: dict[str, Rates] = {}
     theirs: dict[str, float] = {}
     with multiprocessing.Pool(1) as pool:  # so that this process stays small

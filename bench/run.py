@@ -1,4 +1,4 @@
-"""Runs every CPU benchmark beside its peer, and prints the tables. It takes about 20 minutes on 2 cores.
+"""Runs every CPU benchmark beside its peer, and prints the tables. It takes over half an hour on 2 cores.
 
 Each part is a script of this folder, which has more settings of its own.
 """

@@ -3,7 +3,7 @@
 import argparse
 import json
 import math
-import multiprocessing
+import multiprocessing.pool
 import os
 import statistics
 import subprocess
@@ -12,7 +12,7 @@ import tempfile
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from kernels import peak_flops
+from kernels import SIMD_HELP, hold_peers_to, peak_flops
 from workloads import (
     PROGRAM,
     WORKLOADS,
@@ -111,19 +111,21 @@ def write_inputs(workload: Workload, folder: Path, steps: int, gsm8k: str | None
     return [rows[first : first + workload.rows] for first in range(0, count, workload.rows)]
 
 
-def compare(name: str, workload: Workload, arguments: argparse.Namespace) -> list[str]:
+def compare(
+    name: str, workload: Workload, arguments: argparse.Namespace, writer: multiprocessing.pool.Pool
+) -> list[str]:
     """The cells of a line of the table, after its name."""
     ours, theirs, peaks = [], [], []
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
-        # In a process of its own: a child's peak memory starts at its parent's size.
-        with multiprocessing.Pool(1) as pool:
-            steps = pool.apply(write_inputs, (workload, folder, arguments.steps, arguments.gsm8k))
+        steps = writer.apply(write_inputs, (workload, folder, arguments.steps, arguments.gsm8k))
         config = json.loads((folder / "config.json").read_text())
         for _ in range(arguments.rounds):
             if workload.device == "cpu":
-                peaks.append(peak_flops(arguments.program))
-            ours.append(run_burnish(arguments.program, workload, folder, arguments.set))
+                peaks.append(peak_flops(arguments.program, arguments.simd))
+            ours.append(
+                run_burnish(arguments.program, workload, folder, [f"simd={arguments.simd}", *arguments.set])
+            )
             if workload.has_peer and not arguments.no_peer:
                 theirs.append(run_peer(name, workload, folder))
     config["head_dim"] = config.get("head_dim") or config["hidden_size"] // config["num_attention_heads"]
@@ -151,6 +153,7 @@ def main(words: list[str] | None = None) -> None:
     parser.add_argument("--steps", type=int, default=4, help="in each run; the first is not timed")
     parser.add_argument("--rows", type=int, help="in each step, in place of the workload's")
     parser.add_argument("--tokens", type=int, nargs="+", help="in each row, in place of the workload's")
+    parser.add_argument("--simd", default="auto", help=SIMD_HELP)
     parser.add_argument("--no-peer", action="store_true", help="run Burnish alone")
     parser.add_argument("--gsm8k", help="GSM8K's train.jsonl; without it, its rows come from the Hub")
     parser.add_argument(
@@ -161,12 +164,15 @@ def main(words: list[str] | None = None) -> None:
         parser.error(f"unknown workload {', '.join(sorted(unknown))}; choose from {', '.join(WORKLOADS)}")
     print("| Workload | Tokens/s | Peer's | Ratio | Peak MiB | Peer's | Ratio | Share of peak GFLOP/s |")
     print("|---" * 8 + "|")
-    for name in arguments.workloads:
-        for tokens in arguments.tokens or [None]:
-            usual = WORKLOADS[name]
-            workload = replace(usual, rows=arguments.rows or usual.rows, tokens=tokens or usual.tokens)
-            title = f"`{name}`, {workload.rows} x {tokens:,}" if tokens else f"`{name}`"
-            print("|", " | ".join([title, *compare(name, workload, arguments)]), "|", flush=True)
+    hold_peers_to(arguments.simd)
+    # Models are written by another process: a child's peak memory starts at its parent's size.
+    with multiprocessing.Pool(1) as writer:
+        for name in arguments.workloads:
+            for tokens in arguments.tokens or [None]:
+                usual = WORKLOADS[name]
+                workload = replace(usual, rows=arguments.rows or usual.rows, tokens=tokens or usual.tokens)
+                title = f"`{name}`, {workload.rows} x {tokens:,}" if tokens else f"`{name}`"
+                print("|", " | ".join([title, *compare(name, workload, arguments, writer)]), "|", flush=True)
 
 
 if __name__ == "__main__":
