@@ -5,6 +5,7 @@ import atexit
 from . import _native, chat_templates, cuda, rewards
 from .callbacks import EarlyStoppingCallback, TrainerCallback, TrainerControl, TrainerState
 from .chat_templates import get_chat_template, standardize_data_formats, standardize_sharegpt
+from .completions import SamplingParams
 from .configs import GRPOConfig, SFTConfig, TrainingArguments
 from .cuda import is_bf16_supported
 from .devices import (
@@ -18,7 +19,7 @@ from .devices import (
     set_seed,
 )
 from .errors import BurnishError, BurnishWarning, InputError, ResourceError, RunError, UnsupportedError
-from .generation import GenerationConfig, SamplingParams, StoppingCriteria, StoppingCriteriaList
+from .generation import GenerationConfig, StoppingCriteria, StoppingCriteriaList
 from .grpo import GRPOTrainer
 from .loading import (
     AutoModelForCausalLM,

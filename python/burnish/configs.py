@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 from .arguments import Config, Others
-from .generation import SamplingParams
+from .completions import SamplingParams
 
 
 @dataclasses.dataclass(init=False)

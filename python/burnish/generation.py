@@ -1,10 +1,10 @@
-"""`generate` as in Transformers, and `fast_generate` as in vLLM, on the one engine."""
+"""`generate` as in Transformers."""
 
 import copy
 import dataclasses
 import json
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -14,7 +14,7 @@ from .errors import InputError, warn
 from .hub import HubAccess
 from .keys import Keys
 from .listener import Listener
-from .tensors import BatchEncoding, Tensor, as_list, token_ids
+from .tensors import BatchEncoding, Tensor, as_list, as_many, token_ids
 
 if TYPE_CHECKING:
     from .model import Model
@@ -71,57 +71,6 @@ class GenerationConfig(Config):
             setattr(self, name, value)
 
 
-@dataclasses.dataclass(init=False)
-class SamplingParams(Config):
-    n: int = 1
-    temperature: float = 1.0
-    top_k: int = -1
-    top_p: float = 1.0
-    min_p: float = 0.0
-    repetition_penalty: float = 1.0
-    max_tokens: int | None = 16
-    seed: int | None = None
-    stop: str | Sequence[str] | None = None
-    stop_token_ids: Sequence[int] | None = None
-    ignore_eos: bool = False
-    include_stop_str_in_output: bool = False
-
-    _others: ClassVar[Others] = Others(
-        lacking="presence_penalty frequency_penalty min_tokens logprobs bad_words logit_bias guided_decoding",
-        skip_special_tokens=True,
-    )
-
-
-@dataclasses.dataclass(frozen=True)
-class LoRARequest:
-    lora_path: Path
-
-
-@dataclasses.dataclass(frozen=True)
-class CompletionOutput:
-    text: str
-    token_ids: list[int]
-    finish_reason: str
-
-
-@dataclasses.dataclass(frozen=True)
-class RequestOutput:
-    prompt: str
-    prompt_token_ids: list[int]
-    outputs: list[CompletionOutput]
-
-
-def as_many(value: Any) -> list[Any]:
-    value = as_list(value)
-    return (
-        []
-        if value is None
-        else list(value)
-        if isinstance(value, Iterable) and not isinstance(value, str)
-        else [value]
-    )
-
-
 def sampling_keys(keys: Keys, source: Any, samples: bool = True) -> None:
     """From any config with the five usual fields, where None is off."""
     samples = samples and source.temperature != 0
@@ -146,7 +95,7 @@ def _stop_strings(stops: Any) -> list[str]:
     return as_many(stops)
 
 
-def _answer(
+def answer_prompts(
     model: "Model", prompts: list[list[int]], keys: Keys, stops: Any, with_adapter: bool, listener: Listener
 ) -> list[Any]:
     with listener:
@@ -273,7 +222,7 @@ def generate(
             streamer.put(Tensor.of(rows))
         listens = streamer is not None or stopping_criteria
         listener = _TokenListener(rows, streamer, stopping_criteria or []) if listens else Listener()
-        answers = _answer(model, prompts, keys, config.stop_strings, model.uses_adapter, listener)
+        answers = answer_prompts(model, prompts, keys, config.stop_strings, model.uses_adapter, listener)
     finally:
         if streamer is not None:
             streamer.end()  # or a thread that reads it would wait for ever
@@ -283,42 +232,3 @@ def generate(
     longest = max(map(len, sequences))
     result = Tensor.of([sequence + [pad] * (longest - len(sequence)) for sequence in sequences])
     return BatchEncoding(sequences=result) if config.return_dict_in_generate else result
-
-
-def complete(
-    model: "Model", texts: str | Sequence[str], params: SamplingParams, with_adapter: bool
-) -> list[RequestOutput]:
-    owner = "SamplingParams"
-    require_ours("fast_generate", "sampling_params", params, SamplingParams)
-    tokenizer = model.tokenizer
-    if tokenizer is None:
-        raise InputError("fast_generate takes text, and the model has no tokenizer. Use generate")
-    texts = as_many(texts)
-    prompts = [tokenizer.ids_with_one_bos(text) for text in texts]
-    count = whole_number(owner, "n", params.n)
-    ends = (
-        []
-        if params.ignore_eos
-        else as_many(model.generation_config.eos_token_id) + as_many(tokenizer.eos_token_id)
-    )
-    keys = Keys(owner, {"generation.eos_tokens": ends + as_many(params.stop_token_ids)})
-    keys.set("seed", next_seed() if params.seed is None else params.seed, "seed")
-    keys.set("generation.max_generation_steps", params.max_tokens or model.max_seq_length, "max_tokens")
-    sampling_keys(keys, params)
-    answers = iter(
-        _answer(
-            model, [ids for ids in prompts for _ in range(count)], keys, params.stop, with_adapter, Listener()
-        )
-    )
-
-    def output(answer: dict[str, Any]) -> CompletionOutput:
-        text, ids = answer["completion"], answer["completion_ids"]
-        if params.include_stop_str_in_output:
-            rest = tokenizer.decode(ids, skip_special_tokens=True)[len(text) :]
-            text += next((stop for stop in as_many(params.stop) if rest.startswith(stop)), "")
-        return CompletionOutput(text, ids, answer["finish_reason"])
-
-    return [
-        RequestOutput(text, ids, [output(next(answers)) for _ in range(count)])
-        for text, ids in zip(texts, prompts, strict=True)
-    ]

@@ -7,16 +7,18 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from .arguments import Others, choose, refuse, require_ours, whole_number
+from .completions import SamplingParams
 from .configs import GRPOConfig
 from .conversations import is_conversation
 from .errors import InputError, warn
-from .generation import SamplingParams, as_many, sampling_keys
+from .generation import sampling_keys
 from .judging import Completion, Judge, Judging, Prompt
 from .keys import Keys, to_json
 from .lora import LoraConfig
 from .model import Model
 from .progress import Progress
 from .rows import Row, read_rows
+from .tensors import as_many
 from .tokenizer import Tokenizer
 from .trainer import Trainer
 

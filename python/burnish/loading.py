@@ -9,11 +9,11 @@ from typing import Any
 from .arguments import Others, choose, refuse, require_ours, whole_number
 from .devices import device_key, next_seed, precision_key
 from .errors import InputError, warn
-from .generation import as_many
 from .hub import HubAccess, find_adapter
 from .keys import Keys
 from .lora import BitsAndBytesConfig, LoraConfig
 from .model import Model
+from .tensors import as_many
 from .tokenizer import Tokenizer
 
 LOADING = Others(

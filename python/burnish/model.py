@@ -10,10 +10,11 @@ from typing import Any
 
 from . import _native, cuda, generation, saving
 from .arguments import refuse, require_ours
+from .completions import LoRARequest, RequestOutput, SamplingParams, complete
 from .devices import Device, device_key, precision_key
 from .errors import InputError, UnsupportedError
 from .facts import ModelConfig, Parameter
-from .generation import GenerationConfig, LoRARequest, RequestOutput, SamplingParams
+from .generation import GenerationConfig
 from .hub import HubAccess, find_adapter, upload
 from .keys import Keys
 from .listener import Listener
@@ -208,13 +209,13 @@ class Model:
         """As in vLLM: without a `lora_request`, the base model answers."""
         params = sampling_params or SamplingParams()
         if lora_request is None:
-            return generation.complete(self, prompts, params, with_adapter=self.is_merged)
+            return complete(self, prompts, params, with_adapter=self.is_merged)
         require_ours("fast_generate", "lora_request", lora_request, LoRARequest)
         self.require_unmerged("fast_generate")
 
         def answer() -> list[RequestOutput]:
             with self._borrowed(lora_request.lora_path):
-                return generation.complete(self, prompts, params, with_adapter=True)
+                return complete(self, prompts, params, with_adapter=True)
 
         return self.core.holding(answer, Listener())
 

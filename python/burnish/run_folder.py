@@ -16,8 +16,7 @@ from .keys import to_json
 
 _OF_A_RUN = (
     "summary.json metrics.jsonl completions.jsonl config.yaml report.html tensorboard adapter checkpoints "
-    "rows "
-    "adapter_config.json adapter_model.safetensors burnish.json"
+    "rows adapter_config.json adapter_model.safetensors burnish.json"
 )
 
 

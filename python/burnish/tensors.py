@@ -1,5 +1,6 @@
 """Ids as NumPy arrays, with the few methods of PyTorch's that scripts call on them."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -135,6 +136,14 @@ def ids_and_encoding(encoding: BatchEncoding) -> Any:
 
 def as_list(values: Any) -> Any:
     return values.tolist() if hasattr(values, "tolist") else values
+
+
+def as_many(value: Any) -> list[Any]:
+    """For an argument that may be None, one value or several."""
+    value = as_list(value)
+    if isinstance(value, Iterable) and not isinstance(value, str):
+        return list(value)
+    return [] if value is None else [value]
 
 
 def token_ids(values: Any, where: str, least: int = 0) -> list[int]:

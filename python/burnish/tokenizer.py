@@ -308,13 +308,9 @@ class Tokenizer:
             return_tensors=return_tensors,
             **{"padding_side": padding_side, **(tokenizer_kwargs or {})},
         )
-        return (
-            ids_and_encoding(encoding)
-            if return_dict is None
-            else encoding
-            if return_dict
-            else encoding.input_ids
-        )
+        if return_dict is None:
+            return ids_and_encoding(encoding)
+        return encoding if return_dict else encoding.input_ids
 
     def files(self) -> dict[str, bytes]:
         """What `save_pretrained` writes, by name."""

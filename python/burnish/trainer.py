@@ -17,7 +17,6 @@ from .callbacks import TrainerCallback, TrainerControl, TrainerState, WandbCallb
 from .configs import TrainingArguments
 from .devices import note_gpu_request
 from .errors import Cancelled, InputError, UnsupportedError, warn
-from .generation import as_many
 from .hub import upload
 from .keys import Keys
 from .loading import AutoModelForCausalLM, get_peft_model
@@ -26,33 +25,14 @@ from .model import Model
 from .progress import Progress
 from .run_folder import RunFolder
 from .saving import write_adapter
+from .tensors import as_many
 from .tokenizer import Tokenizer
+from .training_keys import training_keys
 
 TRAINING = Others(
     lacking="compute_metrics compute_loss_func preprocess_logits_for_metrics optimizers "
     "optimizer_cls_and_kwargs model_init reward_processing_classes rollout_func tools environment_factory"
 )
-_OPTIMIZERS = {
-    **dict.fromkeys(
-        ["adamw_torch", "adamw_torch_fused", "adamw_hf", "adamw_apex_fused", "paged_adamw_32bit"], "adamw"
-    ),
-    **dict.fromkeys(["adamw_8bit", "adamw_bnb_8bit", "adamw_torch_8bit", "paged_adamw_8bit"], "adamw_8bit"),
-}
-_SCHEDULES = {
-    "linear": "linear",
-    "cosine": "warmup_cosine",
-    "constant": "constant",
-    "constant_with_warmup": "warmup_constant",
-}
-_KEYS = {
-    "seed": "seed",
-    "training.data_seed": "data_seed",
-    "optimizer.learning_rate": "learning_rate",
-    "optimizer.weight_decay": "weight_decay",
-    "optimizer.beta1": "adam_beta1",
-    "optimizer.beta2": "adam_beta2",
-    "optimizer.epsilon": "adam_epsilon",
-}
 # Transformers would call these, and the core never does.
 _NOT_CALLED = (
     "compute_loss",
@@ -240,43 +220,6 @@ class Trainer:
         if tokenizer is not None and tokenizer.eos_token_id not in (None, *ends):
             config.eos_token_id = [tokenizer.eos_token_id, *ends]
 
-    def _keys(self) -> Keys:
-        args, owner = self.args, type(self.args).__name__
-        fixed = {"data.eval_fraction": 0, "data.cache_dir": None, "training.save_interval_steps": None}
-        keys = Keys(
-            owner,
-            fixed
-            | {
-                "output_dir": self.folder.path,
-                "model.lora_dropout": self.model.peft_config["default"].lora_dropout,
-            },
-        )
-        keys.take(args, _KEYS)
-        keys.set("optimizer.name", choose(owner, "optim", args.optim, _OPTIMIZERS))
-        keys.set("scheduler.name", choose(owner, "lr_scheduler_type", args.lr_scheduler_type, _SCHEDULES))
-        keys.set("optimizer.max_grad_norm", args.max_grad_norm or None, "max_grad_norm")
-        keys.set("training.max_checkpoints_to_keep", args.save_total_limit or None, "save_total_limit")
-        if args.save_strategy == "no":
-            keys.set("training.save_interval_minutes", None)
-        is_share = isinstance(args.warmup_steps, float) and 0 < args.warmup_steps < 1
-        ratio = args.warmup_steps if is_share else 0 if args.warmup_steps else args.warmup_ratio or 0
-        keys.set("optimizer.warmup_ratio", ratio, "warmup_ratio")
-        if args.warmup_steps and not is_share:
-            keys.set("optimizer.warmup_steps", whole_number(owner, "warmup_steps", args.warmup_steps))
-        has_limit = args.max_steps not in (None, -1, 0)  # which takes as many epochs as it needs
-        keys.set("training.num_batches", args.max_steps if has_limit else None, "max_steps")
-        keys.set("training.num_epochs", 10**6 if has_limit else args.num_train_epochs, "num_train_epochs")
-        keys.set(
-            "data.shuffle",
-            choose(
-                owner,
-                "train_sampling_strategy",
-                args.train_sampling_strategy,
-                {"random": True, "sequential": False},
-            ),
-        )
-        return keys
-
     def _rows_per_step(self) -> int:
         names = ("per_device_train_batch_size", "gradient_accumulation_steps")
         return math.prod(
@@ -307,7 +250,9 @@ class Trainer:
         self._require_adapter()
         progress = self._progress()
         self._check_evaluation(progress)
-        keys = self._keys()
+        keys = training_keys(self.args)
+        keys.set("output_dir", self.folder.path, "output_dir")
+        keys.set("model.lora_dropout", self.model.peft_config["default"].lora_dropout)
         self.model.share_tokenizer(self.processing_class)
         self._stop_at_the_trained_end()
         intervals = {name: getattr(self.args, name) for name in ("logging_steps", "eval_steps", "save_steps")}

@@ -1,0 +1,96 @@
+"""`fast_generate` as in vLLM: texts in, and texts out."""
+
+import dataclasses
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from .arguments import Config, Others, require_ours, whole_number
+from .devices import next_seed
+from .errors import InputError
+from .generation import answer_prompts, sampling_keys
+from .keys import Keys
+from .listener import Listener
+from .tensors import as_many
+
+if TYPE_CHECKING:
+    from .model import Model
+
+
+@dataclasses.dataclass(init=False)
+class SamplingParams(Config):
+    n: int = 1
+    temperature: float = 1.0
+    top_k: int = -1
+    top_p: float = 1.0
+    min_p: float = 0.0
+    repetition_penalty: float = 1.0
+    max_tokens: int | None = 16
+    seed: int | None = None
+    stop: str | Sequence[str] | None = None
+    stop_token_ids: Sequence[int] | None = None
+    ignore_eos: bool = False
+    include_stop_str_in_output: bool = False
+
+    _others: ClassVar[Others] = Others(
+        lacking="presence_penalty frequency_penalty min_tokens logprobs bad_words logit_bias guided_decoding",
+        skip_special_tokens=True,
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class LoRARequest:
+    lora_path: Path
+
+
+@dataclasses.dataclass(frozen=True)
+class CompletionOutput:
+    text: str
+    token_ids: list[int]
+    finish_reason: str
+
+
+@dataclasses.dataclass(frozen=True)
+class RequestOutput:
+    prompt: str
+    prompt_token_ids: list[int]
+    outputs: list[CompletionOutput]
+
+
+def complete(
+    model: "Model", texts: str | Sequence[str], params: SamplingParams, with_adapter: bool
+) -> list[RequestOutput]:
+    owner = "SamplingParams"
+    require_ours("fast_generate", "sampling_params", params, SamplingParams)
+    tokenizer = model.tokenizer
+    if tokenizer is None:
+        raise InputError("fast_generate takes text, and the model has no tokenizer. Use generate")
+    texts = as_many(texts)
+    prompts = [tokenizer.ids_with_one_bos(text) for text in texts]
+    count = whole_number(owner, "n", params.n)
+    ends = (
+        []
+        if params.ignore_eos
+        else as_many(model.generation_config.eos_token_id) + as_many(tokenizer.eos_token_id)
+    )
+    keys = Keys(owner, {"generation.eos_tokens": ends + as_many(params.stop_token_ids)})
+    keys.set("seed", next_seed() if params.seed is None else params.seed, "seed")
+    keys.set("generation.max_generation_steps", params.max_tokens or model.max_seq_length, "max_tokens")
+    sampling_keys(keys, params)
+    answers = iter(
+        answer_prompts(
+            model, [ids for ids in prompts for _ in range(count)], keys, params.stop, with_adapter, Listener()
+        )
+    )
+
+    def output(answer: dict[str, Any]) -> CompletionOutput:
+        text, ids = answer["completion"], answer["completion_ids"]
+        if params.include_stop_str_in_output:
+            rest = tokenizer.decode(ids, skip_special_tokens=True)[len(text) :]
+            text += next((stop for stop in as_many(params.stop) if rest.startswith(stop)), "")
+        return CompletionOutput(text, ids, answer["finish_reason"])
+
+    return [
+        RequestOutput(text, ids, [output(next(answers)) for _ in range(count)])
+        for text, ids in zip(texts, prompts, strict=True)
+    ]
