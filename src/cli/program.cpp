@@ -187,6 +187,8 @@ class CommandLine {
     }
     if (!arguments_.dry_run && settings.has("plan_for") && !settings.is_null("plan_for"))
       settings.refuse("plan_for", "it only with --dry-run");
+    if (membership_ && settings.has("plan_for") && !settings.is_null("plan_for"))
+      settings.refuse("plan_for", "it without mpirun or srun, and the ranks as model.mesh_shape");
     Communicator* world = membership_ ? &membership_->world() : nullptr;
     take_settings_from_run(settings, arguments_.command, swept_keys_, callbacks_.log,
                            world != nullptr ? world->size() : 1);

@@ -90,7 +90,7 @@ std::string describe_next_steps(const TrainingResult& result) {
   std::string text = fmt::format("The adapter is in {}, and the curves in {}.", result.adapter.string(),
                                  (result.output_dir / "report.html").string());
   if (result.steps < result.planned_steps)
-    return text + fmt::format(" To go on:\n  burnish {} {}\n", result.command, shell_word("resume=" + run));
+    return text + fmt::format(" To go on:\n  {}\n", result.resume_command());
   const bool had_better = result.best_step && result.best_step != result.steps;
   if (had_better) text += fmt::format(" Step {} scored best on the held-out rows.", *result.best_step);
   return text + fmt::format(" Try it:\n  burnish generate {}{} prompt=\"...\"\n", shell_word("run=" + run),

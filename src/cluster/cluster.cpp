@@ -62,6 +62,12 @@ class Cluster::Group final : public Communicator {
     throw JobEnded("{}", ending.message);
   }
 
+  void check_in() override {
+    cluster_.watchdog_->note_progress();
+    throw_if_ended();
+    if (cluster_.watchdog_->is_signalled()) throw Cancelled();
+  }
+
  private:
   using Place = std::list<Transfer>::iterator;
 

@@ -20,7 +20,7 @@ constexpr double kShareToExit = 0.2;
 // When a rank dies, mpirun waits a second, signals the others, and kills them after another.
 constexpr double kSilenceWhenSignalled = 0.8;
 constexpr int kLostRankStatus = 1;
-constexpr std::string_view kResumeRemedy = "What was saved is whole, and resume= goes on from it";
+constexpr std::string_view kResumeRemedy = "Any checkpoint is whole, and resume= goes on from it";
 
 template <size_t kSize>
 void copy_text(std::string_view text, std::array<char, kSize>& into) {
@@ -98,7 +98,9 @@ void Watchdog::run() {
     // The job's thread may be stuck, as in a GPU's collective that a failed rank will never join. Once all
     // have left, MPI's own parting has a limit too.
     if (has_blamed_ || all_have_left_ || (has_ended_ && !is_leaving_)) since_ending_ += seconds;
-    if (since_ending_ < timeout_ * (has_ended_ ? kShareToExit : 1)) continue;
+    const bool has_failed =
+        has_ended_ && !ending().message.empty();  // a mere stop leaves time for a long save
+    if (since_ending_ < timeout_ * (has_failed ? kShareToExit : 1)) continue;
     report_now();
     callbacks_.give_up(ending().status);
   }

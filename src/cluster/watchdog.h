@@ -44,6 +44,7 @@ class Watchdog {
   // While it waits for others, a rank is not to blame for standing still.
   void set_waiting(bool is_waiting) { is_waiting_ = is_waiting; }
 
+  bool is_signalled() const { return callbacks_.is_signalled(); }
   bool has_ended() const { return has_ended_; }
   Ending ending() const;
   // The first ending holds, though the leader prefers its own error to one that it has not shown yet.

@@ -42,6 +42,8 @@ class Communicator {
 
   // Throws what a wait would.
   virtual void throw_if_ended() const = 0;
+  // During long work: shows that this rank does not hang, and throws if it should stop.
+  virtual void check_in() = 0;
 };
 
 // A group of ranks, for contiguous tensors. Each call follows the backend's operations before it.

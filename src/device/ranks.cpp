@@ -75,6 +75,10 @@ void Ranks::sum(const Tensor& tensor) const {
   if (links_) links_->counted(tensor.bytes(), [&] { links_->world_tensors->sum(tensor); });
 }
 
+void Ranks::check_in() const {
+  if (links_ && !links_->backend.is_gpu()) links_->world.check_in();
+}
+
 void Ranks::throw_if_ended() const {
   if (links_) links_->world.throw_if_ended();
 }

@@ -46,6 +46,9 @@ class Ranks {
   Json from_leader(const Json& own) const { return gather(leads() ? own : Json()).front(); }
   void sum(const Tensor& tensor) const;
   void throw_if_ended() const;
+  // Between layers, since a CPU's pass may take minutes. A GPU's is left to end: stopping in it could leave
+  // the leader inside a collective, unable to save.
+  void check_in() const;
 
   // ---- The parts of a layer (tp)
 

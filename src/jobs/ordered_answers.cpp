@@ -10,8 +10,18 @@ void OrderedAnswers::Line::finish(const Json& fields) {
 
 void OrderedAnswers::add(const AnswerRequest& request) {
   if (in_round_++ % data_ranks() == model_.ranks().data_rank()) start(request);
-  if (data_ranks() > 1 && in_round_ == data_ranks() * generator_.limits().sequences * kWaitingAnswers)
+  if (data_ranks() > 1 && in_round_ == data_ranks() * generator_.limits().sequences * round_batches_) {
     finish();
+    size_next_round();
+  }
+}
+
+// A long round keeps the batch fuller, but is lost if the job is stopped.
+void OrderedAnswers::size_next_round() {
+  constexpr double kWantedSeconds = 30;
+  const double seconds = model_.ranks().from_leader(std::exchange(round_watch_, {}).seconds());
+  if (2 * seconds < kWantedSeconds) round_batches_ = std::min(2 * round_batches_, kWaitingAnswers);
+  if (seconds > 2 * kWantedSeconds) round_batches_ = divide_up(round_batches_, 2);
 }
 
 void OrderedAnswers::finish() {

@@ -19,7 +19,7 @@ struct AnswerRequest {
 };
 
 // Keeps a generator's batch full, and writes each answer once those before it are written. Data ranks take
-// the requests in turn, and pool their lines after each round of many batches.
+// the requests in turn, and pool their lines after each round of some batches.
 class OrderedAnswers {
  public:
   // Without a file, lines go to the callbacks' `on_text`.
@@ -51,6 +51,7 @@ class OrderedAnswers {
   int64_t data_ranks() const { return model_.ranks().mesh().data_ranks(); }
   void start(const AnswerRequest& request);
   void step();
+  void size_next_round();
   void pass_on_finished();
   void write(const Line& line);
   void report();
@@ -65,6 +66,8 @@ class OrderedAnswers {
   int64_t passed_on_ = 0;       // so a sequence's id is this, and its place in `lines_`
   int64_t in_round_ = 0;        // requests of all the ranks
   Json round_ = Json::array();  // this rank's finished lines, until they are pooled
+  int64_t round_batches_ = 1;
+  Stopwatch round_watch_;
   Stopwatch watch_;
 };
 

@@ -126,6 +126,10 @@ void take_settings_to_resume(Settings& settings, const std::string& command,
                          !fs::exists(start.get<std::string>());  // and no longer needed
     const bool is_other_mesh =
         key == "model.mesh_shape" && parse_mesh(earlier.value(key)).value_or(Mesh()).size() != ranks;
+    if (is_other_mesh && !earlier.value(key).is_null() && !settings.was_set(key))
+      log.warn(
+          "the run's mesh, {}, is not for {}, so the model is not divided. model.mesh_shape gives another",
+          parse_mesh(earlier.value(key))->text(), counted(ranks, "rank"));
     if (key != "output_dir" && key != "resume" && !(moves && key == "checkpoint_dir") && !is_gone &&
         !is_other_mesh)
       earlier.take(key);

@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include "base/strings.h"
+
 namespace burnish {
 namespace {
 
@@ -97,6 +99,11 @@ std::optional<RunScore> score_from_json(const Json& json) {
   if (const double percent = number_in(json, of_rewards ? "accuracy" : "exact_match"); !std::isnan(percent))
     score.right_rows = std::llround(percent * score.rows / 100);
   return score;
+}
+
+std::string TrainingResult::resume_command() const {
+  return fmt::format("{}burnish {} {}", ranks > 1 ? fmt::format("mpirun -n {} ", ranks) : "", command,
+                     shell_word("resume=" + output_dir.string()));
 }
 
 void TrainingResult::add_step(const Json& line) {

@@ -74,6 +74,7 @@ struct TrainingResult {
   int64_t steps = 0;
   int64_t planned_steps = 0;
   bool holds_out = false;  // any rows, to be scored
+  int ranks = 1;
   bool cancelled = false;
   double first_loss = NAN;
   double last_loss = NAN;
@@ -91,6 +92,7 @@ struct TrainingResult {
   std::vector<std::string> warnings;  // the first few that the steps gave rise to
   std::optional<Profile> profile;
 
+  std::string resume_command() const;
   // Counts a line of metrics.jsonl.
   void add_step(const Json& line);
   Json to_json() const;

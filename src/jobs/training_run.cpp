@@ -51,9 +51,13 @@ class TrainingRun {
         folder_(options.place, ranks_),
         config_(options.config),
         resumption_(find_resumption(options.place, folder_.checkpoints(), log_)),
-        result_{folder_.path(),      folder_.adapter(),
-                task.command,        resumption_ ? resumption_->checkpoint.step : 0,
-                task.schedule.steps, task.scored_rows > 0} {
+        result_{folder_.path(),
+                folder_.adapter(),
+                task.command,
+                resumption_ ? resumption_->checkpoint.step : 0,
+                task.schedule.steps,
+                task.scored_rows > 0,
+                model.ranks().mesh().size()} {
     config_["output_dir"] = fs::absolute(folder_.path()).lexically_normal();
   }
 
@@ -323,9 +327,8 @@ class TrainingRun {
       save_all(trainer);
       accept_last_checkpoint();
       log_.warn(
-          "the run has failed, and is saved as of step {}. Once the cause below is mended, go on with: "
-          "burnish {} {}",
-          result_.steps, task_.command, shell_word("resume=" + folder_.path().string()));
+          "the run has failed, and is saved as of step {}. Once the cause below is mended, go on with: {}",
+          result_.steps, result_.resume_command());
     } catch (const std::exception& another) {
       if (std::string_view(another.what()) != error.what())
         log_.warn("step {} could not be saved: {}", result_.steps, another.what());

@@ -67,6 +67,11 @@ Decoder::Decoder(const Pass& pass, Keep keep) : pass_(pass) {
   }
 }
 
+LayerView Decoder::acquire(size_t layer) const {
+  pass_.model.ranks().check_in();
+  return {pass_, layer, pass_.model.weights.acquire(layer)};
+}
+
 Tensor Decoder::spilled(size_t layer) const {
   const int64_t tokens = pass_.batch.tokens.rows;
   return pass_.spill.slice_rows(layer * tokens, tokens);

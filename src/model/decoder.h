@@ -33,7 +33,7 @@ class Decoder {
   };
 
   Tensor spilled(size_t layer) const;
-  LayerView acquire(size_t layer) const { return {pass_, layer, pass_.model.weights.acquire(layer)}; }
+  LayerView acquire(size_t layer) const;
   bool is_last(size_t layer) const { return layer + 1 == pass_.model.spec.layers.size(); }
   LayerSaved layer_forward(const LayerView& layer, const Tensor& x, const Tensor& y) const;
 

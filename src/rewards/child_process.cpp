@@ -26,10 +26,18 @@ std::vector<char*> as_c_strings(std::vector<std::string>& words) {
   return pointers;
 }
 
-// Python would otherwise hold its replies in a buffer, and seem to hang.
 std::vector<std::string> child_environment() {
+  // Python would otherwise hold its replies in a buffer, and seem to hang.
   std::vector<std::string> variables = {"PYTHONUNBUFFERED=1"};
-  for (char** variable = environ; *variable != nullptr; ++variable) variables.emplace_back(*variable);
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    const std::string_view variable = *entry;
+    if (variable.starts_with("PMIX_RANK="))
+      variables.push_back(fmt::format("BURNISH_{}", variable.substr(5)));
+    // With a launcher's variables, a program that uses MPI would take itself for this rank.
+    if (!variable.starts_with("OMPI_") && !variable.starts_with("PMIX_") &&
+        !variable.starts_with("SLURM_STEP_"))
+      variables.emplace_back(variable);
+  }
   return variables;
 }
 

@@ -100,7 +100,8 @@ def test_a_rank_with_other_data_or_none_ends_the_job(rows, expected):
 REWARD = """
 import json, os, sys
 for count, line in enumerate(sys.stdin):
-    if os.environ["OMPI_COMM_WORLD_RANK"] == "1" and count == 2:
+    assert "OMPI_COMM_WORLD_SIZE" not in os.environ
+    if os.environ["BURNISH_RANK"] == "1" and count == 2:
         sys.exit("out of coffee")
     print(json.dumps([len(text) for text in json.loads(line)["completions"]]), flush=True)
 """
@@ -117,7 +118,7 @@ def test_an_error_on_one_rank_is_told_by_the_leader_who_saves(talker):
     words += ["generation.max_generation_steps=3", "training.micro_batch_size=1", "output_dir=run"]
     result = run_on({"fsdp": 2}, words, status=1)
     assert the_error(result.stderr).startswith("error: rank 1 on ")
-    assert "out of coffee" in result.stderr
+    assert "out of coffee" in result.stderr and "mpirun -n 2 burnish grpo resume=run" in result.stderr
     assert [path.name for path in Path("run/checkpoints").iterdir()] == ["step-2"]
     assert json.loads(Path("run/summary.json").read_text())["status"] == "failed"
 
