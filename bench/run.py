@@ -6,9 +6,9 @@ Each part is a script of this folder, which has more settings of its own.
 import argparse
 from collections.abc import Callable
 
+import ceilings
 import decode
 import grpo
-import kernels
 from workloads import PROGRAM
 
 import cluster
@@ -20,7 +20,7 @@ PARTS: dict[str, tuple[Callable[[list[str]], None], str]] = {
     "decoding": (decode.main, "--tokens=48"),
     "grpo": (grpo.main, "--steps=2"),
     "cluster": (cluster.main, ""),
-    "kernels": (kernels.main, ""),
+    "kernels": (ceilings.main, ""),
 }
 
 

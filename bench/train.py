@@ -12,7 +12,7 @@ import tempfile
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from kernels import SIMD_HELP, hold_peers_to, peak_flops
+from ceilings import SIMD_HELP, hold_peers_to, peak_flops
 from workloads import (
     PROGRAM,
     WORKLOADS,
