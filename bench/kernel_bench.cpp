@@ -31,7 +31,7 @@ template <typename Vector>
 [[gnu::always_inline]] inline void multiply_add(benchmark::State& state) {
   constexpr int kLanes = sizeof(Vector) / sizeof(float);
   constexpr int kChains = 12;
-  constexpr int kSteps = 1 << 16;
+  constexpr int kSteps = 1 << 22;  // so long that one iteration outlasts starting the threads
   float half = 0.5F;
   benchmark::DoNotOptimize(half);
   Vector sums[kChains];
