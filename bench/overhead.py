@@ -1,10 +1,11 @@
 """What surrounds the steps: the wait for the first one, and the Python package beside the command.
 
-Both run the default model. The package must be importable, as it is with PYTHONPATH=build/package.
+Both run the default model. The package is the one in build/package, beside the program.
 """
 
 import argparse
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -58,6 +59,7 @@ def main(words: list[str] | None = None) -> None:
     parser.add_argument("--rounds", type=int, default=3, help="runs of each side")
     parser.add_argument("--steps", type=int, default=5, help="in each run; the first is not timed")
     arguments = parser.parse_args(words)
+    os.environ["PYTHONPATH"] = str(Path(arguments.program).with_name("package"))
     waits, of_command, of_package = [], [], []
     with tempfile.TemporaryDirectory() as folder:
         rows = Path(folder, "rows.jsonl")

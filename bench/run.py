@@ -9,6 +9,7 @@ from collections.abc import Callable
 import ceilings
 import decode
 import grpo
+import overhead
 from workloads import PROGRAM
 
 import cluster
@@ -20,6 +21,7 @@ PARTS: dict[str, tuple[Callable[[list[str]], None], str]] = {
     "decoding": (decode.main, "--tokens=48"),
     "grpo": (grpo.main, "--steps=2"),
     "cluster": (cluster.main, ""),
+    "overhead": (overhead.main, ""),
     "kernels": (ceilings.main, ""),
 }
 
