@@ -32,8 +32,10 @@ template <typename Vector>
   constexpr int kLanes = sizeof(Vector) / sizeof(float);
   constexpr int kChains = 12;
   constexpr int kSteps = 1 << 22;  // so long that one iteration outlasts starting the threads
-  float half = 0.5F;
-  benchmark::DoNotOptimize(half);
+  // Not DoNotOptimize, which under GCC can replace a float with garbage; a subnormal is a hundred times
+  // slower.
+  volatile float opaque = 0.5F;
+  const float half = opaque;
   Vector sums[kChains];
   for (int i = 0; i < kChains; ++i) sums[i] = Vector{} + half * static_cast<float>(i);
   while (state.KeepRunning()) {
@@ -43,8 +45,7 @@ template <typename Vector>
     }
   }
 #pragma GCC unroll 12
-  for (const Vector& sum : sums) half += sum[0] + sum[kLanes - 1];
-  benchmark::DoNotOptimize(half);
+  for (const Vector& sum : sums) opaque = sum[0] + sum[kLanes - 1];
   report(state, 2.0 * kSteps * kChains * kLanes, 0);
 }
 
