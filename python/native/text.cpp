@@ -56,8 +56,7 @@ void bind_tokenizer(nb::module_& module) {
       .def("decode_with_ends", decode_with_ends)
       .def("find", [](const TextFiles& self, const std::string& token) { return self.tokenizer.find(token); })
       .def("token", [](const TextFiles& self, TokenId id) { return to_python(self.tokenizer.token(id)); })
-      .def("is_special", [](const TextFiles& self, TokenId id) { return self.tokenizer.is_special(id); })
-      .def("is_added", [](const TextFiles& self, TokenId id) { return self.tokenizer.is_added(id); });
+      .def("is_special", [](const TextFiles& self, TokenId id) { return self.tokenizer.is_special(id); });
 
   nb::class_<StreamDecoder>(module, "StreamDecoder")
       .def(
