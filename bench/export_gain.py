@@ -72,6 +72,24 @@ def main(source: Path, folder: Path) -> None:
             print(
                 f"  {mix}: loss {loss:.4f}, {(untuned[mix] - loss) / gain:.1%} kept from {untuned[mix]:.4f}"
             )
+    measure_qlora(folder, held_out)
+
+
+def measure_qlora(folder: Path, held_out: list[dict[str, Any]]) -> None:
+    """An export in fp32 rounds nothing, and so stands for the adapter on its NF4 base."""
+    run = folder / "qlora"
+    brief = ["training.num_batches=20", "data.eval_fraction=0", "model.quantization=nf4"]
+    burnish("sft", f"model={MODEL}", f"data={folder}/train.json", f"output_dir={run}", *brief)
+    losses = []
+    for name, keys in {
+        "base": ["step=0", "quantization=f32"],
+        "exact": ["quantization=f32"],
+        "merged": [],
+    }.items():
+        burnish("export", f"run={run}", *keys, f"output={folder}/qlora-{name}")
+        losses.append(loss_of(load(folder / f"qlora-{name}"), held_out))
+    before, exact, merged = losses
+    print(f"QLoRA gains {before - exact:.4f}; merged: {(before - merged) / (before - exact):.1%} kept")
 
 
 if __name__ == "__main__":

@@ -23,6 +23,7 @@ ROW_KEYS = (
 class Encoded(NamedTuple):
     ids: list[int]
     labels: list[int]  # none, for a prompt
+    prompt_keys: list[int]  # hashes of the row's prompts, by which the core tells held-out rows from trained
 
 
 def _readable(value: object) -> object:
@@ -78,13 +79,13 @@ class RowEncoder:
         for index, row in enumerate(rows):
             where = f"{name}[{index}]"
             try:
-                examples, cut_from, own = self._core.encode(_row_to_json(row, where), where, as_prompts)
+                examples, keys, cut_from, own = self._core.encode(_row_to_json(row, where), where, as_prompts)
             except InputError as error:
                 raise type(error)(_in_pythons_terms(str(error))) from None
             remarks.update(own)
             if cut_from:
                 self.cut_lengths.append(cut_from)
-            yield [Encoded(*example) for example in examples]
+            yield [Encoded(ids, labels, keys) for ids, labels in examples]
         for remark, count in remarks.items():
             warn(_in_pythons_terms(f"{name}: in {count:,} rows, {remark}"))
 

@@ -17,9 +17,10 @@ class Example(NamedTuple):
     ids: NDArray[np.int32]
     labels: NDArray[np.int32]  # not shifted
     row: int  # a row may have several examples
+    prompt_keys: Sequence[int] = ()  # of the row as text; without them, the labels tell its prompt
 
     def part(self, kept: slice) -> "Example":
-        return Example(self.ids[kept], self.labels[kept], self.row)
+        return Example(self.ids[kept], self.labels[kept], self.row, self.prompt_keys)
 
     def only_where(self, is_trained: Any) -> "Example":
         return Example(self.ids, np.where(is_trained, self.labels, IGNORED).astype(np.int32), self.row)
@@ -27,10 +28,16 @@ class Example(NamedTuple):
     def to_row(self) -> dict[str, list[int]]:
         return {"input_ids": self.ids.tolist(), "labels": self.labels.tolist()}
 
+    def to_line(self) -> dict[str, list[int]]:
+        """For the core to read."""
+        return self.to_row() | {"prompt_keys": list(self.prompt_keys)}
+
 
 def joined(examples: Sequence[Example]) -> Example:
-    ids, labels, rows = zip(*examples, strict=True)
-    return Example(np.concatenate(ids), np.concatenate(labels), rows[0])
+    ids, labels, rows, keys = zip(*examples, strict=True)
+    return Example(
+        np.concatenate(ids), np.concatenate(labels), rows[0], [*dict.fromkeys(itertools.chain(*keys))]
+    )
 
 
 class Examples(Sequence[Any]):

@@ -116,14 +116,16 @@ class GRPOTrainer(Trainer):
         rows = list(read_rows(dataset, name, most if name == "train_dataset" else None))
         asked = (_question_in(row, f"{name}[{index}]") for index, row in enumerate(rows))
         encoded = list(encoder.encode(asked, name, as_prompts=True))
-        prompts = [Prompt(row, own[0].ids) for row, own in zip(rows, encoded, strict=True)]
+        prompts = [
+            Prompt(row, own[0].ids, own[0].prompt_keys) for row, own in zip(rows, encoded, strict=True)
+        ]
         if args.max_prompt_length is None:
             return prompts
         length = whole_number("GRPOConfig", "max_prompt_length", args.max_prompt_length)
         if cut := sum(len(prompt.ids) > length for prompt in prompts):
             warn(f"{name}: {cut:,} prompts lose their start, to fit max_prompt_length={length}")
         encoder.cut_lengths += [len(prompt.ids) for prompt in prompts if len(prompt.ids) > length]
-        return [Prompt(prompt.row, prompt.ids[-length:]) for prompt in prompts]
+        return [prompt._replace(ids=prompt.ids[-length:]) for prompt in prompts]
 
     def _held_out(self, dataset: Any) -> Any:
         dataset = self.eval_dataset if dataset is None else dataset
@@ -145,6 +147,7 @@ class GRPOTrainer(Trainer):
             answer = prompt.row.get("answer")
             yield {
                 "input_ids": prompt.ids,
+                "prompt_keys": prompt.keys,
                 "index": len(self._prompts),
                 "answer": None if answer is None else str(answer),
             }

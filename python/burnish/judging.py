@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 class Prompt(NamedTuple):
     row: Row
     ids: list[int]
+    keys: list[int]  # hashes, by which the core tells held-out prompts from trained ones
 
 
 class Completion(NamedTuple):

@@ -171,7 +171,10 @@ class SFTTrainer(Trainer):
         if name == "train_dataset":
             self._encoder = encoder
         by_row = [
-            [Example(np.array(ids, np.int32), np.array(labels, np.int32), row) for ids, labels in own]
+            [
+                Example(np.array(ids, np.int32), np.array(labels, np.int32), row, keys)
+                for ids, labels, keys in own
+            ]
             for row, own in enumerate(encoder.encode(rows, name))
         ]
         if cut_lengths := encoder.cut_lengths:
@@ -204,11 +207,15 @@ class SFTTrainer(Trainer):
         length = self._max_length()
         for own in [[joined(rows.examples)]] if self._packing() == "wrapped" else rows.by_row():
             if len(own) > 1 and all(len(example.ids) <= length for example in own):
-                yield joined(own).to_row() | {"seq_lengths": [len(example.ids) for example in own]}
+                yield joined(own).to_line() | {"seq_lengths": [len(example.ids) for example in own]}
                 continue
             for example in own:
                 for start in range(0, max(1, len(example.ids)), length):
-                    yield example.part(slice(start, start + length)).to_row()
+                    part = example.part(slice(start, start + length))
+                    is_later_pack = (
+                        start > 0 and self._packing() == "wrapped"
+                    )  # the first has every row's keys
+                    yield part.to_row() if is_later_pack else part.to_line()
 
     def _run(self, keys: Keys, progress: Progress) -> str:
         keys.set("training.micro_batch_size", self._rows_per_step(), "per_device_train_batch_size")
@@ -223,20 +230,19 @@ class SFTTrainer(Trainer):
         ):
             file = Path(folder, "eval_dataset.jsonl")
             write_lines(file, self._lines(rows))
-            place = {"data.dataset": file, "output_dir": Path(folder, "scores"), "data.cache_dir": None}
-            # As in training, only unseen rows count.
-            if (self.folder.path / "summary.json").exists():
-                place |= {"data.eval_dataset": file, "evaluation.trained_by": self.folder.path}
+            # As a held-out set, so that only unseen rows count, as in training.
+            place = {"data.eval_dataset": file, "output_dir": Path(folder, "scores"), "data.cache_dir": None}
             keys = Keys(
                 "evaluate", place | {"evaluation.task": "loss", "data.max_length": self._max_length()}
             )
             scores = json.loads(self.model.core.evaluate(keys.json(), self.model.uses_adapter, listener))
-        if scores.get("overlapping"):
+        figures = {"loss": scores["loss"], "perplexity": math.exp(min(scores["loss"], 700))}
+        if scores["overlapping"]:
             warn(f"eval_dataset: {scores['overlapping']:,} rows were trained on, and are not in eval_loss")
-        elif scores.get("trained_on"):
+        elif scores["trained_on"]:
             warn("eval_dataset: every row was trained on, so eval_loss says nothing of new rows")
-        loss = scores["loss"]
-        return {"loss": loss, "perplexity": math.exp(min(loss, 700))}
+            figures["trained_on_loss"] = scores["loss"]
+        return figures
 
 
 class _Scoring(Listener):

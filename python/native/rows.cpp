@@ -34,7 +34,7 @@ class PythonRowEncoder {
     int64_t cut_from = 0;
     for (const Example& example : encoded.examples)
       cut_from = std::max(cut_from, example.was_cut() ? example.full_length : 0);
-    return nb::make_tuple(examples, cut_from, encoded.remarks);
+    return nb::make_tuple(examples, encoded.prompt_keys, cut_from, encoded.remarks);
   }
 
   std::optional<ChatTemplate> template_as_trained() const {

@@ -104,6 +104,11 @@ fs::path expand_home(std::string_view path) {
   return home_folder().concat(path.substr(1));
 }
 
+fs::path user_cache_folder() {
+  const char* caches = std::getenv("XDG_CACHE_HOME");
+  return expand_home(caches != nullptr && *caches != '\0' ? caches : "~/.cache") / "burnish";
+}
+
 std::string read_file(const fs::path& path) {
   const InputFile file(path);
   std::string content(file.size(), '\0');

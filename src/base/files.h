@@ -56,6 +56,9 @@ class AtomicFile {
 // Replaces a leading ~ with the user's home, which a shell does not always do after an =.
 fs::path expand_home(std::string_view path);
 
+// Where Burnish keeps what it can make again, or do without: ~/.cache/burnish, or as XDG_CACHE_HOME says.
+fs::path user_cache_folder();
+
 std::string read_file(const fs::path& path);
 void write_file(const fs::path& path, std::string_view content);
 // The same with another file's content, which is never whole in memory.

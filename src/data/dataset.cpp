@@ -69,15 +69,11 @@ RowWalk Dataset::rows() const {
   };
 }
 
-RowWalk Dataset::rows_and_turns() const {
+PromptWalk Dataset::prompts() const {
   return [this](const auto& visit) {
-    rows()(visit);
-    constexpr int64_t kClosingTokens = 2;  // such as the line break after a stop token
     for (int64_t index = 0; index < size_; ++index) {
-      const bool is_last = index + 1 == size_ || starts_row(index + 1);
-      if (is_last && first_target(index) + target_count(index) + kClosingTokens >= length(index)) continue;
-      const Tokens tokens = read(index);
-      for (const uint64_t key : keys_of_turns(tokens.ids, tokens.labels)) visit(row(index), {.prompt = key});
+      const auto [source, position] = place(index);
+      std::ranges::for_each(sources_[source].store->prompt_keys(position), visit);
     }
   };
 }

@@ -19,10 +19,9 @@ class Dataset {
   bool empty() const { return size_ == 0; }
   // Walks over all the examples.
   int64_t count_rows() const;
-  // It must outlive the walk.
+  // The data set must outlive these walks.
   RowWalk rows() const;
-  // The same, and then each turn of a row with several, as if it were a row with that prompt.
-  RowWalk rows_and_turns() const;
+  PromptWalk prompts() const;
 
   Tokens read(int64_t index) const;
   // These two keep the example in memory, so that the span lasts. A walk over all examples uses read().

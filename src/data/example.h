@@ -22,6 +22,7 @@ struct Example {
   int64_t full_length = 0;      // in tokens, before the cut
   bool has_empty_text = false;  // as its text, or as a message of the user or the assistant
   RowKeys keys;
+  std::vector<uint64_t> earlier_prompts;  // the keys of the row's other turns, on its first trained example
 
   // Of a row that is read as a prompt: the user's last message, the assistant's that followed it, the row's
   // tools, and the calls of that message if they were asked for.
@@ -40,7 +41,9 @@ struct RowExamples {
   std::string form;                  // the form and columns that it was read from, in words
   std::vector<std::string> remarks;  // what was left out or rewritten
   TemplateNeeds needs;
-  uint64_t prompt_key = 0;
+  // For each turn, the key of its prompt as text, and as ids before any cut. The last of each is the row's.
+  std::vector<uint64_t> prompt_keys;
+  std::vector<uint64_t> token_keys;
 };
 
 // The first token is never a target, because nothing predicts it.

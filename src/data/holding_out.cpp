@@ -47,14 +47,14 @@ std::vector<int64_t> choose_held_out_rows(const RowWalk& rows, double fraction, 
   return chosen;
 }
 
-std::set<int64_t> find_overlap(const RowWalk& held_out, const RowWalk& training, const KeySet& trained) {
+std::set<int64_t> find_overlap(const RowWalk& held_out, const PromptWalk& training, const KeySet& trained) {
   std::unordered_map<uint64_t, bool> is_trained;
   held_out([&](int64_t /*row*/, const RowKeys& keys) {
     for (const uint64_t key : {keys.prompt, keys.tokens}) is_trained[key] = trained.contains(key);
   });
   if (is_trained.empty()) return {};
-  training([&](int64_t /*row*/, const RowKeys& keys) {
-    if (const auto found = is_trained.find(keys.prompt); found != is_trained.end()) found->second = true;
+  training([&](uint64_t key) {
+    if (const auto found = is_trained.find(key); found != is_trained.end()) found->second = true;
   });
   std::set<int64_t> overlap;
   held_out([&](int64_t row, const RowKeys& keys) {

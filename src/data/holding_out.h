@@ -20,6 +20,6 @@ std::vector<int64_t> choose_held_out_rows(const RowWalk& rows, double fraction, 
                                           const KeySet& trained = {});
 
 // Those of the `held_out` rows whose prompt is in `training`, or was `trained` on before.
-std::set<int64_t> find_overlap(const RowWalk& held_out, const RowWalk& training, const KeySet& trained);
+std::set<int64_t> find_overlap(const RowWalk& held_out, const PromptWalk& training, const KeySet& trained);
 
 }  // namespace burnish

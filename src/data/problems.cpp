@@ -75,6 +75,15 @@ RowWalk rows_of(const std::vector<Problem>& problems) {
   };
 }
 
+PromptWalk prompts_of(const std::vector<Problem>& problems) {
+  return [&problems](const auto& visit) {
+    for (const Problem& problem : problems) {
+      visit(problem.keys.prompt);
+      visit(problem.keys.tokens);
+    }
+  };
+}
+
 std::vector<Problem> hold_out_problems(std::vector<Problem>& problems, std::span<const int64_t> rows) {
   std::vector<Problem> held_out;
   std::vector<Problem> kept;

@@ -34,6 +34,7 @@ LoadedProblems load_problems(std::span<const RowEncoder> sources, const DataCall
 
 // They must outlive the walk.
 RowWalk rows_of(const std::vector<Problem>& problems);
+PromptWalk prompts_of(const std::vector<Problem>& problems);
 
 // Moves the `rows`, whose numbers ascend, out of `problems`. Both parts keep their order.
 std::vector<Problem> hold_out_problems(std::vector<Problem>& problems, std::span<const int64_t> rows);

@@ -78,16 +78,44 @@ RowExamples start_reading(const ShapedRow& shaped, std::string_view others) {
   return encoded;
 }
 
+// A row of ids may bring the keys of the text that it was made from, as those of the Python package do.
+std::vector<uint64_t> given_prompt_keys(const Json& row) {
+  const Json keys = row.value("prompt_keys", Json::array());
+  const bool are_keys = keys.is_array() && std::ranges::all_of(keys, &Json::is_number_unsigned);
+  return are_keys ? keys.get<std::vector<uint64_t>>() : std::vector<uint64_t>();
+}
+
+// A question's prompt is all of its ids. A row with no text is known by its ids alone.
+void key_tokens(RowExamples& encoded) {
+  if (encoded.examples.empty()) return;
+  std::vector<uint64_t>& keys = encoded.token_keys;
+  for (const Example& example : encoded.examples) {
+    if (example.labels.empty()) keys.push_back(sequence_key(example.ids));
+    std::ranges::copy(prompt_keys(example.ids, example.labels), std::back_inserter(keys));
+  }
+  if (keys.empty()) keys.push_back(sequence_key(encoded.examples.back().ids));
+  if (encoded.prompt_keys.empty()) encoded.prompt_keys = {keys.back()};
+}
+
+void give_keys(const Json& row, const DataOptions& options, RowExamples& encoded) {
+  if (encoded.examples.empty()) return;
+  const char* problem = builtin_problem_column(options.dataset);
+  const RowKeys keys{problem != nullptr ? content_key(row.at(problem)) : encoded.prompt_keys.back(),
+                     content_key(row), encoded.token_keys.back()};
+  for (Example& example : encoded.examples) example.keys = keys;
+  const auto trained = std::ranges::find_if(
+      encoded.examples, [](const Example& example) { return count_targets(example.labels) > 0; });
+  if (trained == encoded.examples.end()) return;
+  for (const std::vector<uint64_t>* turns : {&encoded.prompt_keys, &encoded.token_keys})
+    trained->earlier_prompts.insert(trained->earlier_prompts.end(), turns->begin(), turns->end() - 1);
+}
+
 template <typename Encode>
 RowExamples with_keys_and_place(const Json& row, const DataOptions& options, std::string_view where,
                                 const Encode& encode) {
   try {
     RowExamples encoded = encode();
-    const char* problem = builtin_problem_column(options.dataset);
-    RowKeys keys{problem != nullptr ? content_key(row.at(problem)) : encoded.prompt_key, content_key(row)};
-    if (!encoded.examples.empty())
-      keys.tokens = prompt_key(encoded.examples.back().ids, encoded.examples.back().labels);
-    for (Example& example : encoded.examples) example.keys = keys;
+    give_keys(row, options, encoded);
     std::ranges::sort(encoded.remarks);
     encoded.remarks.erase(std::unique(encoded.remarks.begin(), encoded.remarks.end()), encoded.remarks.end());
     return encoded;
@@ -135,6 +163,7 @@ RowExamples RowEncoder::encode(const Json& row, std::string_view where) const {
     if (shaped.is_left_out) return encoded;
     require_memory(shaped);
     encode_whole(shaped, encoded);
+    key_tokens(encoded);
     check_vocabulary(encoded.examples);
     Truncation how = options_.truncation;
     if (how == Truncation::kAuto) {
@@ -161,7 +190,7 @@ void RowEncoder::encode_whole(const ShapedRow& shaped, RowExamples& encoded) con
   }
   if (form.kind == RowForm::Kind::kTokens) {
     encoded.examples = examples_of_ids(row, form, vocabulary_size_);
-    encoded.prompt_key = prompt_key(encoded.examples.back().ids, encoded.examples.back().labels);
+    encoded.prompt_keys = given_prompt_keys(row);
     for (Example& example : encoded.examples)
       example.text = tokenizer_ != nullptr ? tokenizer_->decode(example.ids) : "";
     if (options_.train_on == TrainOn::kAll && !form.labels.empty())
@@ -173,20 +202,19 @@ void RowEncoder::encode_whole(const ShapedRow& shaped, RowExamples& encoded) con
   const TextEncoder text(*tokenizer_, options_);
   if (document != nullptr) {
     encoded.examples.push_back(text.document(text_in(*document, column_place(form.main))));
-    encoded.prompt_key = prompt_key(text_in(*document, ""));
+    encoded.prompt_keys = {prompt_key(text_in(*document, ""))};
     note_bare_text(encoded.examples.back(), encoded.needs.documents, encoded.needs);
     if (!tokenizer_->eos()) encoded.remarks.emplace_back("the tokenizer has no EOS to end the text with");
     if (options_.system)
       encoded.remarks.emplace_back("plain text is trained as it is, with no system message");
   } else if (form.kind == RowForm::Kind::kSegments) {
     encoded.examples.push_back(text.segments(row[form.main], column_place(form.main)));
-    encoded.prompt_key = prompt_key(encoded.examples.back().ids, encoded.examples.back().labels);
   } else if (is_taken_as_written(shaped, encoded)) {
     Example& example = encoded.examples.emplace_back(
         text.completion(row[form.main], text_in(row[form.completion], column_place(form.completion)),
                         chat_template_->end_of_turn_tokens(*tokenizer_)));
     if (options_.train_on == TrainOn::kAll) example.labels = example.ids;
-    encoded.prompt_key = prompt_key(text_field(row, form.main.c_str()));
+    encoded.prompt_keys = {prompt_key(text_field(row, form.main.c_str()))};
     note_bare_text(example, encoded.needs.bare_prompts, encoded.needs);
   } else {
     encode_chat(shaped, encoded);
@@ -245,7 +273,7 @@ void RowEncoder::encode_chat(const ShapedRow& shaped, RowExamples& encoded) cons
       encoded.remarks.push_back(
           fmt::format("the chat template never reads the variable {}", excerpt(variable.key())));
   }
-  encoded.prompt_key = prompt_key(read.chat.messages, read.tools, options_.system);
+  encoded.prompt_keys = prompt_keys(read.chat.messages, read.tools, options_.system);
   const ChatTargets targets = targets_of(shaped.form, read, options_);
   const bool lacks_question = has_empty_message(read.chat, "user");
   const bool lacks_answer = has_empty_message(read.chat, "assistant");
@@ -272,6 +300,7 @@ RowExamples RowEncoder::encode_question(const Json& row, std::string_view where)
     RowExamples encoded = start_reading(shaped, "not in the prompt");
     require_memory(shaped);
     options_.asks_for_calls ? ask_for_calls(row, encoded) : encode_unanswered(shaped, encoded);
+    key_tokens(encoded);
     if (!encoded.examples.empty() && encoded.examples.front().ids.empty())
       throw InputError("{}: the prompt has no tokens. Fill it in, or remove the row",
                        column_place(shaped.form.main));
@@ -286,7 +315,7 @@ void RowEncoder::encode_unanswered(const ShapedRow& shaped, RowExamples& encoded
   if (form.kind == RowForm::Kind::kTokens) {
     const RowForm prompt{.kind = form.kind, .main = form.main, .attention_mask = form.attention_mask};
     const std::vector<TokenId> ids = examples_of_ids(row, prompt, vocabulary_size_).front().ids;
-    encoded.prompt_key = prompt_key(ids, {});
+    encoded.prompt_keys = given_prompt_keys(row);
     encoded.examples.push_back(
         {.ids = ids, .question = tokenizer_ != nullptr ? tokenizer_->decode(ids) : ""});
     return;
@@ -297,7 +326,7 @@ void RowEncoder::encode_unanswered(const ShapedRow& shaped, RowExamples& encoded
     Example& example =
         encoded.examples.emplace_back(text.prompt(text_in(row[form.main], column_place(form.main))));
     example.question = example.text;
-    encoded.prompt_key = prompt_key(example.text);
+    encoded.prompt_keys = {prompt_key(example.text)};
     note_bare_text(example,
                    form.kind == RowForm::Kind::kText ? encoded.needs.documents : encoded.needs.bare_prompts,
                    encoded.needs);
@@ -308,7 +337,7 @@ void RowEncoder::encode_unanswered(const ShapedRow& shaped, RowExamples& encoded
 
   RowChat read = chat_in(row, form);
   Json& messages = read.chat.messages;
-  encoded.prompt_key = prompt_key(messages, read.tools, options_.system);
+  encoded.prompt_keys = prompt_keys(messages, read.tools, options_.system);
   if (messages.size() < 2 || role_of(messages.back()) != "assistant")
     return add_prompt(std::move(read.chat), read.tools, encoded);
   const std::string closing(text_field(messages.back(), "content"));
@@ -338,7 +367,7 @@ void RowEncoder::ask_for_calls(const Json& row, RowExamples& encoded) const {
   encoded.form = describe_form(shaped.form, shaped.row());
   RowChat read = chat_in(shaped.row(), shaped.form);
   Json& messages = read.chat.messages;
-  encoded.prompt_key = prompt_key(messages, read.tools, options_.system);
+  encoded.prompt_keys = prompt_keys(messages, read.tools, options_.system);
   std::vector<size_t> turns;
   std::optional<size_t> last_answer;
   for (size_t i = 1; i < messages.size(); ++i) {

@@ -36,31 +36,28 @@ Random add_value(Random hash, const Json& value) {
 
 uint64_t content_key(const Json& row) { return add_value({}, row).bits(0); }
 
-uint64_t prompt_key(const Json& messages, const Json& tools, const std::optional<std::string>& usual_system) {
+uint64_t prompt_key(std::string_view text) { return add_text(add_text({}, "user"), text).bits(0); }
+
+std::vector<uint64_t> prompt_keys(const Json& messages, const Json& tools,
+                                  const std::optional<std::string>& usual_system) {
+  std::vector<uint64_t> keys;
   Random hash = add_value({}, tools);
   for (size_t i = 0; i < messages.size(); ++i) {
     const Json& message = messages[i];
     if (i == 0 && role_of(message) == "system" && text_field(message, "content") == usual_system) continue;
-    if (i > 0 && i + 1 == messages.size() && role_of(message) == "assistant") break;
+    if (i > 0 && role_of(message) == "assistant") {
+      keys.push_back(hash.bits(0));
+      if (i + 1 == messages.size()) return keys;
+    }
     hash = add_value(add_text(hash, role_of(message)), message["content"]);
     if (!calls_tools(message)) continue;
     for (const Json& call : message["tool_calls"]) hash = add_value(hash, call["function"]);
   }
-  return hash.bits(0);
+  keys.push_back(hash.bits(0));
+  return keys;
 }
 
-uint64_t prompt_key(std::string_view text) { return add_text(add_text({}, "user"), text).bits(0); }
-
-uint64_t prompt_key(std::span<const TokenId> ids, std::span<const TokenId> labels) {
-  size_t end = labels.size();
-  while (end > 0 && labels[end - 1] == kIgnoredLabel) --end;
-  while (end > 0 && labels[end - 1] != kIgnoredLabel) --end;
-  Random hash;
-  for (const TokenId id : end > 1 ? ids.first(end) : ids) hash = hash.fork(id);
-  return hash.bits(0);
-}
-
-std::vector<uint64_t> keys_of_turns(std::span<const TokenId> ids, std::span<const TokenId> labels) {
+std::vector<uint64_t> prompt_keys(std::span<const TokenId> ids, std::span<const TokenId> labels) {
   std::vector<uint64_t> keys;
   Random hash;
   for (size_t i = 0; i < labels.size(); ++i) {
@@ -68,6 +65,12 @@ std::vector<uint64_t> keys_of_turns(std::span<const TokenId> ids, std::span<cons
     hash = hash.fork(ids[i]);
   }
   return keys;
+}
+
+uint64_t sequence_key(std::span<const TokenId> ids) {
+  Random hash;
+  for (const TokenId id : ids) hash = hash.fork(id);
+  return hash.bits(0);
 }
 
 KeySet::KeySet(std::vector<uint64_t> keys) : keys_(std::move(keys)) { std::ranges::sort(keys_); }
@@ -82,13 +85,13 @@ KeySet KeySet::read(const fs::path& file) {
 
 bool KeySet::contains(uint64_t key) const { return std::ranges::binary_search(keys_, key); }
 
-void KeySet::write(const fs::path& file, const RowWalk& more) const {
+void KeySet::write(const fs::path& file, const PromptWalk& more) const {
   constexpr size_t kKeysAtOnce = 8192;
   AtomicFile output(file);
   output.write(std::as_bytes(std::span(keys_)));
   std::vector<uint64_t> piece;
-  more([&](int64_t /*row*/, const RowKeys& keys) {
-    if (!contains(keys.prompt)) piece.push_back(keys.prompt);
+  more([&](uint64_t key) {
+    if (!contains(key)) piece.push_back(key);
     if (piece.size() < kKeysAtOnce) return;
     output.write(std::as_bytes(std::span(piece)));
     piece.clear();

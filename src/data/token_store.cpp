@@ -34,11 +34,14 @@ void TokenStore::add(const Example& example) {
   const StoredExample stored{.offset = tokens_.size(),
                              .row = example.row,
                              .keys = example.keys,
+                             .earlier_prompts = example.earlier_prompts.size(),
                              .bytes = static_cast<uint32_t>(bytes.size()),
                              .length = static_cast<int32_t>(example.ids.size()),
                              .target_count = static_cast<int32_t>(count_targets(example.labels)),
                              .first_target = static_cast<uint32_t>(first_target(example.labels)),
                              .was_cut = example.was_cut()};
+  bytes.append(reinterpret_cast<const char*>(example.earlier_prompts.data()),
+               example.earlier_prompts.size() * sizeof(uint64_t));
   tokens_.append(bytes);
   index_.append({reinterpret_cast<const char*>(&stored), sizeof(stored)});
 }
@@ -70,6 +73,17 @@ Tokens TokenStore::read(int64_t position) const {
     if ((value & 3) == kLabelFollows) tokens.labels[i] = static_cast<TokenId>(bytes.varint());
   }
   return tokens;
+}
+
+std::vector<uint64_t> TokenStore::prompt_keys(int64_t position) const {
+  const StoredExample stored = at(position);
+  std::vector<uint64_t> keys(stored.earlier_prompts);
+  if (!keys.empty()) {
+    const std::string bytes = tokens_.read(stored.offset + stored.bytes, keys.size() * sizeof(uint64_t));
+    std::memcpy(keys.data(), bytes.data(), bytes.size());
+  }
+  keys.insert(keys.end(), {stored.keys.prompt, stored.keys.tokens});
+  return keys;
 }
 
 const Tokens& TokenStore::keep(int64_t position) const {

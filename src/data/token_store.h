@@ -22,6 +22,7 @@ struct StoredExample {
   uint64_t offset = 0;
   int64_t row = 0;
   RowKeys keys;
+  uint64_t earlier_prompts = 0;  // how many of their keys follow its tokens
   uint32_t bytes = 0;
   int32_t length = 0;
   int32_t target_count = 0;
@@ -41,6 +42,8 @@ class TokenStore {
   Tokens read(int64_t position) const;
   // The same, but they stay in memory for as long as the store lasts.
   const Tokens& keep(int64_t position) const;
+  // The keys of its row's prompt, and of the earlier turns'.
+  std::vector<uint64_t> prompt_keys(int64_t position) const;
 
   // From which another store can be made.
   const SpillFile& tokens() const { return tokens_; }

@@ -36,6 +36,12 @@ Json merged_adapters(const fs::path& model_folder) {
   return fs::exists(notes) ? Json(JsonFields(notes).texts("merged_adapters")) : Json::array();
 }
 
+Json read_trained_rows_note(const fs::path& folder) {
+  std::error_code missing;
+  return fs::exists(folder / kAdapterNotes, missing) ? JsonFields(folder / kAdapterNotes).raw("trained_rows")
+                                                     : Json();
+}
+
 void check_adapter_weights(const fs::path& folder) {
   if (!fs::exists(folder / kAdapterNotes)) return;
   const std::string expected = JsonFields(folder / kAdapterNotes).text("weights_sha256", "");

@@ -1,7 +1,6 @@
 #include "jobs/data_options.h"
 
 #include <algorithm>
-#include <cstdlib>
 
 #include "base/machine.h"
 #include "data/rows/chat_rows.h"
@@ -79,9 +78,7 @@ int read_workers(const Settings& settings) {
 
 std::optional<fs::path> read_cache_folder(const Settings& settings) {
   const std::optional<std::string> folder = optional_path(settings, "data.cache_dir");
-  if (folder != "auto") return folder;
-  const char* caches = std::getenv("XDG_CACHE_HOME");
-  return expand_home(caches != nullptr && *caches != '\0' ? caches : "~/.cache") / "burnish" / "tokens";
+  return folder == "auto" ? user_cache_folder() / "tokens" : std::optional<fs::path>(folder);
 }
 
 Json read_template_variables(const Settings& settings) {

@@ -9,6 +9,7 @@
 #include "jobs/attempts.h"
 #include "jobs/evaluated_rows.h"
 #include "jobs/resumption.h"
+#include "jobs/trained_rows.h"
 #include "rewards/gsm8k.h"
 
 namespace burnish {
@@ -21,13 +22,22 @@ Json place_of_row(const DataSources& sources, const Reading& reading, int64_t ro
   return {{"set", sources[source].name}, {"row", row - reading.rows_before(source)}};
 }
 
+KeySet trained_prompts(const LoadedModel& model, const EvaluateOptions& options,
+                       const JobCallbacks& callbacks) {
+  std::optional<KeySet> trained = find_trained_prompts(model, options.trained_by, callbacks);
+  if (!trained)
+    callbacks.log.info("The model was trained elsewhere, so it is not known whether it has seen these rows");
+  return std::move(trained).value_or(KeySet());
+}
+
 class LossEvaluator {
  public:
   LossEvaluator(LoadedModel& model, const EvaluateOptions& options, const JobCallbacks& callbacks)
       : model_(model), sources_(options.data), callbacks_(callbacks) {
     const LoadedRows all = load_rows(model.encoders(sources_), callbacks.for_data());
     reading_ = all.reading;
-    choice = choose_evaluated_rows(all.examples.rows(), reading_, options, callbacks.log);
+    choice = choose_evaluated_rows(all.examples.rows(), reading_, trained_prompts(model, options, callbacks),
+                                   options, callbacks.log);
     rows_ = all.examples.select_rows([&](int64_t row) { return choice.chosen.contains(row); });
   }
 
@@ -114,7 +124,8 @@ class AnswerEvaluator {
                        options.task);
     LoadedProblems all = load_problems(model.encoders(options.data), callbacks.for_data());
     reading_ = all.reading;
-    choice = choose_evaluated_rows(rows_of(all.problems), reading_, options, callbacks.log);
+    choice = choose_evaluated_rows(rows_of(all.problems), reading_,
+                                   trained_prompts(model, options, callbacks), options, callbacks.log);
     for (Problem& one : all.problems) {
       if (!choice.chosen.contains(one.row)) continue;
       const Problem& problem = problems_.emplace_back(std::move(one));

@@ -51,10 +51,9 @@ std::set<int64_t> rows_asked_for(const RowWalk& rows, const EvaluateOptions& opt
 
 }  // namespace
 
-EvaluatedRows choose_evaluated_rows(const RowWalk& rows, const Reading& reading,
+EvaluatedRows choose_evaluated_rows(const RowWalk& rows, const Reading& reading, const KeySet& trained,
                                     const EvaluateOptions& options, const Log& log) {
   const std::set<int64_t> asked = rows_asked_for(rows, options, log);
-  const KeySet trained = options.trained_by ? read_trained_rows(*options.trained_by) : KeySet();
   std::vector<bool> has_unseen(options.data.size());
   rows([&](int64_t row, const RowKeys& keys) {
     if (asked.contains(row) && !trained.has_prompt_of(keys)) has_unseen[reading.source_of(row)] = true;

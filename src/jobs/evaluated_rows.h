@@ -15,7 +15,7 @@ struct EvaluatedRows {
   int64_t overlapping = 0;       // held-out rows that are not chosen, because they were trained on
 };
 
-EvaluatedRows choose_evaluated_rows(const RowWalk& rows, const Reading& reading,
+EvaluatedRows choose_evaluated_rows(const RowWalk& rows, const Reading& reading, const KeySet& trained,
                                     const EvaluateOptions& options, const Log& log);
 
 }  // namespace burnish

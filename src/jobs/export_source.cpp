@@ -23,6 +23,7 @@ ExportSource::ExportSource(const ModelSource& source, const JobCallbacks& callba
   if (source.adapter) adapter.emplace(*source.adapter, spec, callbacks.log);
   text = load_text_files(source, repository, callbacks);
   prompting = read_prompting(source.adapter.value_or(repository.folder()));
+  trained_rows = read_trained_rows_note(source.adapter.value_or(repository.folder()));
   if (text && !text->chat_template.has_trained_defaults()) text->keep_template_as_trained({}, prompting);
   if (const Json stops = prompting.value("generation.stop", Json()); !stops.empty()) {
     const auto all = stops.is_array() ? stops : Json::array({stops});
@@ -35,7 +36,10 @@ ExportSource::ExportSource(const ModelSource& source, const JobCallbacks& callba
 Json ExportSource::notes() const {
   Json merged = merged_adapters(repository.folder());
   if (adapter) merged.push_back(adapter->digest());
-  return {{"base_model", repository.name()}, {"merged_adapters", merged}, {"prompting", prompting}};
+  return {{"base_model", repository.name()},
+          {"merged_adapters", merged},
+          {"prompting", prompting},
+          {"trained_rows", trained_rows}};
 }
 
 void ExportSource::open_weights() { checkpoint.emplace(fetch_weights(repository), repository.name(), spec); }

@@ -24,6 +24,7 @@ struct ExportSource {
   ModelSpec spec;
   Json generation = Json::object();
   Json prompting;
+  Json trained_rows;  // only their digest
   std::optional<PeftAdapter> adapter;
   std::optional<TextFiles> text;
   std::optional<Checkpoint> checkpoint;

@@ -90,7 +90,7 @@ class GrpoTask final : public TrainingTask {
   }
 
   Json digest() const override { return digest_.to_json(); }
-  RowWalk training_rows() const override { return rows_of(problems_); }
+  PromptWalk training_prompts() const override { return prompts_of(problems_); }
 
   void save(const fs::path& checkpoint) const override {
     if (!reference_) return;
@@ -168,15 +168,16 @@ class GrpoTask final : public TrainingTask {
 
   void load_all() {
     const TrainingOptions& training = options_.training;
-    history = find_row_history(model_, training);
+    history = find_row_history(model_, training, callbacks_);
     LoadedProblems loaded = load(training.data);
     LoadedProblems other = load(training.held_out);
     const Reading reading = loaded.reading;
     held_out_ = hold_out_problems(loaded.problems, history.choose(rows_of(loaded.problems), training));
     if (!training.held_out.empty()) held_out_ = std::move(other.problems);
     problems_ = weighted(std::move(loaded), training.data, training.data_seed);
-    held_out.emplace(rows_of(held_out_), other.reading, training_rows(), history, training, callbacks_.log);
-    row_counts = held_out->count_rows(reading, count_distinct_rows(training_rows()));
+    held_out.emplace(rows_of(held_out_), other.reading, training_prompts(), history, training,
+                     callbacks_.log);
+    row_counts = held_out->count_rows(reading, count_distinct_rows(rows_of(problems_)));
     template_needs = reading.needs;
 
     digest_.add_problems(problems_);

@@ -3,51 +3,40 @@
 #include <algorithm>
 
 #include "base/strings.h"
-#include "config/compose.h"
 #include "data/holding_out.h"
 #include "jobs/resumption.h"
 #include "jobs/run_folder.h"
-#include "jobs/saved_runs.h"
+#include "jobs/trained_rows.h"
 
 namespace burnish {
-namespace {
-
-// A run of version 1 knows its rows only by their numbers, which hold in its own data alone.
-bool has_same_data(const fs::path& record, const DataSources& sources) {
-  const Json data = read_saved_config(record / kRunConfigFile).value("data", Json::object());
-  const std::string dataset(text_field(data, "dataset"));
-  std::error_code missing;
-  return sources.size() == 1 &&
-         (dataset == sources[0].dataset || fs::equivalent(dataset, sources[0].dataset, missing));
-}
-
-}  // namespace
 
 std::vector<int64_t> RowHistory::choose(const RowWalk& rows, const TrainingOptions& options) const {
   if (!options.held_out.empty()) return {};
   return held_out_rows ? *held_out_rows
-                       : choose_held_out_rows(rows, options.eval_fraction, options.data_seed, trained);
+                       : choose_held_out_rows(rows, options.eval_fraction,
+                                              split_seed.value_or(options.data_seed), trained);
 }
 
-RowHistory find_row_history(const LoadedModel& model, const TrainingOptions& options) {
+RowHistory find_row_history(const LoadedModel& model, const TrainingOptions& options,
+                            const JobCallbacks& callbacks) {
   if (const std::optional<Resumption> resumption =
           find_resumption(options.place, options.place.checkpoints(), {})) {
     const Json before = resumption->state.value("before", Json());
-    return {KeySet::read(resumption->history / kTrainedRowsFile),
-            resumption->state.value("held_out_rows", std::vector<int64_t>()),
-            before.is_object() && before.value("by_prompt", Json()).empty()};
+    return {.trained = KeySet::read(resumption->history / kTrainedRowsFile),
+            .is_unknown = resumption->state.value("earlier_rows_unknown", false),
+            .held_out_rows = resumption->state.value("held_out_rows", std::vector<int64_t>()),
+            .scores_every_row = before.is_object() && before.value("by_prompt", Json()).empty()};
   }
-  const std::optional<fs::path>& adapter = model.options().source.adapter;
-  const std::optional<fs::path> record =
-      adapter && !model.has_new_adapter() ? record_of_adapter(*adapter) : std::nullopt;
-  if (!record) return {};
-  const std::optional<fs::path> run = run_of_record(*record);
-  if (run && !fs::exists(*run / kTrainedRowsFile) && has_same_data(*record, options.data))
-    return {{}, SavedModel{adapter, record}.held_out_rows()};
-  return {read_trained_rows(*record)};
+  if (std::optional<KeySet> trained = find_trained_prompts(model, std::nullopt, callbacks))
+    return {.trained = std::move(*trained)};
+  // On the same data, the same seed holds out the same rows again.
+  const Json& note = model.trained_rows();
+  const Json seed = note.is_object() ? note.value("split_seed", Json()) : Json();
+  return {.is_unknown = true,
+          .split_seed = seed.is_number_unsigned() ? std::optional(seed.get<uint64_t>()) : std::nullopt};
 }
 
-HeldOutRows::HeldOutRows(const RowWalk& held_out, const Reading& reading, const RowWalk& training,
+HeldOutRows::HeldOutRows(const RowWalk& held_out, const Reading& reading, const PromptWalk& training,
                          const RowHistory& history, const TrainingOptions& options, const Log& log)
     : sources_(options.held_out), reading_(reading), was_trained_on_(std::max<size_t>(1, sources_.size())) {
   const std::set<int64_t> overlap = find_overlap(held_out, training, history.trained);

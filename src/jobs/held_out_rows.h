@@ -13,6 +13,8 @@ namespace burnish {
 // What earlier training settles.
 struct RowHistory {
   KeySet trained;                                     // by the adapter that the run starts from
+  bool is_unknown = false;                            // it was trained elsewhere, and so `trained` is empty
+  std::optional<uint64_t> split_seed;                 // of that training, if its notes tell
   std::optional<std::vector<int64_t>> held_out_rows;  // of a run that resumes
   bool scores_every_row = false;                      // as the run did before, in version 1
 
@@ -20,7 +22,8 @@ struct RowHistory {
   std::vector<int64_t> choose(const RowWalk& rows, const TrainingOptions& options) const;
 };
 
-RowHistory find_row_history(const LoadedModel& model, const TrainingOptions& options);
+RowHistory find_row_history(const LoadedModel& model, const TrainingOptions& options,
+                            const JobCallbacks& callbacks);
 
 struct RowScore {
   int64_t row = 0;
@@ -33,7 +36,7 @@ class HeldOutRows {
  public:
   // `reading` is of the options' held-out sources, if they have any. A row that is also trained on is not
   // scored, unless all of its source's are.
-  HeldOutRows(const RowWalk& held_out, const Reading& reading, const RowWalk& training,
+  HeldOutRows(const RowWalk& held_out, const Reading& reading, const PromptWalk& training,
               const RowHistory& history, const TrainingOptions& options, const Log& log);
 
   bool is_scored(int64_t row) const { return rows_.contains(row); }

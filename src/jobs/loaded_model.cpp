@@ -5,6 +5,7 @@
 #include "base/machine.h"
 #include "hub/digest.h"
 #include "jobs/prompting.h"
+#include "jobs/saved_runs.h"
 #include "model/families.h"
 #include "model/fingerprint.h"
 
@@ -20,7 +21,7 @@ LoadedModel::LoadedModel(ModelOptions options, JobCallbacks callbacks)
   if (options_.source.adapter)
     adapter_spec_ = stored_adapter_.emplace(*options_.source.adapter, spec_, callbacks_.log).spec();
   text_ = load_text_files(options_.source, repository_, callbacks_);
-  prompting_ = read_prompting(options_.source.adapter.value_or(repository_.folder()));
+  read_notes(options_.source.adapter);
   if (has_local_weights()) open_weights();
   verify_kernels(*backend_, spec_.head_size);  // before any plan, since it also loads their code
 }
@@ -71,7 +72,7 @@ void LoadedModel::adopt_adapter(const fs::path& folder) {
   PeftAdapter stored(folder, spec_, callbacks_.log);  // if it is refused, the model is as it was
   if (options_.check_base) check_adapter_weights(folder);
   drop_adapter();
-  prompting_ = read_prompting(folder);
+  read_notes(folder);
   adapter_spec_ = stored_adapter_.emplace(std::move(stored)).spec();
 }
 
@@ -85,6 +86,18 @@ void LoadedModel::drop_adapter() {
   adapter_is_new_ = false;
   adapter_.reset();
   adapter_memory_.reset();
+  read_notes(std::nullopt);
+}
+
+void LoadedModel::read_notes(const std::optional<fs::path>& adapter) {
+  prompting_ = read_prompting(adapter.value_or(repository_.folder()));
+  trained_rows_ = read_trained_rows_note(adapter.value_or(repository_.folder()));
+  record_ = adapter ? record_of_adapter(*adapter) : std::nullopt;
+}
+
+void LoadedModel::record_trained_rows(Json note, fs::path run) {
+  trained_rows_ = std::move(note);
+  record_ = std::move(run);
 }
 
 void LoadedModel::adopt_tokenizer(const fs::path& folder) {
@@ -168,7 +181,8 @@ void LoadedModel::write_adapter(const fs::path& folder) const {
   const Json notes = {{"quantization", options_.quantize ? "nf4" : "none"},
                       {"base", fingerprint(spec_, *checkpoint_)},
                       {"weights_sha256", sha256_of_file(folder / kPeftWeights, {})},
-                      {"prompting", prompting_}};
+                      {"prompting", prompting_},
+                      {"trained_rows", trained_rows_}};
   write_file(folder / kAdapterNotes, dump_json(notes, 2) + "\n");
   if (text_) text_->save(folder);
 }

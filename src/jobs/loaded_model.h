@@ -67,6 +67,11 @@ class LoadedModel {
   // Takes the record of how training makes its prompts, to be saved with the adapter. With `needs`, its
   // template changes to suit.
   void record_prompting(Json prompting, const std::optional<TemplateNeeds>& needs);
+  // What the notes say of the rows that it was trained on; and the run or checkpoint that it came from, if
+  // that is known. See trained_rows.h.
+  const Json& trained_rows() const { return trained_rows_; }
+  const std::optional<fs::path>& record() const { return record_; }
+  void record_trained_rows(Json note, fs::path run);
   bool has_own_template() const { return text_ && !text_->chat_template.is_fallback(); }
   bool has_new_adapter() const { return adapter_is_new_; }
   // Whether the adapter is new, and so changes nothing yet. Training asks, and from then on it is not.
@@ -101,6 +106,7 @@ class LoadedModel {
  private:
   friend class AdapterOff;
 
+  void read_notes(const std::optional<fs::path>& adapter);
   void load_adapter();
 
   ModelOptions options_;
@@ -112,6 +118,8 @@ class LoadedModel {
   std::optional<TextFiles> text_;
   std::optional<Checkpoint> checkpoint_;
   Json prompting_ = Json::object();
+  Json trained_rows_;
+  std::optional<fs::path> record_;
 
   std::optional<AdapterSpec> adapter_spec_;
   std::optional<PeftAdapter> stored_adapter_;

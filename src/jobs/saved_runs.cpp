@@ -155,11 +155,6 @@ std::optional<fs::path> run_of_record(const fs::path& record) {
              : recorded_folder(record);
 }
 
-KeySet read_trained_rows(const fs::path& record) {
-  const std::optional<fs::path> run = run_of_record(record);
-  return run ? KeySet::read(*run / kTrainedRowsFile) : KeySet();
-}
-
 std::vector<RowKeys> read_held_out_keys(const fs::path& record) {
   constexpr int kDigits = 16;
   std::vector<RowKeys> all;

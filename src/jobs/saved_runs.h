@@ -22,9 +22,7 @@ std::string describe_unfinished(const fs::path& run);
 // A record is a folder with a run's config: the run's own, or a checkpoint.
 std::optional<fs::path> record_of_adapter(const fs::path& adapter);
 std::optional<fs::path> run_of_record(const fs::path& record);
-// The prompts that its adapter was trained on, and the rows of its data that it held out. A run of version 1
-// has neither.
-KeySet read_trained_rows(const fs::path& record);
+// The rows of its data that it held out. A run of version 1 has only their numbers.
 std::vector<RowKeys> read_held_out_keys(const fs::path& record);
 
 // From its summary: "running", "finished", "stopped" or "failed". Empty if it has none that can be read.

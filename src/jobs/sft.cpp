@@ -58,7 +58,7 @@ class SftTask final : public TrainingTask {
     }
   }
 
-  RowWalk training_rows() const override { return split_.train.rows_and_turns(); }
+  PromptWalk training_prompts() const override { return split_.train.prompts(); }
 
   Json digest() const override {
     DataDigest all;
@@ -93,13 +93,14 @@ class SftTask final : public TrainingTask {
 
  private:
   void load(const TrainingOptions& options) {
-    history = find_row_history(model_, options);
+    history = find_row_history(model_, options, callbacks_);
     const LoadedRows all = load_rows(model_.encoders(options.data), callbacks_.for_data());
     const LoadedRows other = load_rows(model_.encoders(options.held_out), callbacks_.for_data());
     const Split split = hold_out(all.examples, history.choose(all.examples.rows(), options));
     all_held_out_ = options.held_out.empty() ? split.held_out : other.examples;
     split_.train = weighted(split.train, options.data, all.reading, options.data_seed, callbacks_.log);
-    held_out.emplace(all_held_out_.rows(), other.reading, training_rows(), history, options, callbacks_.log);
+    held_out.emplace(all_held_out_.rows(), other.reading, training_prompts(), history, options,
+                     callbacks_.log);
     split_.held_out = all_held_out_.select_rows([&](int64_t row) { return held_out->is_scored(row); });
     row_counts = held_out->count_rows(all.reading, count_distinct_rows(split_.train.rows()));
     template_needs = all.reading.needs;

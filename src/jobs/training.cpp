@@ -80,6 +80,14 @@ Json RowCounts::to_json() const {
           {"cut", cut},   {"left_out", left_out}, {"overlapping", overlapping}};
 }
 
+Finding TrainingResult::finding() const {
+  Finding found = compare_scores(before, after);
+  if (earlier_rows_unknown && found.gain)
+    found.reason +=
+        " The model that the run began with was trained elsewhere, perhaps on some of these rows.";
+  return found;
+}
+
 std::string TrainingResult::resume_command() const {
   return fmt::format("{}burnish {} {}", ranks > 1 ? fmt::format("mpirun -n {} ", ranks) : "", command,
                      shell_word("resume=" + output_dir.string()));

@@ -95,6 +95,7 @@ struct TrainingResult {
   int ranks = 1;
   bool cancelled = false;
   bool stopped_early = false;
+  bool earlier_rows_unknown = false;  // those that the starting model was trained on
   int64_t resumed_steps = 0;
   std::optional<int64_t> saved_step;  // in adapter/, if that is not the last
   RowCounts row_counts;
@@ -114,7 +115,7 @@ struct TrainingResult {
   std::vector<std::string> warnings;  // the first few that the steps gave rise to
   std::optional<Profile> profile;
 
-  Finding finding() const { return compare_scores(before, after); }
+  Finding finding() const;
   std::string resume_command() const;
   // Counts a line of metrics.jsonl.
   void add_step(const Json& line);

@@ -7,6 +7,7 @@
 #include "jobs/prompting.h"
 #include "jobs/resumption.h"
 #include "jobs/run_log.h"
+#include "jobs/trained_rows.h"
 #include "jobs/untrained_tokens.h"
 #include "report/report.h"
 #include "train/sketch.h"
@@ -74,9 +75,13 @@ class TrainingRun {
                 task.scored_rows > 0,
                 model.ranks().mesh().size()} {
     result_.resumed_steps = result_.steps;
+    result_.earlier_rows_unknown = task.history.is_unknown;
     result_.row_counts = task.row_counts;
     result_.row_counts.cut += options.rows_cut_before;
     config_["output_dir"] = fs::absolute(folder_.path()).lexically_normal();
+    // The starting adapter may be gone by now, and step 0 is still not the base model.
+    if (resumption_ && config_["adapter"].is_null())
+      config_["adapter"] = resumption_->config.value("adapter", Json());
   }
 
   TrainingResult run() {
@@ -323,7 +328,8 @@ class TrainingRun {
     run_log_.emplace(folder_, resumption_ ? resumption_->history : folder_.path(), score_, result_, log_);
     write_summary("running");
     write_file(folder_.path() / kRunConfigFile, to_yaml(config_));
-    task_.history.trained.write(folder_.path() / kTrainedRowsFile, task_.training_rows());
+    record_trained_prompts(model_, folder_.path(), task_.history.trained, task_.training_prompts(),
+                           task_.history.split_seed.value_or(options_.data_seed));
     if (resumption_) folder_.keep();
     is_under_way_ = true;
     log_.info("Writing to {}", folder_.path().string());
@@ -381,6 +387,7 @@ class TrainingRun {
                                   {"identity", identity_},
                                   {"held_out_rows", task_.held_out->numbers()},
                                   {"held_out_keys", task_.held_out->keys()},
+                                  {"earlier_rows_unknown", task_.history.is_unknown},
                                   {"best_merit", best_merit_ ? Json(*best_merit_) : Json()},
                                   {"scores_since_best", scores_since_best_},
                                   {"before", score_to_json(result_.before, true)},

@@ -29,7 +29,7 @@ class TrainingTask {
 
   // A DataDigest of all the rows.
   virtual Json digest() const = 0;
-  virtual RowWalk training_rows() const = 0;
+  virtual PromptWalk training_prompts() const = 0;
   virtual std::unique_ptr<Objective> objective(Device& device, const TrainingPlan& plan,
                                                const RunFolder& folder) = 0;
   // Adds any files of its own to a checkpoint.

@@ -1,1 +1,1 @@
-burnish_test(cli)
+burnish_test(cli burnish_fake_hub)

@@ -1,5 +1,6 @@
 // What is used is what was named, and nothing of the user's is lost or leaked.
 #include "cli/program_fixture.h"
+#include "hub/example.h"
 
 namespace burnish::program {
 namespace {
@@ -55,6 +56,17 @@ TEST_F(Loading, AStoredRunOnTextBesideALabelGoesOn) {
   EXPECT_THAT(run({"sft", "--config-dir", "run", "output_dir=new"}).err, HasSubstr("may be the answer"));
 }
 
+TEST_F(Loading, AStoredRunOnRowsThatANewRunRefusesGoesOn) {
+  for (const char* more : {R"("rejected": "yes")", R"("label": false)", R"("choices": ["up", "down"])"}) {
+    fs::remove_all("run");
+    folder.write("rows.jsonl", R"({"prompt": "Say", "completion": "no"})");
+    train({"output_dir=run"});
+    folder.write("rows.jsonl", fmt::format(R"({{"prompt": "Say", "completion": "no", {}}})", more));
+    EXPECT_EQ(run({"sft", "resume=run", "training.num_epochs=2"}).status, 0) << more;
+    EXPECT_EQ(sft({"--dry-run"}).status, 2) << more;
+  }
+}
+
 TEST_F(Loading, AnswersAndCheckpointsOfAnotherRunAreNotTakenOver) {
   train({"output_dir=a", "checkpoint_dir=steps"});
   train({"output_dir=b", "seed=1"});
@@ -91,6 +103,22 @@ TEST_F(Loading, ConfigKeysThatChangeTheModelAreNotIgnored) {
   EXPECT_THAT(refusal(answer({"model=model", "prompt=Hi"})), HasSubstr("is_causal"));
 }
 
+TEST_F(Loading, ATemplateForToolsIsFetchedFromTheHub) {
+  test::FakeHub hub;
+  const std::string commit = hub.refs["main"] = std::string(40, 'a');
+  for (const char* file : {"config.json", "tokenizer.json", "tokenizer_config.json"})
+    hub.commits[commit][file] = read_file(fs::path("model") / file);
+  const std::string turns = "{% for m in messages %}{{ m.content + eos_token }}{% endfor %}";
+  hub.commits[commit]["chat_template.jinja"] = turns;
+  hub.commits[commit]["additional_chat_templates/tool_use.jinja"] = "Use {{ tools | tojson }}." + turns;
+  const test::ScopedVariable endpoint("HF_ENDPOINT", hub.front.url().c_str());
+  const test::ScopedVariable cache("HF_HUB_CACHE", "cache");
+  const test::ScopedVariable offline("HF_HUB_OFFLINE", nullptr);
+  const test::ScopedVariable proxy("no_proxy", "*");
+  folder.write("rows.jsonl", R"({"prompt": "Go", "completion": "no", "tools": [{"name": "f"}]})");
+  EXPECT_THAT(run({"inspect", "model=org/model", "data=rows.jsonl", "--json"}).out, HasSubstr("Use ["));
+}
+
 TEST_F(Loading, AnUnusedWarmUpIsNoticed) {
   EXPECT_THAT(sft({"scheduler=constant", "scheduler.warmup_steps=2", "--dry-run"}).err,
               HasSubstr("warmup_steps"));
@@ -119,8 +147,22 @@ TEST_F(Loading, GrposReferenceIsThePolicyThatItStartedFrom) {
                       "training.num_batches=3",
                       "output_dir=run"};
   ASSERT_EQ(run(grpo, signal_after("run", 1)).status, 143);
+  fs::copy("run", "old", fs::copy_options::recursive);
+  fs::remove_all("model/start");
   ASSERT_EQ(run({"grpo", "resume=run"}).status, 0);
   for (const Json& line : metrics("run")) EXPECT_NEAR(number_in(line, "kl"), 0, 1e-6);
+  EXPECT_THAT(read_file("run/config.yaml"), HasSubstr("model/start"));
+
+  // A run of version 1 stored no reference, and took the base.
+  const fs::path checkpoint = "old/checkpoints/step-1";
+  fs::remove(checkpoint / "reference.safetensors");
+  std::istringstream sums(read_file(checkpoint / "SHA256SUMS"));
+  std::string others;
+  for (std::string line; std::getline(sums, line);)
+    others += line.ends_with("reference.safetensors") ? "" : line + "\n";
+  write_file(checkpoint / "SHA256SUMS", others);
+  ASSERT_EQ(run({"grpo", "resume=old"}).status, 0);
+  EXPECT_GT(number_in(metrics("old").back(), "kl"), 1e-4);
 }
 
 TEST_F(Safety, AResumeKeepsTheUsersFilesInTheAdaptersFolder) {

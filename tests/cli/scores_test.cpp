@@ -20,6 +20,8 @@ class Scores : public Program {
     return read_json_object("run/summary.json");
   }
 
+  static void clear_cache() { fs::remove_all(user_cache_folder()); }
+
   static Json evaluate(const Words& more) { return run(Words{"evaluate", "--json"} + more).json(); }
 };
 
@@ -65,8 +67,46 @@ TEST_F(Scores, AnEarlierTurnOfATrainedConversationIsNotUnseen) {
 TEST_F(Scores, AnAdapterOfTheFirstFormatKeepsItsHeldOutRowsOnItsOwnData) {
   const Json first = train({"data.eval_fraction=0.3"});
   fs::remove("run/trained_rows.bin");
-  ASSERT_EQ(sft({"adapter=run/adapter", "seed=7", "output_dir=more"}).status, 0);
+  edit_json("run/adapter/burnish.json", {{"trained_rows", nullptr}});
+  ASSERT_EQ(sft({"adapter=run/adapter", "seed=7", "data.eval_fraction=0.3", "output_dir=more"}).status, 0);
   EXPECT_EQ(read_json_object("more/summary.json")["held_out_rows"], first["held_out_rows"]);
+  folder.write("test.jsonl", rows_of(0, 30));
+  EXPECT_EQ(evaluate({"run=run", "data=test.jsonl"})["trained_on"], first["row_counts"]["trained"]);
+}
+
+TEST_F(Scores, AnAdapterAwayFromItsRunAndAMergedModelKnowTheirRows) {
+  const Json first = train({"data.eval_fraction=0.3"});
+  ASSERT_EQ(run({"export", "run=run", "output=tuned"}).status, 0);
+  fs::rename("run/adapter", "alone");
+  fs::remove_all("run");
+  for (const char* tuned : {"adapter=alone", "model=tuned"}) {
+    EXPECT_EQ(evaluate({tuned, "data=rows.jsonl"})["trained_on"], first["row_counts"]["trained"]);
+    EXPECT_EQ(train({tuned, "seed=7", "data.eval_fraction=0.3"})["held_out_rows"], first["held_out_rows"]);
+    fs::remove_all("run");
+  }
+}
+
+TEST_F(Scores, OnAnotherMachineAnAdapterKeepsItsSplitAndTheVerdictAdmitsTheDoubt) {
+  const Json first = train({"data.eval_fraction=0.3"});
+  fs::rename("run/adapter", "alone");
+  fs::remove_all("run");
+  clear_cache();
+  const Json second = train({"adapter=alone", "seed=7", "data.eval_fraction=0.3"});
+  EXPECT_EQ(second["held_out_rows"], first["held_out_rows"]);
+  EXPECT_THAT(second["verdict_reason"].get<std::string>(), HasSubstr("trained elsewhere"));
+}
+
+TEST_F(Scores, ACompletionThatNoRewardScoresIsNotCountedAsZero) {
+  // A group of four, and each held-out row alone.
+  folder.write("reward.sh",
+               "while read -r line; do case $line in *'],['*) echo [0,1,0,2];; *Say\\ 31*) echo [null];;"
+               " *) echo [1];; esac; done");
+  folder.write("test.jsonl", rows_of(30, 32));
+  const Outcome outcome = run({"grpo", "model=model", "data=rows.jsonl", "data.eval_dataset=test.jsonl",
+                               "output_dir=run", "grpo.rewards=[{command:sh reward.sh}]",
+                               "generation.max_generation_steps=2", "training.num_batches=1"});
+  ASSERT_EQ(outcome.status, 0) << outcome.err;
+  EXPECT_EQ(metrics("run").at(0)["eval_reward"], 1);
 }
 
 TEST_F(Scores, HeldOutRowsAreFoundByTheirContent) {

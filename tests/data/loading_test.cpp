@@ -281,7 +281,8 @@ TEST(HoldOut, TakesAllRowsOfAPromptAndNoneThatWasTrainedOn) {
   for (const uint64_t prompt : chosen) EXPECT_EQ(chosen.count(prompt), 4);
   EXPECT_THAT(held_out_prompts(prompts_up_to(1, 40), 0.5, 1), IsEmpty());
   EXPECT_THAT(held_out_prompts(prompts_up_to(60), 0.5, 1, KeySet(prompts_up_to(58))), ElementsAre(58, 59));
-  EXPECT_THAT(find_overlap(rows_asking({7, 8, 9}), rows_asking({1, 9}), KeySet({7})), ElementsAre(1, 3));
+  const PromptWalk training = [](const auto& visit) { std::ranges::for_each(std::array{1, 9}, visit); };
+  EXPECT_THAT(find_overlap(rows_asking({7, 8, 9}), training, KeySet({7})), ElementsAre(1, 3));
 }
 
 TEST(Dataset, ReturnsEveryTokenAndLabelFromDisk) {

@@ -82,11 +82,11 @@ class LlamaServer(Server):
     def ids(self, text, add_special=False):
         return self.ask("tokenize", content=text, add_special=add_special, parse_special=True)["tokens"]
 
-    def chat_ids(self, messages):
+    def chat_ids(self, messages, **more):
         """As the server reads a conversation, with the file's own template."""
         # Llama 3.1's template has this date unless it is given one, and llama.cpp would give today's.
         reply = self.ask(
-            "apply-template", messages=messages, chat_template_kwargs={"date_string": "26 Jul 2024"}
+            "apply-template", messages=messages, chat_template_kwargs={"date_string": "26 Jul 2024"}, **more
         )
         return self.ids(reply["prompt"], add_special=True)
 

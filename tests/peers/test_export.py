@@ -308,11 +308,16 @@ def test_other_programs_give_the_prompt_of_training(name, case, ollama, tmp_path
     monkeypatch.chdir(tmp_path)
     model = write_tiny_model(name, tmp_path / "model", max_position_embeddings=1024)["model"]
     prompt, messages = round_trip.follow([BUILD / "burnish"], model, case), round_trip.CASES[case][2]
+    tools = round_trip.CASES[case][0].get("tools")
     for folder in ("adapter", "merged"):
         tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
-        assert tokenizer.apply_chat_template(messages, add_generation_prompt=True)["input_ids"] == prompt
+        assert (
+            tokenizer.apply_chat_template(messages, tools, add_generation_prompt=True)["input_ids"] == prompt
+        )
     with servers.LlamaServer().serving(tmp_path / "tuned.gguf") as llama:
-        assert llama.chat_ids(messages) == prompt
+        assert llama.chat_ids(messages, **{"tools": tools} if tools else {}) == prompt
+        if tools:  # Ollama refuses them for a Modelfile whose template shows none
+            return
         ollama.create(name, tmp_path / "Modelfile")
         rendered = ollama.chat(name, messages, _debug_render_only=True)["_debug_info"]["rendered_template"]
         assert llama.ids(rendered, add_special=True) == prompt

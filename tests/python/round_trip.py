@@ -17,6 +17,19 @@ TEMPLATE = (
     "{% for m in messages %}<{{ m.role }}>{{ m.content }}{{ eos_token }}{% endfor %}"
     "{% if add_generation_prompt %}<assistant>{% endif %}"
 )
+TOOLS = [
+    {
+        "type": "function",
+        "function": {
+            "name": "add",
+            "description": "Adds.",
+            "parameters": {"type": "object", "properties": {"a": {"type": "integer"}}},
+        },
+    }
+]
+CALL = {"type": "function", "function": {"name": "add", "arguments": {"a": 12}}}
+# The columns of `inspect` that are trained on in these cases, in place of the row itself.
+PREPARED = {"text": ["text"], "input_ids": ["input_ids", "labels"]}
 # A row, the keys that it is trained with, and the messages that a server is sent.
 CASES = {
     "messages": ({"messages": [USER, ANSWER]}, {}, [USER]),
@@ -37,6 +50,8 @@ CASES = {
     ),
     "system": (PAIR, {"system": SYSTEM["content"]}, [USER]),
     "chat_template": (PAIR, {"model.chat_template": "mine.jinja"}, [USER]),
+    **dict.fromkeys(PREPARED, ({"messages": [USER, ANSWER]}, {}, [USER])),
+    "tools": ({"messages": [USER, {"role": "assistant", "tool_calls": [CALL]}], "tools": TOOLS}, {}, [USER]),
     "variables": (
         PAIR,
         {"model.chat_template": "tone.jinja", "+data.template_variables.tone": "dry"},
@@ -59,12 +74,15 @@ def follow(program, model, case):
     for name in ("rows.jsonl", "new.jsonl"):
         Path(name).write_text(json.dumps(row))
     training = [f"model={model}", "data=rows.jsonl", *(f"{key}={value}" for key, value in keys.items())]
+    (example,) = burnish("inspect", *training)
+    prompt = example["input_ids"][: next(i for i, label in enumerate(example["labels"]) if label != -100)]
+    if case in PREPARED:
+        Path("rows.jsonl").write_text(json.dumps({name: example[name] for name in PREPARED[case]}))
+        assert burnish("inspect", *training)[0]["input_ids"][: len(prompt)] == prompt
     burnish("sft", *training, "output_dir=run", "training.sample_answers=0")
     burnish("export", "run=run", "output=merged", "quantization=f32")
     burnish("export", "run=run", "output=tuned.gguf", "format=gguf")
 
-    (example,) = burnish("inspect", *training)
-    prompt = example["input_ids"][: next(i for i, label in enumerate(example["labels"]) if label != -100)]
     Path("ids.jsonl").write_text(json.dumps({name: example[name] for name in ("input_ids", "labels")}))
     Path("prompt.jsonl").write_text(json.dumps({"input_ids": prompt}))
     Path("run/adapter").rename("adapter")  # away from the run's config
@@ -78,9 +96,12 @@ def follow(program, model, case):
         )
         (expected,) = burnish("generate", tuned, "data=prompt.jsonl", *greedy)
         (of_row,) = burnish("generate", tuned, "data=new.jsonl", *greedy)
+        assert of_row["completion_ids"] == expected["completion_ids"]
+        if "tools" in row:  # which only a row can bring
+            continue
         (of_key,) = burnish("generate", tuned, f"prompt={QUESTION}", *greedy)
         (of_chat,) = burnish("chat", tuned, *greedy, typed=QUESTION + "\n")
         assert of_chat["prompt_tokens"] == len(prompt)
-        for answer in (of_row, of_key, of_chat):
+        for answer in (of_key, of_chat):
             assert answer["completion_ids"] == expected["completion_ids"]
     return prompt

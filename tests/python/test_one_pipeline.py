@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from burnish import AutoTokenizer, InputError, SFTTrainer
-from tiny import ROWS, chat, logged, python, sft, trained_text
+from tiny import ROWS, chat, command, logged, python, sft, trained_text
 
 WORDS = ["Hi", " you", "42", "\n", "é🙂", "<|im_end|>", "{{ x }}", "<think>", "'"]
 TOOLS = [{"type": "function", "function": {"name": "f", "parameters": {"type": "object"}}}]
@@ -122,3 +122,18 @@ def test_each_set_of_a_dict_has_its_own_loss(model):
 def test_formatting_func_leaves_rows_of_ids_alone(model):
     trainer = SFTTrainer(model, train_dataset=[{"input_ids": [5, 6]}], formatting_func=lambda row: "other")
     assert trainer.train_dataset["input_ids"] == [[5, 6]]
+
+
+def test_the_command_knows_the_prompts_that_python_trained(model):
+    rows = [{"messages": chat(f"Say {i}", "no")} for i in range(4)]
+    sft(model, rows[:3]).train()  # on every token, so the labels do not tell where a prompt ends
+    other_answers = [{"prompt": f"Say {i}", "completion": "yes"} for i in range(4)]
+    Path("rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in other_answers))
+    assert command("evaluate", "run=run", "data=rows.jsonl")["trained_on"] == 3
+
+
+def test_a_loss_on_trained_prompts_alone_says_so(model):
+    trainer = sft(model, [{"messages": chat("Say", "no")}])
+    trainer.train()
+    with pytest.warns(UserWarning, match="every row was trained on"):
+        assert "eval_trained_on_loss" in trainer.evaluate([{"messages": chat("Say", "yes")}])

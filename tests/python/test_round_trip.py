@@ -15,7 +15,10 @@ def test_every_reader_gives_the_prompt_of_training(case, models):
     prompt = follow([sys.executable, "-m", "burnish"], models["llama"], case)
     for folder in ("adapter", "merged"):
         tokenizer = AutoTokenizer.from_pretrained(folder)
-        ids = tokenizer.apply_chat_template(CASES[case][2], add_generation_prompt=True, return_dict=False)
+        row, _, messages = CASES[case]
+        ids = tokenizer.apply_chat_template(
+            messages, row.get("tools"), add_generation_prompt=True, return_dict=False
+        )
         assert ids == prompt
 
 

@@ -6,6 +6,20 @@
 #include "base/files.h"
 
 namespace burnish::test {
+namespace {
+
+// No test reads or fills the cache of the user who runs it.
+class OwnCache final : public testing::Environment {
+  void SetUp() override { setenv("XDG_CACHE_HOME", folder_.emplace().path().c_str(), 1); }
+  void TearDown() override { folder_.reset(); }
+
+  std::optional<TemporaryFolder> folder_;
+};
+
+[[maybe_unused]] const testing::Environment* const kOwnCache =
+    testing::AddGlobalTestEnvironment(new OwnCache);
+
+}  // namespace
 
 fs::path fixture(std::string_view relative) {
   const char* folder = std::getenv("BURNISH_FIXTURES");  // for a program that was built elsewhere

@@ -78,7 +78,8 @@ std::string find_reasoning(const Columns& columns) {
 void refuse_preferences(const Columns& columns, const DataOptions& options) {
   const std::string worse = columns.find_filled(
       {"rejected", "rejected_response", "rejected_messages", "response_rejected", "non_preferred_output"});
-  if (worse.empty() || options.completion_column || (options.text_column && options.rules != RowRules::kTrl))
+  if (worse.empty() || options.completion_column || options.is_of_a_stored_run ||
+      (options.text_column && options.rules != RowRules::kTrl))
     return;
   const Json& value = columns.row()[worse];
   if (value.is_boolean() || value.is_number()) return;  // a flag of some review, and no answer
@@ -102,7 +103,7 @@ void check_unread_inputs(const Columns& columns, const RowForm& form, const Data
                          std::vector<std::string>& remarks) {
   if (!form.is_chat()) return;
   const std::string media = columns.find_filled({"images", "image", "videos", "video", "audios", "audio"});
-  if (is_unread(media, form)) {
+  if (is_unread(media, form) && !options.is_of_a_stored_run) {
     throw InputError("{}: only text is read. To go on without what it holds, set {}", column_place(media),
                      column_override("data.ignore_columns", media));
   }
@@ -130,7 +131,8 @@ void check_unread_inputs(const Columns& columns, const RowForm& form, const Data
     const std::string message =
         fmt::format("{} is not in the prompt. Write it in with data.prompt_template, or leave it out with {}",
                     column_place(input), column_override("data.ignore_columns", input));
-    if (!options.prompt_column && !options.text_column && options.rules != RowRules::kTrl)
+    if (!options.prompt_column && !options.text_column && options.rules != RowRules::kTrl &&
+        !options.is_of_a_stored_run)
       throw InputError("{}", message);
     remarks.push_back(message);
   }
@@ -159,6 +161,10 @@ bool check_unread_answers(const Columns& columns, const RowForm& form, const Dat
   if (options.undesirable == Undesirable::kSkip) {
     remarks.push_back(fmt::format("{} marks the answer as bad, so the row is left out", column_place(label)));
     return false;
+  }
+  if (options.is_of_a_stored_run) {
+    remarks.push_back(column_place(label) + " marks the answer as bad, and the run trains it all the same");
+    return true;
   }
   throw InputError(
       "{} marks the answer as bad, as KTO's data does, and it would be trained like a good one. "
