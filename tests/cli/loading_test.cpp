@@ -1,6 +1,7 @@
 // What is used is what was named, and nothing of the user's is lost or leaked.
 #include "cli/program_fixture.h"
 #include "hub/example.h"
+#include "train/checkpoints.h"
 
 namespace burnish::program {
 namespace {
@@ -154,13 +155,15 @@ TEST_F(Loading, GrposReferenceIsThePolicyThatItStartedFrom) {
   EXPECT_THAT(read_file("run/config.yaml"), HasSubstr("model/start"));
 
   // A run of version 1 stored no reference, and took the base.
-  const fs::path checkpoint = "old/checkpoints/step-1";
-  fs::remove(checkpoint / "reference.safetensors");
-  std::istringstream sums(read_file(checkpoint / "SHA256SUMS"));
-  std::string others;
-  for (std::string line; std::getline(sums, line);)
-    others += line.ends_with("reference.safetensors") ? "" : line + "\n";
-  write_file(checkpoint / "SHA256SUMS", others);
+  fs::rename("old/checkpoints/step-1", "step");
+  Json state = read_json_object("step/state.json");
+  state["format_version"] = 1;
+  for (const char* file : {"reference.safetensors", "state.json", "SHA256SUMS"})
+    fs::remove(fs::path("step") / file);
+  save_checkpoint("old/checkpoints", {1}, [&](const fs::path& checkpoint) {
+    fs::copy("step", checkpoint);
+    return state;
+  });
   ASSERT_EQ(run({"grpo", "resume=old"}).status, 0);
   EXPECT_GT(number_in(metrics("old").back(), "kl"), 1e-4);
 }

@@ -96,19 +96,6 @@ TEST_F(Scores, OnAnotherMachineAnAdapterKeepsItsSplitAndTheVerdictAdmitsTheDoubt
   EXPECT_THAT(second["verdict_reason"].get<std::string>(), HasSubstr("trained elsewhere"));
 }
 
-TEST_F(Scores, ACompletionThatNoRewardScoresIsNotCountedAsZero) {
-  // A group of four, and each held-out row alone.
-  folder.write("reward.sh",
-               "while read -r line; do case $line in *'],['*) echo [0,1,0,2];; *Say\\ 31*) echo [null];;"
-               " *) echo [1];; esac; done");
-  folder.write("test.jsonl", rows_of(30, 32));
-  const Outcome outcome = run({"grpo", "model=model", "data=rows.jsonl", "data.eval_dataset=test.jsonl",
-                               "output_dir=run", "grpo.rewards=[{command:sh reward.sh}]",
-                               "generation.max_generation_steps=2", "training.num_batches=1"});
-  ASSERT_EQ(outcome.status, 0) << outcome.err;
-  EXPECT_EQ(metrics("run").at(0)["eval_reward"], 1);
-}
-
 TEST_F(Scores, HeldOutRowsAreFoundByTheirContent) {
   const Json summary = train({"data.eval_fraction=0.3"});
   folder.write("rows.jsonl", rows_of(11, 40) + rows_of(0, 11));

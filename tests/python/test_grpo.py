@@ -106,3 +106,16 @@ def test_built_in_rewards():
     assert rewards.regex("^a")(["ab", "ba"]) == [1, 0]
     with pytest.raises(InputError, match="reads the column 'answer'"):
         rewards.numeric_match(["1"])
+
+
+def test_a_completion_that_no_reward_scores_is_not_counted_as_zero(model):
+    def judge(prompts, **columns):
+        return [None if prompt == "Skip" else 1.0 for prompt in prompts]
+
+    args = GRPOConfig(
+        output_dir="run", max_steps=1, max_completion_length=2, eval_strategy="steps", eval_steps=1
+    )
+    rows = [{"prompt": "Say"}], [{"prompt": "Skip"}, {"prompt": "Score"}]
+    trainer = GRPOTrainer(model, judge, args, *rows)
+    trainer.train()
+    assert logged(trainer, "eval_reward") == [1]
