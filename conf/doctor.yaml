@@ -1,5 +1,3 @@
-# Here auto tests all that there is.
-device: auto
-threads: null
-simd: auto
-precision: auto
+defaults:
+  - doctor_keys  # made from the keys that src/commands/doctor.cpp declares
+  - _self_

@@ -1,5 +1,5 @@
 defaults:
-  - training
+  - sft_keys  # made from the keys that src/commands/sft.cpp declares
   - _self_
   - model: smollm2_135m
   - data: builtin
@@ -7,4 +7,3 @@ defaults:
   - scheduler: warmup_cosine
 
 output_dir: outputs/sft/${now:%Y-%m-%d}/${now:%H-%M-%S}
-system: null  # for conversations that have none; the saved template takes it as its default

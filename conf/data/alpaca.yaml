@@ -1,4 +1,2 @@
 # Instructions and answers (Taori et al., Stanford; CC BY-NC 4.0, so not for commercial use).
-defaults: [_base, _self_]
-
 dataset: tatsu-lab/alpaca

@@ -1,3 +1,1 @@
-defaults: [_base, _self_]
-
 dataset: builtin

@@ -221,7 +221,7 @@ class SFTTrainer(Trainer):
         keys.set("training.micro_batch_size", self._rows_per_step(), "per_device_train_batch_size")
         keys.set("data.max_length", self._max_length())
         keys.set("data.packing", self._packing() in ("bfd", "bfd_split"))
-        return self.model.core.sft(keys.json(), self._making(self._encoder), progress)
+        return self.model.core.train("sft", keys.json(), self._making(self._encoder), progress)
 
     def _score(self, rows: Any) -> dict[str, float]:
         with (

@@ -5,7 +5,7 @@
 #include <atomic>
 #include <thread>
 
-#include "jobs/training.h"
+#include "loop/training_result.h"
 
 namespace burnish::python {
 namespace {

@@ -5,7 +5,7 @@
 #include <exception>
 
 #include "base/stopwatch.h"
-#include "jobs/callbacks.h"
+#include "loading/callbacks.h"
 
 namespace burnish::python {
 

@@ -1,10 +1,10 @@
 #include <unistd.h>
 
+#include "answering/answer_prompts.h"
 #include "base/machine.h"
-#include "jobs/answer_prompts.h"
-#include "jobs/options.h"
-#include "jobs/sft.h"
-#include "jobs/training_options.h"
+#include "commands/evaluate.h"
+#include "commands/grpo.h"
+#include "loop/training_run.h"
 #include "native/bindings.h"
 #include "native/turns.h"
 
@@ -130,9 +130,8 @@ void load_if_it_fits(LoadedModel& model) {
 }
 
 std::string add_adapter(SharedModel& self, const std::string& keys, nb::handle listener) {
-  return self.ask(kChanges, listener, [&](LoadedModel& model, Call& call) {
-    const TrainingOptions options =
-        read_training_options(settings_from("sft", keys), model.options(), call.callbacks().log);
+  return self.ask(kChanges, listener, [&](LoadedModel& model, Call& /*call*/) {
+    const TrainingOptions options = read_keys(settings_from("sft", keys), declare_training_keys);
     model.prepare_adapter(options.lora, options.seed);
     try {
       load_if_it_fits(model);
@@ -144,21 +143,22 @@ std::string add_adapter(SharedModel& self, const std::string& keys, nb::handle l
   });
 }
 
-// The rows come as ids, so what is known of their making comes beside them.
-void take_making(const std::string& making, TrainingOptions& options) {
+// The rows come as ids, so what is known of their `making` comes beside them.
+Json train(LoadedModel& model, TrainingJob& job, const Settings& settings, const std::string& making,
+           Call& call) {
+  defer_to_adapter(settings, model, job.options, call.callbacks().log);
   const Json notes = parse_json(making, "the making of the rows");
-  options.prompting = notes.at("prompting");
-  options.rows_cut_before = notes.at("cut_rows");
+  job.options.prompting = notes.at("prompting");
+  job.options.rows_cut_before = notes.at("cut_rows");
+  return run_training(model, job, call.callbacks()).to_json();
 }
 
-std::string train_supervised(SharedModel& self, const std::string& keys, const std::string& making,
-                             nb::handle listener) {
+std::string train_on_rows(SharedModel& self, const std::string& command, const std::string& keys,
+                          const std::string& making, nb::handle listener) {
   return self.ask(kChanges, listener, [&](LoadedModel& model, Call& call) {
-    const Settings settings = settings_from("sft", keys);
-    TrainingOptions options = read_training_options(settings, model.options(), call.callbacks().log);
-    defer_to_adapter(settings, model, options, call.callbacks().log);
-    take_making(making, options);
-    return run_sft(model, options, call.callbacks()).to_json();
+    const Settings settings = settings_from(command, keys);
+    return train(model, *find_command(command).read_job(settings, model.options(), call.callbacks().log),
+                 settings, making, call);
   });
 }
 
@@ -187,17 +187,14 @@ std::string train_on_rewards(SharedModel& self, const std::string& keys, const s
                              const std::string& rewards, nb::handle listener) {
   return self.ask(kChanges, listener, [&](LoadedModel& model, Call& call) {
     const Settings settings = settings_from("grpo", keys);
-    GrpoOptions options = read_grpo_options(settings, model.options(), call.callbacks().log);
-    defer_to_adapter(settings, model, options.training, call.callbacks().log);
-    take_making(making, options.training);
-    options.rewards.clear();
-    Json& recorded = options.training.config["grpo"]["rewards"] = Json::array();
+    GrpoJob job(settings, model.options(), call.callbacks().log);
+    std::vector<Reward>& own = job.grpo.rewards = {};
+    Json& recorded = job.options.config["grpo"]["rewards"] = Json::array();
     for (const Json& entry : parse_json(rewards, "the rewards")) {
-      const Reward& reward =
-          options.rewards.emplace_back(listening_reward(entry, options.rewards.size(), call, listener));
+      const Reward& reward = own.emplace_back(listening_reward(entry, own.size(), call, listener));
       recorded.push_back({{"type", reward.type}, {"name", reward.name}, {"weight", reward.weight}});
     }
-    return run_grpo(model, options, call.callbacks()).to_json();
+    return train(model, job, settings, making, call);
   });
 }
 
@@ -217,7 +214,7 @@ std::string generate_answers(SharedModel& self, const std::vector<std::vector<To
                              bool with_adapter, nb::handle listener) {
   const bool hears_tokens = nb::hasattr(listener, "on_token");
   return self.ask(kReads, listener, [&](LoadedModel& model, Call& call) {
-    AnswerOptions options = read_generation_keys(settings_from("generate", keys));
+    AnswerOptions options = read_keys(settings_from("generate", keys), declare_generation_keys);
     options.stop_strings = stop_strings;
     const TokenListener on_token = [&](size_t prompt, TokenId token) {
       bool goes_on = true;
@@ -267,7 +264,7 @@ void bind_model(nb::module_& module) {
            })
       .def("holding", &SharedModel::holding)
       .def("lending", &SharedModel::lending)
-      .def("sft", train_supervised)
+      .def("train", train_on_rows)
       .def("grpo", train_on_rewards)
       .def("evaluate", evaluate_loss)
       .def("generate", generate_answers);

@@ -1,12 +1,11 @@
-// The bridge to `jobs`. Options and results cross it as JSON; burnish/_native.pyi describes it.
+// The bridge to `commands`. Options and results cross it as JSON; burnish/_native.pyi describes it.
 
 #include <map>
 #include <mutex>
 
 #include "backends/diagnosis.h"
 #include "base/machine.h"
-#include "jobs/export.h"
-#include "jobs/options.h"
+#include "commands/export.h"
 #include "native/bindings.h"
 #include "rewards/gsm8k.h"
 #include "rewards/reward.h"
@@ -84,7 +83,7 @@ ComposedConfig defaults_of(const std::string& command) {
   static std::map<std::string, ComposedConfig> known;
   const std::lock_guard guard(mutex);
   if (const auto found = known.find(command); found != known.end()) return found->second;
-  ConfigRequest request = config_request(command);
+  ConfigRequest request = config_request(find_command(command));
   request.looks_in_working_folder = false;
   if (command == "grpo") request.overrides = {"data=builtin"};  // in place of GSM8K's keys
   return known.emplace(command, compose(request)).first->second;

@@ -1,11 +1,10 @@
 // Rows from Python, through the command's own pipeline.
 
-#include "data/row_source.h"
 #include "data/rows/messages.h"
-#include "jobs/model_files.h"
-#include "jobs/options.h"
-#include "jobs/prompting.h"
+#include "data/sources/row_source.h"
+#include "loading/model_files.h"
 #include "native/bindings.h"
+#include "runs/prompting.h"
 
 namespace burnish::python {
 namespace {
@@ -49,10 +48,7 @@ class PythonRowEncoder {
 
  private:
   static DataOptions options_from(const std::string& keys) {
-    const Settings settings = settings_from("sft", keys);
-    DataOptions options = read_data_options(settings);
-    options.system = read_system_message(settings);
-    return options;
+    return read_data_options(settings_from("sft", keys));
   }
 
   const TextFiles* text_;

@@ -1,4 +1,4 @@
-#include "jobs/model_files.h"
+#include "loading/model_files.h"
 #include "native/bindings.h"
 #include "text/chat/named.h"
 #include "text/jinja/template.h"

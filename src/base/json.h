@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -27,5 +28,14 @@ double number_in(const Json& object, const std::string& key);
 std::string dump_json(const Json& value, int indent = -1);
 // JSON that is one line for every reader: Python's splitlines also breaks at U+0085, U+2028 and U+2029.
 std::string dump_json_line(const Json& value);
+
+template <typename T>
+Json value_or_null(const T& value) {
+  return value;
+}
+template <typename T>
+Json value_or_null(const std::optional<T>& value) {
+  return value ? Json(*value) : Json();
+}
 
 }  // namespace burnish

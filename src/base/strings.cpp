@@ -121,4 +121,24 @@ std::string format_duration(double seconds) {
   return fmt::format("{}s", whole);
 }
 
+std::string in_words(std::string name) {
+  std::ranges::replace(name, '_', ' ');
+  return name;
+}
+
+std::string as_title(std::string name) {
+  if (!name.empty()) name[0] = static_cast<char>(std::toupper(static_cast<unsigned char>(name[0])));
+  return in_words(std::move(name));
+}
+
+std::string with_line_breaks(std::string text) {
+  constexpr std::string_view kLetters = "nrt\\";
+  constexpr std::string_view kMeanings = "\n\r\t\\";
+  for (size_t i = 0; i + 1 < text.size(); ++i) {
+    const size_t letter = kLetters.find(text[i + 1]);
+    if (text[i] == '\\' && letter != std::string_view::npos) text.replace(i, 2, 1, kMeanings[letter]);
+  }
+  return text;
+}
+
 }  // namespace burnish

@@ -42,4 +42,11 @@ std::string format_bytes(uint64_t bytes);
 // "42s", "3m 07s", "2h 05m"
 std::string format_duration(double seconds);
 
+// "exact_match" becomes "exact match", and "Exact match".
+std::string in_words(std::string name);
+std::string as_title(std::string name);
+
+// A shell makes a real line feed hard to type, so \n, \r, \t and \\ stand for what they do in C.
+std::string with_line_breaks(std::string text);
+
 }  // namespace burnish

@@ -1,4 +1,4 @@
-burnish_module(cli PUBLIC burnish_jobs PRIVATE burnish_cluster EXCLUDE "^main.cpp$")
+burnish_module(cli PUBLIC burnish_commands PRIVATE burnish_cluster EXCLUDE "^main.cpp$")
 
 add_executable(burnish main.cpp)
 target_link_libraries(burnish PRIVATE burnish_cli)

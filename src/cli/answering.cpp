@@ -2,7 +2,7 @@
 
 #include "base/strings.h"
 #include "cli/reports.h"
-#include "jobs/options.h"
+#include "commands/chat.h"
 
 namespace burnish {
 namespace {
@@ -193,7 +193,7 @@ void generate_command(const Invocation& call) {
 }
 
 void chat_command(const Invocation& call) {
-  const ChatOptions options = read_chat_options(call.settings);
+  const ChatOptions options = read_keys(call.settings, declare_chat_keys);
   const ModelOptions model_options = read_model_options(call.settings, call.callbacks.log);
   warn_of_unread_keys(call);
   LoadedModel model(model_options, call.callbacks);

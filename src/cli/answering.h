@@ -2,8 +2,8 @@
 
 // The commands that generate.
 
-#include "cli/commands.h"
-#include "jobs/generation_plan.h"
+#include "cli/invocation.h"
+#include "answering/generation_plan.h"
 
 namespace burnish {
 

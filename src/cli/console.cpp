@@ -13,31 +13,16 @@
 namespace burnish {
 namespace {
 
-// In GRPO the loss is near 0 whatever happens, so the reward leads.
-std::string describe_rewards(const Json& metrics) {
-  std::vector<std::string> each;
-  for (const auto& [key, mean] : metrics.items()) {
-    if (key.starts_with("rewards/"))
-      each.push_back(fmt::format("{} {:.2f}", excerpt(key.substr(key.find('/') + 1)), mean.get<double>()));
-  }
-  const double kl = number_in(metrics, "kl");
-  return fmt::format("reward {:.3f} ({}){}  length {:.1f}  cut {:.0f}%  no signal {:.0f}%",
-                     number_in(metrics, "reward"), join(each),
-                     std::isnan(kl) ? "" : fmt::format("  KL {:.4f}", kl),
-                     number_in(metrics, "completion_length"), 100 * number_in(metrics, "cut_fraction"),
-                     100 * number_in(metrics, "no_signal_fraction"));
-}
-
 std::string describe_held_out(const RunScore& score) {
   std::vector<std::string> sets;
   sets.reserve(score.sets.size());
-  for (const RunScore& set : score.sets) sets.push_back(fmt::format("{} {:.4f}", set.name, set.value()));
+  for (const RunScore& set : score.sets) sets.push_back(fmt::format("{} {:.4f}", set.name, set.value));
   const std::string each = sets.empty() ? "" : fmt::format(" ({})", join(sets));
   const char* rows = score.was_trained_on ? "trained-on" : "held-out";
-  if (score.loss) return fmt::format("{} loss {:.4f}{}", rows, *score.loss, each);
-  return fmt::format(
-      "{} reward {:.3f}{}{}", rows, score.reward.value_or(NAN), each,
-      score.right_rows ? fmt::format(", accuracy {:.0f}%", score.percent_right().value_or(NAN)) : "");
+  const Measure& measure = score.measure;
+  const std::optional<double> percent = measure.share_decides ? score.percent_right() : std::nullopt;
+  return fmt::format("{} {} {:.4f}{}{}", rows, measure.name, score.value, each,
+                     percent ? fmt::format(", {} {:.0f}%", measure.share, *percent) : "");
 }
 
 }  // namespace
@@ -116,7 +101,8 @@ void Console::show_answers(const AnswersReport& report) {
 }
 
 void Console::show_step(const StepReport& report) {
-  constexpr double kMemory = 0.8;  // of earlier steps, in the speed shown
+  constexpr double kMemory = 0.8;         // of earlier steps, in the speed shown
+  constexpr size_t kRedrawnFigures = 40;  // in characters
   const StepMetrics& metrics = report.metrics;
   const int64_t taken = metrics.step - report.resumed_steps;
   if (taken == 1) {
@@ -128,16 +114,13 @@ void Console::show_step(const StepReport& report) {
   recent_seconds_ = kMemory * recent_seconds_ + metrics.seconds;
   const double left =
       (first_step_seconds_ + since_first_step_.seconds()) / taken * (report.steps - metrics.step);
-  const bool of_rewards = metrics.of_objective.contains("reward");
-  std::string text = fmt::format(
-      "step {}/{}  {}  {} tokens/s  {}  {} left", metrics.step, report.steps,
-      of_rewards ? describe_rewards(metrics.of_objective) : fmt::format("loss {:.4f}", metrics.loss),
-      format_count(std::llround(recent_tokens_ / recent_seconds_)), format_bytes(report.memory_bytes),
-      format_duration(left));
+  std::string text = fmt::format("step {}/{}  {}  {} tokens/s  {}  {} left", metrics.step, report.steps,
+                                 report.figures, format_count(std::llround(recent_tokens_ / recent_seconds_)),
+                                 format_bytes(report.memory_bytes), format_duration(left));
   if (report.held_out) text += "  " + describe_held_out(*report.held_out);
-  // A line of rewards is too long to be redrawn, and the next rollout's progress would hide it.
+  // Many figures are too long to be redrawn, and the next phase's progress would hide them.
   status(text, taken == 1 || metrics.step == report.steps || report.held_out ||
-                   (of_rewards && since_kept_.seconds() > 1));
+                   (report.figures.size() > kRedrawnFigures && since_kept_.seconds() > 1));
 }
 
 }  // namespace burnish

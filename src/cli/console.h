@@ -4,7 +4,7 @@
 #include <string>
 
 #include "base/stopwatch.h"
-#include "jobs/callbacks.h"
+#include "loading/callbacks.h"
 
 namespace burnish {
 

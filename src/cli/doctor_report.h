@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "jobs/doctor.h"
+#include "commands/doctor.h"
 
 namespace burnish {
 

@@ -1,10 +1,8 @@
 #include "cli/help.h"
 
-#include <map>
 #include <sstream>
 
 #include "base/strings.h"
-#include "jobs/options.h"
 
 namespace burnish {
 namespace {
@@ -20,41 +18,21 @@ constexpr std::string_view kFlagsHelp = R"(Flags
   --help, --version
 )";
 
-// From each dotted key to the last comment on a line of it. The built-in files nest one level at most.
-std::map<std::string, std::string> key_comments(const ConfigRequest& request,
-                                                std::vector<std::string> files) {
-  std::map<std::string, std::string> comments;
-  files.insert(files.begin(), "data/_base");  // for a command that has only some of its keys
-  for (const std::string& path : files) {
-    const std::string group = path.find('/') == std::string::npos ? "" : path.substr(0, path.find('/')) + ".";
-    std::istringstream lines(request.builtin.at(path + ".yaml"));
-    for (std::string line, section; std::getline(lines, line);) {
-      const std::string key(trim(line.substr(0, line.find(':'))));
-      const bool nested = line.starts_with(' ');
-      if (!nested) section = key + ".";
-      const size_t comment = line.find("  # ");
-      if (comment != std::string::npos)
-        comments[fmt::format("{}{}{}", group, nested ? section : "", key)] = line.substr(comment + 4);
-    }
-  }
-  return comments;
-}
-
-std::string list_keys(const Json& tree, const std::string& prefix,
-                      std::map<std::string, std::string>& comments) {
-  std::string text;
+std::string list_keys(const Json& tree, const std::string& prefix, const Keys& keys) {
+  std::string plain;
+  std::string sections;
   for (const auto& [name, value] : tree.items()) {
-    const std::string key = prefix + name;
     if (value.is_object()) {
-      text += "\n" + list_keys(value, key + ".", comments);
-      continue;
+      const std::string section = list_keys(value, prefix + name + ".", keys);
+      sections += section.empty() ? "" : "\n" + section;
+    } else if (const Keys::Key* key = keys.find(prefix + name); key != nullptr && key->is_shown) {
+      std::string setting = key->name + "=" + dump_json(value);
+      std::erase(setting, '"');
+      plain += key->help.empty() ? fmt::format("  {}\n", setting)
+                                 : fmt::format("  {:<36}  {}\n", setting, key->help);
     }
-    std::string setting = key + "=" + dump_json(value);
-    std::erase(setting, '"');
-    text += comments[key].empty() ? fmt::format("  {}\n", setting)
-                                  : fmt::format("  {:<36}  {}\n", setting, comments[key]);
   }
-  return text;
+  return plain + sections;
 }
 
 }  // namespace
@@ -63,34 +41,32 @@ std::string general_help() {
   std::string text =
       "Burnish fine-tunes language models on the machine that you have.\n\nUsage: burnish COMMAND [key=value "
       "...] [flags]\n\nCommands\n";
-  for (const Command& command : commands())
-    text += fmt::format("  {:<11}{}\n", command.name, command.summary);
+  for (const Command* command : commands())
+    text += fmt::format("  {:<11}{}\n", command->name, command->summary);
   return text +
          fmt::format(
              "\nExamples\n{}\n{}\n`burnish COMMAND --help` lists a command's keys and their defaults.\n"
              "Exit status: 0 done, 1 the run failed, 2 bad config or input, 3 it does not fit, 128+N stopped "
              "by signal N.\n",
-             commands().front().examples, kFlagsHelp);
+             commands().front()->examples, kFlagsHelp);
 }
 
 std::string command_help(const Command& command) {
-  const ConfigRequest request = config_request(std::string(command.name));
-  const ComposedConfig config = compose(request);
-  std::map<std::string, std::string> comments = key_comments(request, config.builtin_files);
-  // Plain keys first, then a paragraph for each section.
-  const Json tree = config.tree();
-  Json ordered = Json::object();
-  for (const bool sections : {false, true}) {
-    for (const auto& [name, value] : tree.items()) {
-      if (value.is_object() == sections) ordered[name] = value;
-    }
+  const ConfigRequest request = config_request(command);
+  const std::string keys = list_keys(compose(request).tree(), "", command.keys());
+  std::string groups;
+  std::istringstream lines(list_config_groups(request));
+  for (std::string line; std::getline(lines, line);) {
+    const std::string group = line.substr(0, line.find(':'));
+    const bool has_keys = keys.find("\n  " + group + ".") != std::string::npos;
+    if (has_keys || command.read_job != nullptr) groups += line + "\n";
   }
+  if (!groups.empty())
+    groups = "Groups, chosen as group=option. model= and data= also take a path, or a name on the hub\n" +
+             groups + "\n";
   return fmt::format(
-      "{}.\n\nUsage: burnish {} [key=value ...] [flags]\n\nExamples\n{}\nKeys, with their defaults\n{}\n"
-      "Groups, chosen as group=option. model= and data= also take a path, or a name on the "
-      "hub\n{}\n{}",
-      command.summary, command.name, command.examples, list_keys(ordered, "", comments),
-      list_config_groups(request), kFlagsHelp);
+      "{}.\n\nUsage: burnish {} [key=value ...] [flags]\n\nExamples\n{}\nKeys, with their defaults\n{}\n{}{}",
+      command.summary, command.name, command.examples, keys, groups, kFlagsHelp);
 }
 
 }  // namespace burnish

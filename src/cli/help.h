@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "cli/commands.h"
+#include "cli/invocation.h"
 
 namespace burnish {
 

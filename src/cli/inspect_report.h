@@ -4,7 +4,7 @@
 
 #include <string>
 
-#include "jobs/inspect.h"
+#include "commands/inspect.h"
 
 namespace burnish {
 

@@ -5,60 +5,41 @@
 #include "base/machine.h"
 #include "base/strings.h"
 #include "cli/help.h"
-#include "cli/membership.h"
+#include "cli/rank_process.h"
 #include "cli/sweep_table.h"
+#include "commands/earlier_runs.h"
 #include "config/overrides.h"
 #include "config/sweep.h"
-#include "jobs/options.h"
-#include "jobs/run_settings.h"
-#include "jobs/training_options.h"
 
 namespace burnish {
 namespace {
 
 enum ExitStatus { kDone = 0, kRunFailed = 1, kBadInput = 2, kDoesNotFit = 3, kSignalled = 128 };
 
-const Command& find_command(const std::string& name) {
-  std::vector<std::string> names;
-  for (const Command& command : commands()) {
-    if (command.name == name) return command;
-    names.emplace_back(command.name);
-  }
-  const std::vector<std::string> nearest = nearest_names(name, names);
-  throw InputError("{}. {}",
-                   name.empty() ? "no command was given" : "there is no command '" + excerpt(name) + "'",
-                   nearest.empty() || name.empty() ? "Choose from " + join(names) + "; --help says more"
-                                                   : "Did you mean " + nearest.front() + "?");
-}
-
 LogLevel read_log_level(const Settings& settings) {
-  constexpr std::string_view kKey = "training.log_level";
-  const std::vector<std::string> names = {"debug", "info", "warning", "error"};  // in the order of LogLevel
-  if (!settings.has(kKey)) return LogLevel::kInfo;
-  const auto found = std::ranges::find(names, ascii_lower(settings.text(kKey)));
-  if (found == names.end()) settings.refuse(kKey, "one of " + join(names));
-  return static_cast<LogLevel>(found - names.begin());
+  return settings.has("training.log_level") ? read_keys(settings, declare_log_level) : LogLevel::kInfo;
 }
 
-// The keys that name where a job writes. A run that is resumed is written in its own folder.
-std::vector<std::string> destination_keys(const std::string& command) {
-  if (command == "sft" || command == "grpo") return {"output_dir", "checkpoint_dir", "resume"};
-  return {command == "evaluate" ? "output_dir" : "output"};
+double read_timeout(const Settings& settings) {
+  return read_keys(settings, declare_timeout_key).timeout_seconds;
 }
 
-// For each of those keys, its value in every job.
+// For each key that names where a job writes, its value in every job.
 using Destinations = std::map<std::string, std::multiset<std::string>>;
 
 // A job that cannot be composed fails in its turn. If none can be, the fault is the command's.
-Destinations survey_destinations(ConfigRequest request, const std::vector<SweepJob>& jobs) {
+Destinations survey_destinations(const Command& command, ConfigRequest request,
+                                 const std::vector<SweepJob>& jobs) {
+  std::set<std::string> keys = command.keys().names(kDestination);
+  if (command.read_job != nullptr)
+    keys.insert("resume");  // a run that is resumed is written in its own folder
   Destinations taken;
   size_t failures = 0;
   for (const SweepJob& job : jobs) {
     request.overrides = job.overrides;
     try {
       const Settings settings(compose(request));
-      for (const std::string& key : destination_keys(request.primary))
-        taken[key].insert(settings.is_null(key) ? "" : settings.text(key));
+      for (const std::string& key : keys) taken[key].insert(settings.is_null(key) ? "" : settings.text(key));
     } catch (const InputError&) {
       if (++failures == jobs.size()) throw;
     }
@@ -93,7 +74,7 @@ class CommandLine {
         callbacks_(console_.callbacks()),
         signal_(signal),
         keyboard_(keyboard) {
-    callbacks_.cancelled = [this] { return (membership_ && membership_->check_in()) || signal_() != 0; };
+    callbacks_.cancelled = [this] { return (rank_ && rank_->check_in()) || signal_() != 0; };
   }
 
   int run(const std::vector<std::string>& words) {
@@ -105,21 +86,21 @@ class CommandLine {
       throw RunError("the output could not be written. Check that its disk has room");
     });
     console_.clear_status();
-    return membership_ ? membership_->leave(outcome.status, outcome.error) : outcome.status;
+    return rank_ ? rank_->leave(outcome.status, outcome.error) : outcome.status;
   }
 
  private:
   // Reports what `work` throws.
   SweepOutcome outcome_of(const std::function<void()>& work) {
     const auto fail = [&](const std::string& message, ExitStatus status) {
-      if (!membership_) console_.line("error: " + message);
+      if (!rank_) console_.line("error: " + message);
       return SweepOutcome{.status = status, .error = message};
     };
     try {
       work();
       return {};
     } catch (const Cancelled&) {
-      const bool another_failed = membership_ && membership_->has_failed();
+      const bool another_failed = rank_ && rank_->has_failed();
       if (signal_() != SIGPIPE && !another_failed && !std::exchange(has_stopped_, true))
         console_.line("Stopped.");
       return {.status = kSignalled + signal_()};
@@ -147,7 +128,7 @@ class CommandLine {
       return;
     }
     const Command& command = find_command(arguments_.command);
-    ConfigRequest request = config_request(arguments_.command);
+    ConfigRequest request = config_request(command);
     request.user_folder = arguments_.config_dir;
     request.user_config = arguments_.config_name;
     request.overrides = arguments_.overrides;
@@ -162,10 +143,10 @@ class CommandLine {
   void join_other_ranks(const Command& command, const ConfigRequest& request) {
     const std::optional<Launch> launch = find_launch();
     if (!launch) return;
-    membership_.emplace(*launch, timeout_for_joining(request), err_.text, signal_);
-    if (!membership_->leads()) {
+    rank_.emplace(*launch, timeout_for_joining(request), err_.text, signal_);
+    if (!rank_->leads()) {
       console_.silence();
-      callbacks_.log = membership_->follower_log();
+      callbacks_.log = rank_->follower_log();
     }
     if (command.on_ranks == OnRanks::kRefuses)
       throw InputError("{} runs as one process, and the launcher started {}. Run it without mpirun or srun",
@@ -187,15 +168,17 @@ class CommandLine {
     }
     if (!arguments_.dry_run && settings.has("plan_for") && !settings.is_null("plan_for"))
       settings.refuse("plan_for", "it only with --dry-run");
-    if (membership_ && settings.has("plan_for") && !settings.is_null("plan_for"))
+    if (rank_ && settings.has("plan_for") && !settings.is_null("plan_for"))
       settings.refuse("plan_for", "it without mpirun or srun, and the ranks as model.mesh_shape");
-    Communicator* world = membership_ ? &membership_->world() : nullptr;
-    take_settings_from_run(settings, arguments_.command, swept_keys_, callbacks_.log,
-                           world != nullptr ? world->size() : 1);
+    Communicator* world = rank_ ? &rank_->world() : nullptr;
+    if (command.read_job != nullptr)
+      take_settings_to_train(settings, command, swept_keys_, world != nullptr ? world->size() : 1,
+                             callbacks_.log);
+    if (command.take_from_run != nullptr) command.take_from_run(settings, callbacks_.log);
     console_.show_from(read_log_level(settings));
-    if (membership_) membership_->configure(read_timeout(settings), read_log_level(settings));
-    const Stream out = membership_ && !membership_->leads() ? Stream{membership_->nowhere()} : out_;
-    command.run({arguments_, settings, callbacks_, console_, out, keyboard_, result, world});
+    if (rank_) rank_->configure(read_timeout(settings), read_log_level(settings));
+    const Stream out = rank_ && !rank_->leads() ? Stream{rank_->nowhere()} : out_;
+    run_command({command, arguments_, settings, callbacks_, console_, out, keyboard_, result, world});
   }
 
   // Where two jobs would write to one place, each gets its number.
@@ -217,11 +200,9 @@ class CommandLine {
 
   void run_sweep(const Command& command, const ConfigRequest& request) {
     if (!command.can_sweep)
-      throw InputError(
-          "--multirun is for sft, grpo, evaluate, generate and export. Run {} once for each setting",
-          command.name);
+      throw InputError("{} has no --multirun. Run it once for each setting", command.name);
     const std::vector<SweepJob> jobs = expand_sweep(request.overrides);
-    const Destinations taken = survey_destinations(request, jobs);
+    const Destinations taken = survey_destinations(command, request, jobs);
     for (const std::string& varied : jobs.front().varied) swept_keys_.push_back(parse_override(varied).key);
     std::vector<SweepOutcome> outcomes;
     for (size_t i = 0; i < jobs.size() && signal_() == 0; ++i) {
@@ -254,7 +235,7 @@ class CommandLine {
   Arguments arguments_;
   std::vector<std::string> swept_keys_;
   bool has_stopped_ = false;
-  std::optional<Membership> membership_;  // under a launcher
+  std::optional<RankProcess> rank_;  // under a launcher
 };
 
 }  // namespace

@@ -1,12 +1,12 @@
 #include "cli/report_command.h"
 
 #include "base/strings.h"
-#include "jobs/report.h"
+#include "commands/report.h"
 
 namespace burnish {
 
 void report_command(const Invocation& call) {
-  ReportOptions options = read_report_options(call.settings);
+  ReportOptions options = read_keys(call.settings, declare_report_keys);
   for (const std::string& folder : call.arguments.folders) options.folders.push_back(expand_home(folder));
   options.dry_run = call.arguments.dry_run;
   warn_of_unread_keys(call);

@@ -4,8 +4,8 @@
 
 #include <string>
 
-#include "jobs/export.h"
-#include "jobs/generate_rows.h"
+#include "commands/export.h"
+#include "commands/generate_rows.h"
 
 namespace burnish {
 

@@ -4,33 +4,41 @@
 
 #include <algorithm>
 
+#include "base/measure.h"
 #include "base/strings.h"
 
 namespace burnish {
 namespace {
 
 struct SweepColumn {
-  const char* title;
-  const char* pointer;  // into a result
+  std::string title;
+  std::string pointer;  // into a result
   const char* format;   // null for bytes
 };
 
-constexpr SweepColumn kSweepColumns[] = {{"steps", "/steps", "{:.0f}"},
-                                         {"last loss", "/last_loss", "{:.4f}"},
-                                         {"last reward", "/last_reward", "{:.3f}"},
-                                         {"held-out loss", "/after/loss", "{:.4f}"},
-                                         {"exact match", "/after/exact_match", "{:.1f}%"},
-                                         {"held-out reward", "/after/reward", "{:.3f}"},
-                                         {"accuracy", "/after/accuracy", "{:.1f}%"},
-                                         {"loss", "/loss", "{:.4f}"},
-                                         {"perplexity", "/perplexity", "{:.3f}"},
-                                         {"accuracy", "/accuracy", "{:.1f}%"},
-                                         {"within 10%", "/partial_accuracy", "{:.1f}%"},
-                                         {"in format", "/format_accuracy", "{:.1f}%"},
-                                         {"tokens/s", "/tokens_per_second", "{:.0f}"},
-                                         {"memory", "/peak_memory_bytes", nullptr},
-                                         {"memory", "/memory/total_bytes", nullptr},
-                                         {"size", "/bytes", nullptr}};
+// A column that no job has a figure for is left out.
+std::vector<SweepColumn> sweep_columns(const std::vector<SweepOutcome>& jobs) {
+  std::vector<SweepColumn> columns = {{"steps", "/steps", "{:.0f}"}, {"last loss", "/last_loss", "{:.4f}"}};
+  const auto trained =
+      std::ranges::find_if(jobs, [](const SweepOutcome& job) { return job.result.contains("measure"); });
+  if (trained != jobs.end()) {
+    const Measure measure{trained->result["measure"]["name"], trained->result["measure"]["share"]};
+    if (measure.name != "loss")
+      columns.push_back({"last " + measure.name, "/last_" + measure.name, "{:.4f}"});
+    columns.push_back({"held-out " + measure.name, "/after/" + measure.name, "{:.4f}"});
+    columns.push_back({in_words(measure.share), "/after/" + measure.share, "{:.1f}%"});
+  }
+  columns.insert(columns.end(), {{"loss", "/loss", "{:.4f}"},
+                                 {"perplexity", "/perplexity", "{:.3f}"},
+                                 {"accuracy", "/accuracy", "{:.1f}%"},
+                                 {"within 10%", "/partial_accuracy", "{:.1f}%"},
+                                 {"in format", "/format_accuracy", "{:.1f}%"},
+                                 {"tokens/s", "/tokens_per_second", "{:.0f}"},
+                                 {"memory", "/peak_memory_bytes", nullptr},
+                                 {"memory", "/memory/total_bytes", nullptr},
+                                 {"size", "/bytes", nullptr}});
+  return columns;
+}
 
 std::string figure_of(const SweepOutcome& job, const SweepColumn& column) {
   const Json::json_pointer pointer(column.pointer);
@@ -69,7 +77,7 @@ std::string describe_sweep(const std::vector<SweepOutcome>& jobs) {
     add_column(jobs.front().varied[k].substr(0, equals), false,
                [&](size_t i) { return excerpt(jobs[i].varied[k].substr(equals + 1)); });
   }
-  for (const SweepColumn& column : kSweepColumns)
+  for (const SweepColumn& column : sweep_columns(jobs))
     add_column(column.title, true, [&](size_t i) { return figure_of(jobs[i], column); });
   add_column("result", false, [&](size_t i) { return closing_cell(jobs[i]); });
   std::string text = "\n";

@@ -22,11 +22,9 @@ std::string describe_samples(const std::vector<SampleAnswer>& samples) {
 }
 
 std::string describe_scores(const TrainingResult& result) {
-  const bool of_rewards = result.command == "grpo";
   if (!result.before || !result.after) {
-    return fmt::format("Training {}: {:.4f} at the first step, {:.4f} at the last.{}\n",
-                       of_rewards ? "reward" : "loss", result.first_reward.value_or(result.first_loss),
-                       result.last_reward.value_or(result.last_loss),
+    return fmt::format("Training {}: {:.4f} at the first step, {:.4f} at the last.{}\n", result.measure.name,
+                       result.first_value, result.last_value,
                        result.holds_out ? "" : " No rows were held out.");
   }
   const auto rows = [&](std::string_view name, const auto& cell) {
@@ -42,7 +40,7 @@ std::string describe_scores(const TrainingResult& result) {
     add(name, *result.before, *result.after);
     return (text.empty() && !of_sets.empty() ? fmt::format("{}\n", name) : text) + of_sets;
   };
-  const auto measure = [](const RunScore& score) { return fmt::format("{:.4f}", score.value()); };
+  const auto measure = [](const RunScore& score) { return fmt::format("{:.4f}", score.value); };
   const auto share_right = [](const RunScore& score) {
     return score.right_rows
                ? fmt::format("{:.0f}% ({}/{})", *score.percent_right(), *score.right_rows, score.rows)
@@ -50,9 +48,9 @@ std::string describe_scores(const TrainingResult& result) {
   };
   return fmt::format("{:<16}{:>15}{:>15}\n", "", "before", "after") +
          rows(fmt::format("{} {}", result.after->was_trained_on ? "Trained-on" : "Held-out",
-                          of_rewards ? "reward" : "loss"),
+                          result.measure.name),
               measure) +
-         rows(of_rewards ? "Accuracy" : "Exact match", share_right);
+         rows(as_title(result.measure.share), share_right);
 }
 
 std::string describe_rows(const RowCounts& rows) {

@@ -1,10 +1,10 @@
 #pragma once
 
-// What `sft`, `grpo` and `evaluate` print.
+// What training and `evaluate` print.
 
 #include <string>
 
-#include "jobs/evaluate.h"
+#include "commands/evaluate.h"
 
 namespace burnish {
 

@@ -104,10 +104,8 @@ class Composer {
     budget_.spend(content, split_key(layer.package).size(), layer.file->label);
     if (layer.file->by_user || layer.chosen) mark_by_user(content);
     if (layer.chosen) config_.set_keys.insert(group_package(layer.file->group()));
-    if (!layer.file->by_user) {
-      config_.builtin_files.push_back(layer.file->name);
+    if (!layer.file->by_user)
       std::ranges::move(leaf_keys(content, layer.package), std::back_inserter(command_keys_));
-    }
     content = nest_config(layer.package, std::move(content));
     for (const std::string& key : request_.text_keys) {  // YAML has no escape for a prompt that reads ???
       ConfigValue* value = content.find(key);
@@ -265,7 +263,8 @@ class Composer {
   std::vector<std::string> command_keys_;  // the leaves that built-in files gave
   ConfigBudget budget_;
   ComposedConfig config_{.root = {.kind = ConfigValue::Kind::kMap, .where = "the config"},
-                         .time = request_.time};
+                         .time = request_.time,
+                         .private_keys = request_.private_keys};
 };
 
 }  // namespace

@@ -34,6 +34,8 @@ struct ConfigRequest {
   std::set<std::string> text_keys;
   // Keys whose value may be a map of any names, so that those need no +.
   std::set<std::string> open_keys;
+  // Keys whose value may hold a secret from the environment.
+  std::set<std::string> private_keys;
   // From another tool's name for a key to ours, which may come with a value: "model.quantization=nf4".
   std::map<std::string, std::string> foreign_keys;
   // What ${now:...} shows. The jobs of a sweep share it.
@@ -55,14 +57,14 @@ struct ComposedConfig {
   // Keys that the user set, directly or in the file of an option they chose; and the groups they chose.
   std::set<std::string> set_keys;
   std::vector<std::string> warnings;
-  std::vector<std::string> builtin_files;  // that were merged, in order: "model/smollm2_135m"
-  std::string defaults_tree;               // for --info defaults-tree
+  std::set<std::string> private_keys;  // the request's
+  std::string defaults_tree;           // for --info defaults-tree
 
   Json tree() const;
   Json resolved() const;
   // The same, but in the user's own keys and below `private_keys`, what came from the environment is still a
   // ${oc.env:NAME}. to_yaml(), read_saved_config() and Settings::inherit() all keep such text unresolved.
-  Json resolved_for_saving(const std::vector<std::string>& private_keys) const;
+  Json resolved_for_saving() const;
   // For --cfg job. Composing this text gives the same values again.
   std::string yaml(bool resolve) const;
 };
@@ -75,7 +77,8 @@ std::string list_config_groups(const ConfigRequest& request);
 
 // YAML that composes to the same values and types. `values` must be resolved: a ${ in them is escaped.
 std::string to_yaml(const Json& values);
-// The values in a file of it.
+// The values in a file of it, such as a run keeps.
+inline constexpr const char* kRunConfigFile = "config.yaml";
 Json read_saved_config(const std::filesystem::path& file);
 
 }  // namespace burnish

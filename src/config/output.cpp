@@ -1,4 +1,4 @@
-// A config as Json and as YAML. It is the module's one file that pays for compiling the JSON library.
+// A config as Json and as YAML.
 
 #include "base/files.h"
 #include "base/json.h"
@@ -91,9 +91,9 @@ void mark_variables(ConfigValue& value) {
 
 }  // namespace
 
-Json ComposedConfig::resolved_for_saving(const std::vector<std::string>& private_keys) const {
+Json ComposedConfig::resolved_for_saving() const {
   Json values = resolved();
-  std::vector<std::string> keys = private_keys;
+  std::vector<std::string> keys(private_keys.begin(), private_keys.end());
   for (const AddedKey& added : added_keys) keys.push_back(added.key);
   for (const std::string& key : keys) {
     Interpolator interpolator(root, time);

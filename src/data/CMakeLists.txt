@@ -1,4 +1,4 @@
-burnish_module(data PUBLIC burnish_device burnish_hub burnish_text PRIVATE PkgConfig::yaml)
+burnish_module(data PUBLIC burnish_config burnish_device burnish_hub burnish_text PRIVATE PkgConfig::yaml)
 
 # Cached tokens are keyed by the code that made them too, so that no change to it can leave stale ones in use.
 set(code "")

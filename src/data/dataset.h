@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "data/example.h"
-#include "data/token_store.h"
+#include "data/store/token_store.h"
 
 namespace burnish {
 

@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "data/reading_report.h"
-#include "data/token_cache.h"
+#include "data/store/token_cache.h"
 #include "hub/retry.h"
 
 namespace burnish {

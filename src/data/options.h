@@ -20,8 +20,7 @@ enum class Truncation { kAuto, kKeepStart, kKeepEnd, kSplit };
 // What becomes of a row whose label marks its answer as bad, as in KTO's data.
 enum class Undesirable { kStop, kSkip, kTrain };
 
-// The `data.*` keys that decide which rows of one source are read, and what each becomes. One that changes
-// the tokens belongs in the cache's key too (token_cache.cpp).
+// Which rows of one source are read, and what each becomes. option_keys.cpp declares the keys.
 struct DataOptions {
   std::string dataset;  // a file, a folder, a glob, a name on the hub, or "builtin"
   std::optional<int64_t> limit;

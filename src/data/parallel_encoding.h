@@ -3,7 +3,7 @@
 #include <functional>
 
 #include "data/example.h"
-#include "data/row_source.h"
+#include "data/sources/row_source.h"
 
 namespace burnish {
 

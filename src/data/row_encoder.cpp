@@ -5,7 +5,7 @@
 
 #include "base/error.h"
 #include "base/strings.h"
-#include "data/builtin_task.h"
+#include "data/sources/builtin_task.h"
 #include "data/rows/chat_examples.h"
 #include "data/rows/text_examples.h"
 #include "data/rows/token_rows.h"

@@ -41,12 +41,10 @@ KeyFigure rows_figure(const RunSummary& summary) {
   KeyFigure figure{"Rows read"};
   std::vector<std::string> parts;
   for (const auto& [kind, count] : summary.row_counts) {
-    std::string words = kind;
-    std::ranges::replace(words, '_', ' ');
     if (kind == "read") {
       figure.value = format_count(count);
     } else if (count > 0) {
-      parts.push_back(fmt::format("{} {}", format_count(count), words));
+      parts.push_back(fmt::format("{} {}", format_count(count), in_words(kind)));
     }
   }
   figure.remark = join(parts);
@@ -85,18 +83,21 @@ KeyFigure memory_figure(const RunSummary& summary) {
 
 }  // namespace
 
-std::vector<KeyFigure> score_figures(const RunRecord& run) {
-  // A training score stands in for a held-out one that is missing.
-  const auto stand_in = [&](const std::string& key, bool is_aim) {
-    const Curve* held_out = run.curve("eval_" + key);
-    return is_aim && (held_out == nullptr || held_out->points() < 2) ? run.curve(key) : nullptr;
-  };
-  return {held_out_figure("Held-out loss", run.curve("eval_loss")),
-          held_out_figure("Exact match", run.curve("eval_exact_match"), "%"),
-          training_figure("Training loss", stand_in("loss", !run.is_grpo())),
-          held_out_figure("Held-out reward", run.curve("eval_reward")),
-          held_out_figure("Accuracy", run.curve("eval_accuracy"), "%"),
-          training_figure("Training reward", stand_in("reward", run.is_grpo()))};
+std::vector<KeyFigure> score_figures(const RunRecord& run, std::span<const Measure> measures) {
+  std::vector<KeyFigure> figures;
+  for (const Measure& measure : measures) {
+    const auto curve = [&](const std::string& key) {
+      return measure == run.summary.measure ? run.curve(key) : nullptr;
+    };
+    // A training score stands in for a held-out one that is missing.
+    const Curve* held_out = curve("eval_" + measure.name);
+    const Curve* training = held_out == nullptr || held_out->points() < 2 ? curve(measure.name) : nullptr;
+    figures.insert(figures.end(),
+                   {held_out_figure("Held-out " + measure.name, held_out),
+                    held_out_figure(as_title(measure.share), curve("eval_" + measure.share), "%"),
+                    training_figure("Training " + measure.name, training)});
+  }
+  return figures;
 }
 
 std::vector<KeyFigure> effort_figures(const RunRecord& run) {

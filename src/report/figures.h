@@ -16,7 +16,7 @@ struct KeyFigure {
 };
 
 // Each gives the same labels, in the same order, for every run.
-std::vector<KeyFigure> score_figures(const RunRecord& run);
+std::vector<KeyFigure> score_figures(const RunRecord& run, std::span<const Measure> measures);
 std::vector<KeyFigure> effort_figures(const RunRecord& run);
 
 }  // namespace burnish

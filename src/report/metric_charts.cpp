@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "base/strings.h"
 #include "report/chart.h"
 
 namespace burnish {
@@ -13,15 +14,10 @@ struct KnownMetric {
   ChartScale scale;
 };
 
+// The loss of a run that is scored by something else. It must not share an axis with a loss that is a score.
 constexpr std::string_view kPolicyLoss = "policy_loss";
 
-constexpr KnownMetric kScoreMetrics[] = {{"eval_loss", "Held-out loss", ChartScale::kMayBeLog},
-                                         {"loss", "Training loss", ChartScale::kMayBeLog},
-                                         {"eval_reward", "Held-out reward", ChartScale::kFitted},
-                                         {"reward", "Training reward", ChartScale::kFitted},
-                                         {"eval_exact_match", "Held-out exact match", ChartScale::kPercent},
-                                         {"eval_accuracy", "Held-out accuracy", ChartScale::kPercent}};
-
+// A metric that is not here is drawn under its own name.
 constexpr KnownMetric kOtherMetrics[] = {
     {"reward_std", "Spread of rewards", ChartScale::kFromZero},
     {"kl", "KL from the starting model", ChartScale::kFromZero},
@@ -46,8 +42,7 @@ LinesByMetric collect_lines(std::span<const RunRecord> runs) {
     for (const auto& [key, curve] : runs[i].curves) {
       if (curve.points() == 0) continue;
       const bool held_out = key.starts_with("eval_");
-      // GRPO's loss is no score, and must not share an axis with SFT's.
-      lines[key == "loss" && runs[i].is_grpo() ? std::string(kPolicyLoss) : key].push_back(
+      lines[key == "loss" && runs[i].summary.measure.name != key ? std::string(kPolicyLoss) : key].push_back(
           {.curve = &curve,
            .run_steps = runs[i].steps,
            .label = runs.size() > 1 ? runs[i].name : "",
@@ -72,30 +67,34 @@ MetricCharts draw_metric_charts(std::span<const RunRecord> runs) {
     return entry ? std::move(entry.mapped()) : std::vector<ChartLine>();
   };
   const auto draw = [&](const KnownMetric& metric) {
-    Chart chart{std::string(metric.title), metric.scale, take(metric.key)};
-    if (chart.lines.empty()) return Html();
-    if (runs.size() == 1 && (metric.key == "eval_loss" || metric.key == "eval_reward")) {
-      for (const ChartLine& training : take(metric.key.substr(metric.key.find('_') + 1))) {
-        chart.title = metric.key == "eval_loss" ? "Loss" : "Reward";
-        chart.lines = {training, chart.lines.back()};
-        chart.lines[0].label = "training";
-        chart.lines[1].label = "held-out";
-      }
-    }
-    return draw_chart(chart);
+    const Chart chart{std::string(metric.title), metric.scale, take(metric.key)};
+    return chart.lines.empty() ? Html() : draw_chart(chart);
   };
 
   Html scores;
-  for (const KnownMetric& metric : kScoreMetrics) scores += draw(metric);
-  for (const KnownMetric& metric : kScoreMetrics) {
-    if (!metric.key.starts_with("eval_")) continue;
-    const std::string measure(metric.key.substr(metric.key.find('_') + 1));
-    for (const RunRecord& run : runs) {
-      for (const auto& [name, curve] : run.curves_of_sets(measure))
-        scores += draw({fmt::format("eval_{}_{}", name, measure), fmt::format("{}: {}", metric.title, name),
-                        metric.scale});
+  Html of_sets;
+  for (const Measure& measure : measures_of(runs)) {
+    const ChartScale scale = measure.sign < 0 ? ChartScale::kMayBeLog : ChartScale::kFitted;
+    const std::string held_out = "eval_" + measure.name;
+    if (runs.size() == 1 && lines.contains(held_out) && lines.contains(measure.name)) {
+      Chart both{as_title(measure.name), scale, {take(measure.name)[0], take(held_out)[0]}};
+      both.lines[0].label = "training";
+      both.lines[1].label = "held-out";
+      scores += draw_chart(both);
     }
+    const auto draw_held_out = [&](const std::string& key, const std::string& title, ChartScale its_scale) {
+      scores += draw({"eval_" + key, title, its_scale});
+      for (const RunRecord& run : runs) {
+        for (const auto& [name, curve] : run.curves_of_sets(key))
+          of_sets +=
+              draw({fmt::format("eval_{}_{}", name, key), fmt::format("{}: {}", title, name), its_scale});
+      }
+    };
+    draw_held_out(measure.name, "Held-out " + measure.name, scale);
+    scores += draw({measure.name, "Training " + measure.name, scale});
+    draw_held_out(measure.share, "Held-out " + in_words(measure.share), ChartScale::kPercent);
   }
+  scores += of_sets;
   Html known;
   for (const KnownMetric& metric : kOtherMetrics) known += draw(metric);
   Html others;  // each reward, and any metric not named above

@@ -38,7 +38,7 @@ Html figure_markup(const KeyFigure& figure) {
 
 Html figure_tiles(const RunRecord& run) {
   Html tiles;
-  for (const auto& figures : {score_figures(run), effort_figures(run)}) {
+  for (const auto& figures : {score_figures(run, {&run.summary.measure, 1}), effort_figures(run)}) {
     for (const KeyFigure& figure : figures) {
       if (!figure.value.empty())
         tiles += html("<div><dt>{}</dt><dd>{}</dd></div>\n", figure.label, figure_markup(figure));
@@ -71,7 +71,7 @@ Html status_remark(const RunRecord& run) {
 }
 
 // A row for each run, and a column for each figure that any of them has.
-Html figures_table(std::span<const RunRecord> runs, std::vector<KeyFigure> (*figures_of)(const RunRecord&),
+Html figures_table(std::span<const RunRecord> runs, const auto& figures_of,
                    Html (*remark_on)(const RunRecord&)) {
   std::vector<std::vector<KeyFigure>> figures;
   std::vector<Html> cells;
@@ -169,11 +169,12 @@ Html one_run_page(const RunRecord& run) {
 
 Html comparison_page(std::span<const RunRecord> runs) {
   const MetricCharts charts = draw_metric_charts(runs);
+  const auto scores_of = [&](const RunRecord& run) { return score_figures(run, measures_of(runs)); };
   Html page = comparison_header(runs);
   Html each;
   for (size_t i = 0; i < runs.size(); ++i) each += folded_run(runs[i], i);
   for (const Html& part :
-       {figures_table(runs, score_figures, verdict_remark), charts.scores,
+       {figures_table(runs, scores_of, verdict_remark), charts.scores,
         html_section("Settings that differ", differences_table(runs)),
         html_section("Steps, time and memory", figures_table(runs, effort_figures, status_remark)),
         other_curves_section(charts.others), html_section("Each run", each)}) {

@@ -82,7 +82,8 @@ std::string prefix_of(const LenientFields& score) {
 Named<double> held_out_scores(const LenientFields& fields) {
   Named<double> scores;
   const LenientFields sets = fields.section("sets");
-  for (const std::string key : {"loss", "exact_match", "reward", "accuracy"}) {
+  for (const std::string& key : fields.keys()) {
+    if (key == "rows" || key == "sets" || key == "trained_on") continue;
     if (const auto score = fields.number(key)) scores.emplace_back(prefix_of(fields) + key, *score);
     for (const std::string& name : sets.keys()) {
       if (const auto score = sets.section(name).number(key))
@@ -119,6 +120,7 @@ bool is_tally(const Json& value) {
 
 RunSummary summary_from_json(const Json& object, std::set<std::string>& mistyped) {
   const LenientFields fields(&object, mistyped);
+  const LenientFields measure = fields.section("measure");
   RunSummary summary{.command = fields.text("command").value_or(""),
                      .status = fields.text("status").value_or(""),
                      .error = fields.text("error").value_or(""),
@@ -141,7 +143,9 @@ RunSummary summary_from_json(const Json& object, std::set<std::string>& mistyped
                      .warnings = fields.texts("warnings"),
                      .plan = recorded_plan(fields.section("plan")),
                      .ends_at_best = fields.count("saved_step").has_value() &&
-                                     fields.count("saved_step") == fields.count("best_step")};
+                                     fields.count("saved_step") == fields.count("best_step"),
+                     .measure = {measure.text("name").value_or(""), measure.text("share").value_or(""),
+                                 measure.flag("higher_is_better") == true ? 1 : -1}};
   for (const char* kind : {"read", "trained", "held_out", "left_out", "cut", "overlapping"}) {
     if (const auto count = fields.section("row_counts").count(kind))
       summary.row_counts.emplace_back(kind, *count);

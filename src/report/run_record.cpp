@@ -189,6 +189,14 @@ Named<const Curve*> RunRecord::curves_of_sets(const std::string& measure) const 
   return sets;
 }
 
+std::vector<Measure> measures_of(std::span<const RunRecord> runs) {
+  std::vector<Measure> measures;
+  for (const RunRecord& run : runs) {
+    if (std::ranges::count(measures, run.summary.measure) == 0) measures.push_back(run.summary.measure);
+  }
+  return measures;
+}
+
 RunRecord read_run_record(const fs::path& folder) {
   RunRecord run;
   const auto load = [&](const char* name, void (*reader)(const fs::path&, RunRecord&)) {
@@ -202,6 +210,11 @@ RunRecord read_run_record(const fs::path& folder) {
   load("metrics.jsonl", load_metrics);
   load("completions.jsonl", load_groups);
   load("config.yaml", load_config);
+  // A summary of version 1 names no measure, and a damaged one may not. Only GRPO had another than the loss.
+  if (run.summary.measure.name.empty() || run.summary.command.empty()) {
+    const bool has_rewards = run.summary.command == "grpo" || run.curves.contains("reward");
+    run.summary.measure = has_rewards ? Measure{"reward", "accuracy", 1} : Measure();
+  }
   run.steps = std::max(run.steps, run.summary.steps.value_or(0));
   for (const auto& [key, score] : run.summary.after) {
     Curve& curve = run.curves[key];

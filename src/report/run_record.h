@@ -4,10 +4,12 @@
 
 #include <map>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
 #include "base/files.h"
+#include "base/measure.h"
 #include "report/curve.h"
 
 namespace burnish {
@@ -26,7 +28,7 @@ struct RecordedCompletion {
   bool cut = false;
 };
 
-// One prompt's completions at one step of GRPO.
+// One prompt's completions at one step.
 struct RecordedGroup {
   std::optional<int64_t> step, row;
   std::optional<std::string> prompt, expected;
@@ -50,6 +52,7 @@ struct RunSummary {
   std::vector<std::string> warnings;
   RecordedPlan plan;
   bool ends_at_best = false;
+  Measure measure;
 };
 
 struct RunRecord {
@@ -65,8 +68,10 @@ struct RunRecord {
   const Curve* curve(const std::string& key) const;
   // The named held-out sets that have a curve of a measure such as "loss": eval_NAME_loss.
   Named<const Curve*> curves_of_sets(const std::string& measure) const;
-  bool is_grpo() const { return summary.command == "grpo" || curves.contains("reward"); }
 };
+
+// Each once, in the order of the runs.
+std::vector<Measure> measures_of(std::span<const RunRecord> runs);
 
 // Reads all that is sound, and lists the rest among the problems.
 RunRecord read_run_record(const fs::path& folder);

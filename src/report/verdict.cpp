@@ -17,19 +17,6 @@ constexpr double kTrainingMargin = 0.1;
 // A run has slid back if it ends without this share of the gain that it once had.
 constexpr double kLostShare = 0.1;
 
-// The score that a command sets out to improve.
-struct Aim {
-  std::string key;
-  std::string percent_key;
-  std::string percent_name;
-  double sign = 1;  // of a change for the better
-};
-
-Aim aim_of(const RunRecord& run) {
-  return run.is_grpo() ? Aim{"reward", "eval_accuracy", "Accuracy", 1}
-                       : Aim{"loss", "eval_exact_match", "Exact match", -1};
-}
-
 // 1, -1, or 0 within the margin.
 double direction(double from, double to, double margin) {
   if (std::abs(to - from) <= margin * std::max(std::abs(from), std::abs(to))) return 0;
@@ -43,12 +30,12 @@ std::string movement(double from, double to, double margin, std::string_view uni
                      short_number(from), short_number(to), unit);
 }
 
-Verdict judge_held_out(const RunRecord& run, const Aim& aim, const Curve& curve) {
+Verdict judge_held_out(const RunRecord& run, const Measure& aim, const Curve& curve) {
   const CurvePoint first = curve.first();
   const CurvePoint last = curve.last();
   const CurvePoint best = aim.sign > 0 ? curve.whole().highest : curve.whole().lowest;
   std::string evidence =
-      fmt::format("Held-out {} {}", aim.key, movement(first.value, last.value, kHeldOutMargin));
+      fmt::format("Held-out {} {}", aim.name, movement(first.value, last.value, kHeldOutMargin));
   if (run.summary.held_out_rows) evidence += " on " + counted(*run.summary.held_out_rows, "row");
   if (first.step > 0 || last.step < run.steps) {
     evidence += fmt::format(", between steps {} and {}", format_count(std::llround(first.step)),
@@ -56,8 +43,8 @@ Verdict judge_held_out(const RunRecord& run, const Aim& aim, const Curve& curve)
   }
   evidence += ".";
 
-  if (const Curve* percent = run.curve(aim.percent_key); percent != nullptr && percent->points() > 1) {
-    evidence += fmt::format(" {} {}.", aim.percent_name,
+  if (const Curve* percent = run.curve("eval_" + aim.share); percent != nullptr && percent->points() > 1) {
+    evidence += fmt::format(" {} {}.", as_title(aim.share),
                             movement(percent->first().value, percent->last().value, 0, "%"));
   }
 
@@ -66,14 +53,14 @@ Verdict judge_held_out(const RunRecord& run, const Aim& aim, const Curve& curve)
                          direction(best.value, last.value, kHeldOutMargin) != 0 &&
                          std::abs(last.value - best.value) > kLostShare * std::abs(first.value - best.value);
   if (slid_back) {
-    evidence += fmt::format(" The {} was best at step {}: {}.", aim.key,
+    evidence += fmt::format(" The {} was best at step {}: {}.", aim.name,
                             format_count(std::llround(best.step)), short_number(best.value));
   }
   const RunSummary& summary = run.summary;
   if (summary.verdict.empty() || summary.status != "finished") {
     const double way = direction(first.value, last.value, kHeldOutMargin);
     return {gain < 0 ? Tone::kBad : Tone::kUnsure,
-            fmt::format("The held-out {} {}", aim.key, way == 0 ? "is flat" : (way > 0 ? "rose" : "fell")),
+            fmt::format("The held-out {} {}", aim.name, way == 0 ? "is flat" : (way > 0 ? "rose" : "fell")),
             evidence + " No comparison row by row says whether that is more than chance."};
   }
   evidence += " " + summary.verdict_reason;
@@ -86,23 +73,24 @@ Verdict judge_held_out(const RunRecord& run, const Aim& aim, const Curve& curve)
 }
 
 Verdict judge_scores(const RunRecord& run) {
-  const Aim aim = aim_of(run);
-  if (const Curve* held_out = run.curve("eval_" + aim.key); held_out != nullptr && held_out->points() > 1)
+  const Measure& aim = run.summary.measure;
+  if (const Curve* held_out = run.curve("eval_" + aim.name); held_out != nullptr && held_out->points() > 1)
     return judge_held_out(run, aim, *held_out);
-  const Curve* training = run.curve(aim.key);
+  const Curve* training = run.curve(aim.name);
   if (training == nullptr || training->points() < 2) {
     return {Tone::kUnsure, "Too few steps to tell",
-            fmt::format("The run has a {} for {}, and fewer than two held-out scores.", aim.key,
+            fmt::format("The run has a {} for {}, and fewer than two held-out scores.", aim.name,
                         counted(training == nullptr ? 0 : training->points(), "step"))};
   }
   const auto [start, end] = start_and_end(*training);
   const double way = direction(start, end, kTrainingMargin);
-  return {aim.sign * way < 0 ? Tone::kBad : Tone::kUnsure,
-          fmt::format("The training {} {}", aim.key, way == 0 ? "is flat" : (way > 0 ? "rose" : "fell")),
-          fmt::format("Training {} {}, first tenth against last. Without two held-out scores, nothing shows "
-                      "how the model does on new rows.{}",
-                      aim.key, movement(start, end, kTrainingMargin),
-                      run.curve("trained_on_" + aim.key) != nullptr ? " " + run.summary.verdict_reason : "")};
+  return {
+      aim.sign * way < 0 ? Tone::kBad : Tone::kUnsure,
+      fmt::format("The training {} {}", aim.name, way == 0 ? "is flat" : (way > 0 ? "rose" : "fell")),
+      fmt::format("Training {} {}, first tenth against last. Without two held-out scores, nothing shows "
+                  "how the model does on new rows.{}",
+                  aim.name, movement(start, end, kTrainingMargin),
+                  run.curve("trained_on_" + aim.name) != nullptr ? " " + run.summary.verdict_reason : "")};
 }
 
 }  // namespace

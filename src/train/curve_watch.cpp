@@ -7,11 +7,6 @@
 #include "train/spread.h"
 
 namespace burnish {
-namespace {
-
-double mean_of(const std::vector<double>& values) { return spread_of(values).mean; }
-
-}  // namespace
 
 void CurveWatch::Curve::add(double value, size_t window) {
   if (!std::isfinite(value)) return;
@@ -20,43 +15,35 @@ void CurveWatch::Curve::add(double value, size_t window) {
   latest.push_back(value);
 }
 
+double CurveWatch::Curve::first_mean() const { return spread_of(first).mean; }
+double CurveWatch::Curve::latest_mean() const { return spread_of(latest).mean; }
+
 double CurveWatch::Curve::sure_change() const {
   constexpr double kErrors = 3;
   if (count < 2 * first.size() || count == 0) return 0;
-  const double change = mean_of(latest) - mean_of(first);
+  const double change = latest_mean() - first_mean();
   const double noise = kErrors * std::hypot(spread_of(first).error, spread_of(latest).error);
   return std::copysign(std::max(0.0, std::abs(change) - noise), change);
 }
 
 std::string CurveWatch::Curve::describe() const {
-  return fmt::format("{:.4g} over the first {}, and {:.4g} over the latest", mean_of(first),
-                     counted(std::ssize(first), "step"), mean_of(latest));
+  return fmt::format("{:.4g} over the first {}, and {:.4g} over the latest", first_mean(),
+                     counted(std::ssize(first), "step"), latest_mean());
 }
 
-CurveWatch::CurveWatch(int64_t steps, double held_out_loss)
-    : steps_(steps),
-      window_(std::clamp<int64_t>(steps / 5, 3, 25)),
-      first_held_out_(held_out_loss),
-      best_held_out_(held_out_loss) {}
+CurveWatch::CurveWatch(int64_t steps) : steps_(steps), window_(std::clamp<int64_t>(steps / 5, 3, 25)) {}
 
 void CurveWatch::add(const Json& line, const Log& log) {
-  const auto step = static_cast<int64_t>(number_in(line, "step"));
   peak_rate_ = std::max(peak_rate_, number_in(line, "learning_rate"));
-  if (line.contains("reward")) {  // then the loss says nothing: it is near 0 by construction
-    reward_.add(number_in(line, "reward"), window_);
-    no_signal_.add(number_in(line, "no_signal_fraction"), window_);
-    cut_.add(number_in(line, "cut_fraction"), window_);
-    return watch_rewards(step, log);
-  }
-  loss_.add(number_in(line, "loss"), window_);
-  if (line.contains("eval_loss")) watch_held_out(step, number_in(line, "eval_loss"), log);
-  watch_loss(step, log);
+  for (const auto& metric : line.items()) curves_[metric.key()].add(number_in(line, metric.key()), window_);
+  look(line.at("step"), line, log);
 }
 
-void CurveWatch::watch_loss(int64_t step, const Log& log) {
+void LossWatch::look(int64_t step, const Json& line, const Log& log) {
+  if (line.contains("eval_loss")) watch_held_out(step, number_in(line, "eval_loss"), log);
   if (loss_.count < 2 * window_) return;
-  const double start = mean_of(loss_.first);
-  const double now = mean_of(loss_.latest);
+  const double start = loss_.first_mean();
+  const double now = loss_.latest_mean();
   if (loss_.sure_change() > 0.05 * start && is_news("rising")) {
     log.warn("the loss is rising: {}. Lower optimizer.learning_rate, to {:.1g} or so", loss_.describe(),
              peak_rate_ / 5);
@@ -75,12 +62,12 @@ void CurveWatch::watch_loss(int64_t step, const Log& log) {
   }
 }
 
-void CurveWatch::watch_held_out(int64_t step, double loss, const Log& log) {
+void LossWatch::watch_held_out(int64_t step, double loss, const Log& log) {
   if (loss < best_held_out_) {
     best_held_out_ = loss;
     best_step_ = step;
   }
-  const bool training_fell = loss_.count >= 2 * window_ && mean_of(loss_.latest) < 0.9 * mean_of(loss_.first);
+  const bool training_fell = loss_.count >= 2 * window_ && loss_.latest_mean() < 0.9 * loss_.first_mean();
   const bool rose = loss > 1.05 * best_held_out_ + 0.01;
   const bool is_flat = step == steps_ && best_held_out_ > 0.99 * first_held_out_ && first_held_out_ > 0.05;
   if (training_fell && (rose || is_flat) && is_news("overfitting")) {
@@ -100,36 +87,6 @@ void CurveWatch::watch_held_out(int64_t step, double loss, const Log& log) {
         "the held-out loss is flat: {:.4g} before training, and {:.4g} after {}. Raise "
         "optimizer.learning_rate, which reached {:.2g}, or take more steps",
         first_held_out_, loss, counted(step, "step"), peak_rate_);
-  }
-}
-
-void CurveWatch::watch_rewards(int64_t step, const Log& log) {
-  constexpr size_t kEnoughSteps = 5;
-  if (reward_.count < std::min(window_, kEnoughSteps) && step < steps_) return;
-  const std::string lately = "over the latest " + counted(std::ssize(reward_.latest), "step");
-  const bool has_learned = reward_.sure_change() > 0;  // then equal rewards are the task being solved
-  if (mean_of(no_signal_.latest) >= 0.8 && !has_learned && is_news("no signal")) {
-    log.warn(
-        "{:.0f}% of the groups had equal rewards {}, and such a group teaches nothing. Raise "
-        "generation.temperature or grpo.num_generations, reward partial success, or start from an SFT "
-        "adapter",
-        100 * mean_of(no_signal_.latest), lately);
-  }
-  if (mean_of(cut_.latest) > 0.5 && is_news("cut")) {
-    log.warn(
-        "{:.0f}% of the completions were cut off {}. Raise generation.max_generation_steps, unless the "
-        "rewards are meant to shorten them",
-        100 * mean_of(cut_.latest), lately);
-  }
-  if (window_ < kEnoughSteps) return;
-  if (reward_.sure_change() < 0 && is_news("falling")) {
-    log.warn("the reward is falling: {}. Lower optimizer.learning_rate, or raise grpo.beta",
-             reward_.describe());
-  } else if (step == steps_ && mean_of(reward_.latest) <= mean_of(reward_.first) &&
-             !told_.contains("falling")) {
-    log.warn(
-        "the reward is flat: {}. Raise optimizer.learning_rate, which reached {:.2g}, or take more steps",
-        reward_.describe(), peak_rate_);
   }
 }
 

@@ -1,6 +1,6 @@
 #include "base/machine.h"
 #include "generate/generator.h"
-#include "jobs/tiny_model.h"
+#include "commands/tiny_model.h"
 
 namespace burnish::test {
 namespace {

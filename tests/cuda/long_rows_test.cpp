@@ -1,6 +1,6 @@
 // The ways in which a pass saves memory on long rows must not change its gradient.
 
-#include "jobs/tiny_model.h"
+#include "commands/tiny_model.h"
 #include "model/decoder.h"
 #include "model/head.h"
 

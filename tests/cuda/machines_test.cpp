@@ -7,7 +7,7 @@
 #include "base/machine.h"
 #include "cli/program.h"
 #include "cuda/emulator/machine.h"
-#include "jobs/tiny_model.h"
+#include "commands/tiny_model.h"
 
 namespace burnish::test {
 namespace {

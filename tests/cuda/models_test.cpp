@@ -1,7 +1,7 @@
 // Whole models on the GPU, against the CPU and against what Transformers and PEFT computed.
 
 #include "generate/generator.h"
-#include "jobs/tiny_model.h"
+#include "commands/tiny_model.h"
 
 namespace burnish::test {
 namespace {

@@ -1,4 +1,4 @@
-#include "jobs/fixed_groups.h"
+#include "commands/fixed_groups.h"
 
 namespace burnish::test {
 namespace {

@@ -6,7 +6,7 @@
 
 #include "base/error.h"
 #include "base/random.h"
-#include "data/builtin_task.h"
+#include "data/sources/builtin_task.h"
 #include "data/holding_out.h"
 #include "data/mixing.h"
 #include "data/statistics.h"

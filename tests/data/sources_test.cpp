@@ -1,7 +1,7 @@
 // Which rows a folder, a glob, a slice or a name on the hub stands for.
 
 #include "base/strings.h"
-#include "data/row_source.h"
+#include "data/sources/row_source.h"
 #include "hub/example.h"
 
 namespace burnish {

@@ -3,7 +3,7 @@
 
 #include <iostream>
 
-#include "data/row_source.h"
+#include "data/sources/row_source.h"
 
 int main(int argc, char** argv) try {
   if (argc < 2 || argc > 4) throw burnish::InputError("usage: rows DATA [SPLIT [SUBSET]]");

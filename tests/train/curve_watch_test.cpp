@@ -4,6 +4,7 @@
 
 #include "base/random.h"
 #include "support/support.h"
+#include "train/policy_progress.h"
 
 namespace burnish {
 namespace {
@@ -19,7 +20,9 @@ constexpr int kSteps = 200;
 std::vector<std::string> warnings_of(double held_out_before,
                                      const std::function<Json(double, double)>& line) {
   test::RecordingLog recording;
-  CurveWatch watch(kSteps, held_out_before);
+  LossWatch of_losses(kSteps, held_out_before);
+  RewardWatch of_rewards(kSteps);
+  CurveWatch& watch = line(0, 1).contains("reward") ? static_cast<CurveWatch&>(of_rewards) : of_losses;
   for (int step = 1; step <= kSteps; ++step) {
     Json metrics =
         line(static_cast<double>(step) / kSteps, 0.95 + 0.1 * Random(0, Random::Stream::kData).uniform(step));

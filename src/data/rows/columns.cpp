@@ -5,7 +5,7 @@
 
 #include "base/error.h"
 #include "base/strings.h"
-#include "data/file_layout.h"
+#include "data/sources/file_layout.h"
 
 namespace burnish {
 namespace {

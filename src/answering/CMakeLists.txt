@@ -1,0 +1,1 @@
+burnish_module(answering PUBLIC burnish_loading burnish_generate)

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "answering/answer_options.h"
+#include "generate/answer.h"
+#include "loading/loaded_model.h"
+
+namespace burnish {
+
+// AnswerOptions, settled for one model.
+struct AnswerRules {
+  AnswerRules(LoadedModel& model, const AnswerOptions& options, const Log& log);
+
+  // Why a prompt of this length cannot be answered, if it cannot.
+  std::optional<std::string> refusal(int64_t prompt_tokens) const;
+  AnswerBuilder start_answer() const { return {tokenizer, stop_strings}; }
+  // With its tool calls parsed. `tools` may be null.
+  Answer with_calls(Answer answer, const Json& tools = nullptr) const;
+
+  GenerationOptions generation;
+  std::vector<std::string> stop_strings;
+  const Tokenizer* tokenizer;  // null if the model has none
+  std::optional<ChatTemplate> chat_template;
+  int64_t context;
+  int64_t longest_prompt;
+};
+
+// Answers one prompt with an idle generator, passing the text to `on_text` as it comes. If it is cancelled,
+// the answer is unfinished.
+Answer answer_alone(Generator& generator, std::vector<TokenId> prompt, Random random,
+                    const AnswerRules& rules, const JobCallbacks& callbacks);
+
+}  // namespace burnish

@@ -1,0 +1,159 @@
+#include "answering/generation_plan.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "base/strings.h"
+
+namespace burnish {
+namespace {
+
+GeneratorLimits preferred_limits(const LoadedModel& model, const GenerationDemand& demand) {
+  // Decoding is bound by reading the weights until a batch is about this share of a saturating pass.
+  constexpr int64_t kPassTokensPerSequence = 64;
+  // So that files of like rows get the same plan, however many rows they have.
+  constexpr int64_t kPromptGrain = 256;
+  const int64_t saturating = model.backend().saturating_tokens();
+  const int64_t sequences =
+      std::min(divide_up(demand.answers, model.ranks().mesh().data_ranks()),
+               demand.batch_size.value_or(std::max<int64_t>(1, saturating / kPassTokensPerSequence)));
+  const auto with_answer = [&](int64_t prompt) {
+    const int64_t tokens = round_up(prompt, kPromptGrain) + demand.new_tokens;
+    return std::min(tokens, model.spec().context_length);
+  };
+  const int64_t longest = with_answer(demand.longest_prompt);
+  // A rare long prompt needs its room only once.
+  const int64_t usual = std::min(longest, with_answer(4 * demand.mean_prompt));
+  return {.sequences = sequences,
+          .sequence_tokens = longest,
+          .pass_tokens = std::max(
+              sequences, std::min(saturating, sequences * round_up(demand.longest_prompt, kPromptGrain))),
+          .cache_tokens = round_up(longest, kPageTokens) +
+                          (sequences - 1 + demand.spare_sequences) * round_up(usual, kPageTokens)};
+}
+
+// A smaller pass costs a few percent of the prompts' time. Most answers end well before their limit, so half
+// the cache costs little too, and comes before half the batch.
+std::vector<GeneratorLimits> limits_by_preference(GeneratorLimits limits) {
+  std::vector<GeneratorLimits> all = {limits};
+  const auto halve = [&](int64_t& size, int64_t least) {
+    if (size <= least) return false;
+    size = std::max(least, size / 2);
+    all.push_back(limits);
+    return true;
+  };
+  while (halve(limits.pass_tokens, std::max<int64_t>(256, limits.sequences))) {
+  }
+  for (bool shrank = true; shrank;) {
+    shrank = halve(limits.cache_tokens, limits.sequence_tokens);
+    shrank = halve(limits.sequences, 1) || shrank;
+  }
+  while (halve(limits.pass_tokens, 32)) {
+  }
+  return all;
+}
+
+MemoryTally measure_generator(const LoadedModel& model, const GeneratorLimits& limits, bool quantize) {
+  return model.measure(
+      [&](Device& device, const Model& counted) { Generator(device, counted, limits).rehearse(); }, quantize);
+}
+
+GenerationPlan first_limits_that_fit(const LoadedModel& model, const GenerationDemand& demand,
+                                     const MemoryPlan& start, bool quantize) {
+  // A token is held as a number in a few lists, and as text in its line.
+  constexpr int64_t kHostBytesPerToken = 24;
+  GenerationPlan plan{model.spec().parameters(), model.backend().name(), model.ranks().mesh()};
+  for (const GeneratorLimits& limits : generator_choices(model, demand)) {
+    plan.limits = limits;
+    plan.memory = start;
+    plan.memory.tensors = measure_generator(model, limits, quantize);
+    const int64_t answer_tokens = std::min(demand.new_tokens, limits.sequence_tokens);
+    const int64_t held = limits.sequences * (demand.longest_prompt + answer_tokens) * kHostBytesPerToken +
+                         std::min(demand.answers, limits.sequences * kWaitingAnswers) *
+                             (demand.row_bytes + answer_tokens * kHostBytesPerToken);
+    if (model.backend().shares_host_memory()) plan.memory.runtime += held;
+    if (plan.memory.fits()) break;
+  }
+  return plan;
+}
+
+// The longest power of two that fits as a limit on both prompts and answers, in the keys that set it.
+std::optional<std::string> lengths_that_fit(const LoadedModel& model, const GenerationDemand& demand,
+                                            const MemoryPlan& start, bool quantize) {
+  int64_t length = std::min(std::max(demand.longest_prompt, demand.new_tokens), model.spec().context_length);
+  while ((length = std::bit_floor<uint64_t>(length - 1)) >= 64) {
+    GenerationDemand shorter = demand;
+    shorter.longest_prompt = std::min(demand.longest_prompt, length);
+    shorter.new_tokens = std::min(demand.new_tokens, length);
+    if (!first_limits_that_fit(model, shorter, start, quantize).memory.fits()) continue;
+    std::vector<std::string> keys;
+    if (length < demand.longest_prompt)
+      keys.push_back(fmt::format("generation.max_prompt_length={}", length));
+    if (length < demand.new_tokens) keys.push_back(fmt::format("generation.max_generation_steps={}", length));
+    return join(keys, " ");
+  }
+  return std::nullopt;
+}
+
+// Changes that the user could make, each of which has been checked to fit.
+std::vector<std::string> generation_remedies(const LoadedModel& model, const GenerationDemand& demand,
+                                             const MemoryPlan& start) {
+  std::vector<std::string> remedies;
+  if (first_limits_that_fit(model, demand, start, true).memory.fits())
+    remedies.emplace_back("model.quantization=nf4");
+  if (const auto keys = lengths_that_fit(model, demand, start, false)) remedies.push_back(*keys);
+  if (!remedies.empty()) return remedies;
+  if (const auto keys = lengths_that_fit(model, demand, start, true))
+    remedies.push_back("model.quantization=nf4 " + *keys);
+  return remedies;
+}
+
+}  // namespace
+
+std::vector<GeneratorLimits> generator_choices(const LoadedModel& model, const GenerationDemand& demand) {
+  return limits_by_preference(preferred_limits(model, demand));
+}
+
+GenerationPlan fit_generation(const LoadedModel& model, const GenerationDemand& demand, bool dry_run) {
+  const MemoryPlan start = start_memory_plan(model, dry_run);
+  GenerationPlan plan = first_limits_that_fit(model, demand, start, false);
+  if (!plan.memory.fits())
+    plan.shortfall = describe_shortfall(plan.memory, model, generation_remedies(model, demand, start));
+  return plan;
+}
+
+GenerationPlan fit_generation_and_load(LoadedModel& model, const GenerationDemand& demand) {
+  const auto fit = [&] {
+    GenerationPlan plan = fit_generation(model, demand, false);
+    if (plan.shortfall) throw ResourceError("{}", *plan.shortfall);
+    return plan;
+  };
+  fit();  // by the config, before a long download
+  model.open_weights();
+  GenerationPlan plan = fit();
+  if (model.ranks().is_linked()) {
+    const auto& [sequences, sequence_tokens, pass_tokens, cache_tokens] = plan.limits;
+    const Json agreed =
+        most_frugal(model.ranks(), plan.memory, {sequences, sequence_tokens, pass_tokens, cache_tokens});
+    plan.limits = {agreed[0], agreed[1], agreed[2], agreed[3]};
+    plan.memory.tensors = measure_generator(model, plan.limits, false);
+  }
+  model.load();
+  return plan;
+}
+
+Json GenerationPlan::to_json() const {
+  return {{"parameters", parameters},
+          {"trainable_parameters", 0},
+          {"device", device},
+          {"mesh", mesh_to_json(mesh)},
+          {"recompute", false},
+          {"batch_size", limits.sequences},
+          {"cache_tokens", limits.cache_pages() * kPageTokens},
+          {"tokens_per_pass", limits.pass_tokens},
+          {"memory", memory.to_json()},
+          {"budget_bytes", memory.budget},
+          {"fits", memory.fits()}};
+}
+
+}  // namespace burnish

@@ -1,0 +1,43 @@
+#pragma once
+
+#include "answering/answer_rules.h"
+#include "loading/memory_plan.h"
+
+namespace burnish {
+
+// What a job that generates must find room for, and what the user has settled.
+struct GenerationDemand {
+  int64_t answers = 1;  // of all the ranks
+  int64_t longest_prompt = 1;
+  int64_t mean_prompt = 1;
+  int64_t new_tokens = 1;
+  std::optional<int64_t> batch_size;
+  int64_t spare_sequences = 0;  // that the cache should keep besides, if there is room
+  int64_t row_bytes = 0;        // of an input row, on average
+};
+
+struct GenerationPlan {
+  int64_t parameters = 0;
+  std::string device;
+  Mesh mesh;
+  GeneratorLimits limits;
+  MemoryPlan memory;
+  std::optional<std::string> shortfall;  // if nothing fits; the plan is then the smallest
+
+  Json to_json() const;
+};
+
+// Answers are written in order, so those that end early wait. This many for each sequence of the batch keep
+// it full behind an answer that is ten times as long as most.
+inline constexpr int64_t kWaitingAnswers = 16;
+
+// The limits that would serve, fastest first.
+std::vector<GeneratorLimits> generator_choices(const LoadedModel& model, const GenerationDemand& demand);
+
+// Dry-runs a generator under one set of limits after another, fastest first, and takes the first that fits.
+GenerationPlan fit_generation(const LoadedModel& model, const GenerationDemand& demand, bool dry_run);
+
+// Fits the job and then loads the model, or throws a ResourceError with as little downloaded as can be.
+GenerationPlan fit_generation_and_load(LoadedModel& model, const GenerationDemand& demand);
+
+}  // namespace burnish

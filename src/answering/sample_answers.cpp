@@ -1,0 +1,91 @@
+#include "answering/sample_answers.h"
+
+#include <algorithm>
+
+#include "base/json.h"
+
+namespace burnish {
+namespace {
+
+// Enough to see what changed, and few enough to cost seconds.
+constexpr int64_t kSampleTokens = 48;
+
+// The prompt without what the template puts around any message.
+std::span<const TokenId> without_template(std::span<const TokenId> prompt, const LoadedModel& model) {
+  std::vector<TokenId> other;
+  try {
+    other = row_encoder(model.text(), model.spec().vocabulary, {}).encode_prompt("0");
+  } catch (const InputError&) {
+    return prompt;  // the template demands more than one message
+  }
+  const auto first = std::mismatch(prompt.begin(), prompt.end(), other.begin(), other.end()).first;
+  const auto last = std::mismatch(prompt.rbegin(), prompt.rend(), other.rbegin(), other.rend()).first.base();
+  return first < last ? std::span(first, last) : prompt;
+}
+
+}  // namespace
+
+bool has_prompt(std::span<const TokenId> labels) { return labels.size() > 1 && labels[1] == kIgnoredLabel; }
+
+SampleAnswers::SampleAnswers(LoadedModel& model, const Dataset& held_out, int64_t count) : model_(model) {
+  for (int64_t i = 0; model.text() && i < std::min(count, held_out.size()); ++i) {
+    const std::span<const TokenId> ids = held_out.ids(i);
+    const std::span<const TokenId> labels = held_out.labels(i);
+    // Plain text is continued from its first words.
+    const auto start =
+        labels.begin() +
+        (has_prompt(labels) ? first_target(labels) : std::min(kSampleTokens / 2, std::ssize(ids) / 2));
+    const std::span<const TokenId> expected(start, std::find(start, labels.end(), kIgnoredLabel));
+    const std::span<const TokenId> prompt = ids.first(start - labels.begin());
+    const Tokenizer& tokenizer = model.text()->tokenizer;
+    prompts_.emplace_back(prompt.begin(), prompt.end());
+    answers_.push_back({tokenizer.decode(has_prompt(labels) ? without_template(prompt, model) : prompt, true),
+                        tokenizer.decode(expected, true)});
+  }
+}
+
+// Small, so that these few answers seldom need more memory than training has already taken.
+std::vector<GeneratorLimits> SampleAnswers::limits(int64_t longest) const {
+  if (prompts_.empty()) return {};
+  longest = std::min(longest, std::ssize(*std::ranges::max_element(
+                                  prompts_, {}, [](const auto& ids) { return ids.size(); })));
+  return {{std::min<int64_t>(std::ssize(prompts_), longest > 256 ? 1 : 4), longest + kSampleTokens, 128}};
+}
+
+std::vector<SampleAnswer> SampleAnswers::generate(Device& device, const GeneratorLimits& limits,
+                                                  const JobCallbacks& callbacks) const {
+  if (prompts_.empty()) return {};
+  const auto scope = device.scope();
+  const std::function<void(double)> progress = callbacks.phase("Answering held-out prompts");
+  double tokens = 0;
+  const std::vector<Completion> completions =
+      Generator(device, model_.model(), limits)
+          .complete(prompts_, {.max_new_tokens = kSampleTokens, .stop_tokens = model_.stop_tokens()},
+                    [&](size_t, TokenId) {
+                      progress(++tokens / (kSampleTokens * std::ssize(prompts_)));
+                      return true;
+                    });
+  progress(1);
+  std::vector<SampleAnswer> answers = answers_;
+  for (size_t i = 0; i < completions.size(); ++i) {
+    answers[i].after =
+        model_.text()->tokenizer.decode(completions[i].ids, true) + (completions[i].stopped ? "" : "...");
+  }
+  return answers;
+}
+
+Json samples_to_json(const std::vector<SampleAnswer>& samples) {
+  Json list = Json::array();
+  for (const auto& [prompt, expected, before, after] : samples)
+    list.push_back({{"prompt", prompt}, {"expected", expected}, {"before", before}, {"after", after}});
+  return list;
+}
+
+std::vector<SampleAnswer> samples_from_json(const Json& list) {
+  std::vector<SampleAnswer> samples;
+  for (const Json& one : list)
+    samples.push_back({one.at("prompt"), one.at("expected"), one.at("before"), one.at("after")});
+  return samples;
+}
+
+}  // namespace burnish

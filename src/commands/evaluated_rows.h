@@ -1,0 +1,21 @@
+#pragma once
+
+// Which rows `evaluate` scores, and which of those the run trained on.
+
+#include <set>
+
+#include "data/loading.h"
+#include "commands/evaluate.h"
+
+namespace burnish {
+
+struct EvaluatedRows {
+  std::set<int64_t> chosen;
+  std::set<int64_t> trained_on;  // of those
+  int64_t overlapping = 0;       // held-out rows that are not chosen, because they were trained on
+};
+
+EvaluatedRows choose_evaluated_rows(const RowWalk& rows, const Reading& reading, const KeySet& trained,
+                                    const EvaluateOptions& options, const Log& log);
+
+}  // namespace burnish

@@ -1,0 +1,62 @@
+#include "commands/evaluation_figures.h"
+
+#include <cmath>
+
+namespace burnish {
+namespace {
+
+constexpr double kErrorsFor95 = 1.959964;
+
+Json json_of(const LossEvaluation& figures) {
+  return {{"loss", figures.loss},
+          {"loss_interval", {figures.interval.low, figures.interval.high}},
+          {"perplexity", std::exp(figures.loss)},
+          {"perplexity_interval", {std::exp(figures.interval.low), std::exp(figures.interval.high)}},
+          {"trained_tokens", figures.trained_tokens},
+          {"rows", figures.rows}};
+}
+
+Json json_of(const AnswerEvaluation& figures) {
+  Json json = {{"correct", figures.correct}, {"total", figures.total}};
+  for (const auto& [name, count] :
+       {std::pair<std::string, std::optional<int64_t>>{"accuracy", figures.correct},
+        {"partial_accuracy", figures.close},
+        {"format_accuracy", figures.in_format}}) {
+    const Interval interval = interval_of_share(count.value_or(0), figures.total);
+    json[name] = count ? Json(100.0 * *count / figures.total) : Json();
+    json[name + "_interval"] = count ? Json{interval.low, interval.high} : Json();
+  }
+  if (const std::optional<CallCounts>& calls = figures.calls)
+    json["calls"] = {
+        {"total", calls->total}, {"correct", calls->correct}, {"right_names", calls->right_names}};
+  json.update({{"num_passes", figures.passes}, {"cut", figures.cut}, {"too_long", figures.too_long}});
+  return json;
+}
+
+}  // namespace
+
+Interval interval_of_share(int64_t count, int64_t total) {
+  const double square = kErrorsFor95 * kErrorsFor95;
+  const double centre = (count + square / 2) / (total + square);
+  const double margin = kErrorsFor95 *
+                        std::sqrt(static_cast<double>(count) * (total - count) / total + square / 4) /
+                        (total + square);
+  return {count == 0 ? 0 : 100 * (centre - margin), count == total ? 100 : 100 * (centre + margin)};
+}
+
+LossEvaluation evaluate_losses(std::span<const RowLoss> rows) {
+  const HeldOutScore score = sum_up(rows);
+  // A row's tokens rise and fall together, so the error is that of a ratio of sums over rows.
+  double squares = 0;
+  for (const RowLoss& row : rows) squares += std::pow(row.sum - score.loss * row.targets, 2);
+  const double margin =
+      score.rows > 1 ? kErrorsFor95 * std::sqrt(squares * score.rows / (score.rows - 1)) / score.targets
+                     : NAN;
+  return {score.loss, {std::max(score.loss - margin, 0.0), score.loss + margin}, score.rows, score.targets};
+}
+
+Json figures_to_json(const EvaluationFigures& figures) {
+  return std::visit([](const auto& found) { return json_of(found); }, figures);
+}
+
+}  // namespace burnish

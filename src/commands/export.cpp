@@ -1,0 +1,224 @@
+#include "commands/export.h"
+
+#include <algorithm>
+
+#include "base/machine.h"
+#include "base/stopwatch.h"
+#include "base/strings.h"
+#include "export/destination.h"
+#include "export/gguf_tokenizer.h"
+#include "export/gguf_weights.h"
+#include "export/modelfile.h"
+#include "export/sampling.h"
+#include "export/transformers_files.h"
+#include "commands/export_source.h"
+
+namespace burnish {
+namespace {
+
+// An export with every decision made, and every refusal past.
+struct ExportPlan {
+  uint64_t bytes = 0;         // of the weights' files
+  uint64_t memory_bytes = 0;  // that the format holds beside the Encoder
+  std::function<void(const fs::path& folder)> write;
+};
+
+const GgufMix& choose_mix(const ExportOptions& options, const ModelSpec& spec) {
+  // fp16 keeps three more bits of an adapter. Transformers computes in the stored type, where some models
+  // overflow fp16, but llama.cpp does not.
+  const bool half = options.format == ExportFormat::kGguf || spec.storage.type == DType::kF16;
+  const std::string name = options.quantization != "auto" ? options.quantization : half ? "f16" : "bf16";
+  const GgufMix* mix = std::ranges::find(kGgufMixes, name, &GgufMix::name);
+  if (mix == std::end(kGgufMixes)) throw InputError("quantization={} is not a type that export writes", name);
+  return *mix;
+}
+
+DType float_type_of(const GgufMix& mix) {
+  return mix.usual == GgmlType::kBf16  ? DType::kBf16
+         : mix.usual == GgmlType::kF16 ? DType::kF16
+                                       : DType::kF32;
+}
+
+void say_what_is_merged(const MergedModel& model, const ExportOptions& options, const ExportResult& result,
+                        const Log& log) {
+  if (model.adapter == nullptr) return;
+  if (model.spec.storage.nf4) {
+    log.info("Merging into the 4-bit weights of {}, widened. model=NAME would use a 16-bit copy",
+             result.base);
+  } else if (model.quantize) {
+    log.info("Merging into {} as QLoRA sees it: rounded to NF4, then widened", result.base);
+  } else {
+    log.info("Merging into the original weights of {}", result.base);
+  }
+  if (options.format == ExportFormat::kNf4) {
+    log.warn(
+        "rounding to NF4 adds noise that may be as large as the adapter's effect. format=merged keeps the "
+        "model as it was trained");
+  }
+}
+
+ExportPlan plan_transformers_folder(ExportSource& source, const Encoder& encoder,
+                                    const TransformersFormat& format, const Log& log) {
+  const MergedModel& model = encoder.model;
+  if (!source.text) log.info("The model has no tokenizer, so the export has none. model.tokenizer names one");
+  std::vector<fs::path> copies;
+  if (std::ranges::count(model.weights, Weight::Kind::kVision, &Weight::kind) > 0) {
+    for (const char* name : {"preprocessor_config.json", "processor_config.json"}) {
+      if (const std::optional<fs::path> file = source.repository.find(name)) copies.push_back(*file);
+    }
+  }
+  int64_t largest_nf4 = 0;
+  for (const Weight& weight : model.weights) {
+    if (is_written_in_nf4(model, weight, format)) largest_nf4 = std::max(largest_nf4, weight.size());
+  }
+  const Shards shards(encoder, format);
+  const Json config = exported_config(source.config, model, format);
+  const Json generation = exported_generation_config(source.generation, source.config, source.stop_tokens());
+  return {shards.bytes(), static_cast<uint64_t>(largest_nf4 * 5 / 8), [=, &source](const fs::path& folder) {
+            write_file(folder / "config.json", dump_json(config, 2) + "\n");
+            write_file(folder / "generation_config.json", dump_json(generation, 2) + "\n");
+            write_file(folder / kAdapterNotes, dump_json(source.notes(), 2) + "\n");
+            if (source.text) source.text->save(folder);
+            for (const fs::path& file : copies) write_file(folder / file.filename(), read_file(file));
+            shards.write(folder);
+          }};
+}
+
+// Sets the result's paths, and that of the Modelfile again when it is written.
+ExportPlan plan_gguf(const ExportSource& source, const Encoder& encoder, const GgufMix& mix,
+                     const Destination& destination, ExportResult& result, const Log& log) {
+  const GgufArchitecture& architecture = gguf_architecture(source.spec, encoder.model.has_own_head());
+  const bool named = destination.kind == Destination::Kind::kFile;
+  const std::string name = named ? destination.path.filename() : "model.gguf";
+  result.gguf = destination.folder() / name;
+
+  const auto file = std::make_shared<GgufFile>();
+  file->metadata.add_text("general.architecture", architecture.name);
+  file->metadata.add_text("general.type", "model");
+  file->metadata.add_count("general.file_type", mix.file_type);
+  file->metadata.add_count("general.quantization_version", 2);  // of the blocks' layouts
+  describe_architecture(architecture, source.spec, *file, log);
+  add_gguf_weights(encoder, architecture, mix, *file, log);
+  if (!source.text) {
+    const std::string lack =
+        fmt::format("{} has no tokenizer, and a GGUF needs one. Give it as model.tokenizer", result.base);
+    if (!result.dry_run) throw InputError("{}", lack);
+    log.warn("{}", lack);
+    return {file->bytes()};
+  }
+  const ChatFormat chat{source.text->folder, source.text->tokenizer, source.text->chat_template,
+                        source.stop_tokens(), !source.text->has_idle_template()};
+  const fs::path base = fs::weakly_canonical(fs::absolute(result.base));
+  file->metadata.add_text("general.name", gguf_model_name(base.filename(), chat, log));
+  describe_sampling(source.generation_fields(), file->metadata);
+  describe_tokenizer(chat, source.spec.vocabulary, file->metadata, log);
+
+  const std::string modelfile = ollama_modelfile(name, chat, source.generation_fields(), log);
+  return {file->bytes(), 2 * file->metadata.bytes().size(), [=, &result](const fs::path& folder) {
+            file->write(folder / name);
+            // Chosen last, because another export into this folder may have finished meanwhile.
+            result.modelfile =
+                destination.folder() / choose_modelfile_name(destination.folder(), name, modelfile);
+            if (!fs::exists(*result.modelfile)) write_file(folder / result.modelfile->filename(), modelfile);
+          }};
+}
+
+// Takes fewer threads if their buffers would not fit. Returns the process's peak.
+uint64_t fit_to_memory(Encoder& encoder, const ExportPlan& plan, std::optional<uint64_t> limit,
+                       bool dry_run) {
+  constexpr uint64_t kCodeToCome = 8 << 20;
+  return_freed_memory();
+  const uint64_t free = resident_memory() + available_memory();
+  const uint64_t budget = limit && dry_run ? *limit : std::min(free, limit.value_or(free));
+  const uint64_t fixed = resident_memory() + kCodeToCome + encoder.model.held_bytes() + plan.memory_bytes;
+  while (encoder.threads > 1 && fixed + encoder.buffer_bytes() > budget) --encoder.threads;
+  const uint64_t needed = fixed + encoder.buffer_bytes();
+  if (needed <= budget) return needed;
+  throw ResourceError("the export needs {}, and {} {}. Give it more memory", format_bytes(needed),
+                      limit == budget ? "memory_limit is" : "this machine has free", format_bytes(budget));
+}
+
+// The share of the values that are written. It also stops the export when that is asked for.
+std::function<void(int64_t)> progress_over(const MergedModel& model, ExportFormat format,
+                                           const JobCallbacks& callbacks) {
+  int64_t total = 0;
+  for (const Weight& weight : model.weights)
+    total += format == ExportFormat::kGguf && weight.kind == Weight::Kind::kVision ? 0 : weight.size();
+  return [total, done = int64_t{0}, report = callbacks.phase("Exporting")](int64_t values) mutable {
+    done += values;
+    report(static_cast<double>(done) / total);
+  };
+}
+
+}  // namespace
+
+Json ExportResult::to_json() const {
+  const auto text_or_null = [](const std::optional<fs::path>& path) {
+    return path ? Json(path->string()) : Json();
+  };
+  return {{"format", format},
+          {"quantization", quantization},
+          {"base", base},
+          {"base_quantization", four_bit_base ? "nf4" : "none"},
+          {"adapter", text_or_null(adapter)},
+          {"output", output.string()},
+          {"gguf", text_or_null(gguf)},
+          {"modelfile", text_or_null(modelfile)},
+          {"parameters", parameters},
+          {"bytes", bytes},
+          {"memory", {{"total_bytes", memory_bytes}}},
+          {"seconds", seconds}};
+}
+
+ExportResult run_export(const ModelOptions& model, const ExportOptions& options,
+                        const JobCallbacks& callbacks) {
+  const Stopwatch stopwatch;
+  const Log& log = callbacks.log;
+  const bool is_gguf = options.format == ExportFormat::kGguf;
+  const bool is_nf4 = options.format == ExportFormat::kNf4;
+  const Destination destination = check_destination(
+      options.output, is_gguf && ascii_lower(options.output.extension().string()) == ".gguf");
+
+  ExportSource source(model.source, callbacks);
+  source.generation.update(options.generation_changes);
+  if (!options.dry_run || (source.repository.is_local() && has_weights(source.repository)))
+    source.open_weights();
+  const MergedModel merged{source.spec, source.checkpoint ? &*source.checkpoint : nullptr,
+                           source.adapter ? &*source.adapter : nullptr, model.quantize};
+  merged.check(log);
+  if (model.check_base && source.checkpoint)
+    check_adapter_base(model.source, source.repository.folder(), source.spec, *source.checkpoint, log);
+
+  const GgufMix& mix = choose_mix(options, source.spec);
+  ExportResult result{.format = is_gguf  ? "gguf"
+                                : is_nf4 ? "nf4"
+                                         : "merged",
+                      .quantization = std::string(mix.name),
+                      .base = source.repository.name(),
+                      .four_bit_base = model.quantize || source.spec.storage.nf4,
+                      .adapter = model.source.adapter,
+                      .output = destination.path,
+                      .parameters = source.spec.parameters(),
+                      .dry_run = options.dry_run};
+  say_what_is_merged(merged, options, result, log);
+
+  Encoder encoder{merged, model.backend.threads > 0 ? model.backend.threads : usable_cores(),
+                  progress_over(merged, options.format, callbacks),
+                  Random(options.seed, Random::Stream::kSampling)};
+  const TransformersFormat format{float_type_of(mix), is_nf4, options.shard_bytes};
+  const ExportPlan plan = is_gguf ? plan_gguf(source, encoder, mix, destination, result, log)
+                                  : plan_transformers_folder(source, encoder, format, log);
+  result.bytes = plan.bytes;
+  result.memory_bytes = fit_to_memory(encoder, plan, model.memory_limit, options.dry_run);
+  if (options.dry_run) return result;
+
+  Staging staging(destination);
+  check_space(destination, plan.bytes);
+  plan.write(staging.folder());
+  staging.publish();
+  result.memory_bytes = peak_resident_memory();
+  result.seconds = stopwatch.seconds();
+  return result;
+}
+
+}  // namespace burnish

@@ -1,0 +1,33 @@
+#pragma once
+
+#include "export/chat_format.h"
+#include "export/merged_model.h"
+#include "loading/loaded_model.h"
+
+namespace burnish {
+
+// The files that an export reads. Making one reads only the small ones.
+struct ExportSource {
+  ExportSource(const ModelSource& source, const JobCallbacks& callbacks);
+
+  // Downloads the weights if need be.
+  void open_weights();
+
+  // Every token that ends a turn, once. Those of the chat template come first.
+  std::vector<TokenId> stop_tokens() const;
+  JsonFields generation_fields() const;
+  // For the burnish.json of a merged model.
+  Json notes() const;
+
+  Repository repository;
+  Json config;
+  ModelSpec spec;
+  Json generation = Json::object();
+  Json prompting;
+  Json trained_rows;  // only their digest
+  std::optional<PeftAdapter> adapter;
+  std::optional<TextFiles> text;
+  std::optional<Checkpoint> checkpoint;
+};
+
+}  // namespace burnish

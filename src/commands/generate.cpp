@@ -1,0 +1,70 @@
+#include "commands/generate.h"
+
+#include "base/strings.h"
+#include "data/rows/row_templates.h"
+
+namespace burnish {
+namespace {
+
+GenerationDemand demand_of_prompt(int64_t tokens, const AnswerRules& rules) {
+  if (const std::optional<std::string> refusal = rules.refusal(tokens)) throw InputError("{}", *refusal);
+  return {.longest_prompt = tokens, .mean_prompt = tokens, .new_tokens = rules.generation.max_new_tokens};
+}
+
+}  // namespace
+
+std::string as_trained_prompt(const std::string& text, const DataOptions& shaping, const Log& log) {
+  if (!shaping.prompt_template) return text;
+  if (std::optional<std::string> filled = fill_prompt_template(*shaping.prompt_template, text))
+    return *filled;
+  log.warn(
+      "the text is sent as it is, since data.prompt_template needs several columns. Write it in this form, "
+      "or give rows as data=FILE: {}",
+      excerpt(*shaping.prompt_template, 300));
+  return text;
+}
+
+std::vector<TokenId> encode_question(const LoadedModel& model, const Question& question, bool guess,
+                                     const Log& log) {
+  if (guess)
+    return std::vector<TokenId>(question.prompt.size() + question.shaping.system.value_or("").size() + 1);
+  DataOptions options = question.shaping;
+  options.prompt_template.reset();
+  const Question asked{as_trained_prompt(question.prompt, question.shaping, log), options};
+  return row_encoder(model.text(), model.spec().vocabulary, options)
+      .encode_question(asked.to_json(), "prompt")
+      .examples.front()
+      .ids;
+}
+
+GenerationPlan dry_run_generate(LoadedModel& model, const GenerateOptions& options, const Log& log) {
+  const int64_t tokens = std::ssize(encode_question(model, options.question, !model.text()));
+  return fit_generation(model, demand_of_prompt(tokens, AnswerRules(model, options.answer, log)), true);
+}
+
+GenerateResult run_generate(LoadedModel& model, const GenerateOptions& options,
+                            const JobCallbacks& callbacks) {
+  const std::vector<TokenId> prompt = encode_question(model, options.question, false, callbacks.log);
+  const AnswerRules rules(model, options.answer, callbacks.log);
+  if (model.ranks().mesh().data_ranks() > 1)
+    callbacks.log.warn("one prompt cannot be shared out, so dp and fsdp make it no faster. tp does");
+  const GenerationPlan plan = fit_generation_and_load(model, demand_of_prompt(std::ssize(prompt), rules));
+  Device device(model.backend(), plan.memory.job_bytes());
+  Generator generator(device, model.model(), plan.limits);
+  const Answer answer = answer_alone(generator, prompt, rules.generation.random(0), rules, callbacks);
+  if (answer.finish == Finish::kNotYet) throw Cancelled();
+  model.model().weights.begin(Walk::kNone);  // every data rank answers, and another's answer may be longer
+  return {options.question, answer};
+}
+
+Json Question::to_json() const {
+  return shaping.system ? Json{{"system", *shaping.system}, {"prompt", prompt}} : Json{{"prompt", prompt}};
+}
+
+Json GenerateResult::to_json() const {
+  Json json = question.to_json();
+  json.update(answer.to_json());
+  return json;
+}
+
+}  // namespace burnish

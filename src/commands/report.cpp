@@ -1,0 +1,135 @@
+#include "commands/report.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstring>
+#include <set>
+
+#include "base/error.h"
+#include "report/report.h"
+
+namespace burnish {
+namespace {
+
+// Every run has this file from its start, so one that failed or is still training is found too.
+fs::path metrics_file_in(const fs::path& folder) { return folder / kMetricsFile; }
+
+// By name, with 2 before 10. Links are not followed, and a run is not searched for others.
+void collect_runs_below(const fs::path& folder, std::vector<fs::path>& runs, const Log& log) {
+  std::error_code error;
+  if (fs::exists(metrics_file_in(folder), error)) {
+    runs.push_back(folder);
+    return;
+  }
+  const fs::directory_iterator entries(folder, error);
+  if (error) log.warn("{} was not searched for runs: {}", folder.string(), error.message());
+  std::vector<fs::path> children;
+  for (const fs::directory_entry& entry : entries) {
+    if (fs::is_directory(entry.symlink_status(error)) || fs::exists(metrics_file_in(entry), error))
+      children.push_back(entry);
+  }
+  std::ranges::sort(children,
+                    [](const auto& a, const auto& b) { return strverscmp(a.c_str(), b.c_str()) < 0; });
+  for (const fs::path& child : children) collect_runs_below(child, runs, log);
+}
+
+std::vector<fs::path> runs_to_report(const std::vector<fs::path>& folders, const Log& log) {
+  std::vector<fs::path> runs;
+  for (const fs::path& folder : folders) {
+    if (std::error_code error; !fs::is_directory(folder, error)) {
+      throw InputError("cannot report on {}: {}. Name a run's folder, or a folder that holds runs",
+                       folder.string(), error ? error.message() : "it is a file");
+    }
+    const size_t known = runs.size();
+    collect_runs_below(folder, runs, log);
+    if (runs.size() == known) {
+      throw InputError(
+          "cannot report on {}: there is no metrics.jsonl in it or below it. Name a run's output_dir",
+          folder.string());
+    }
+  }
+  std::set<fs::path> seen;
+  std::erase_if(runs, [&](const fs::path& run) { return !seen.insert(fs::canonical(run)).second; });
+  return runs;
+}
+
+fs::path run_that_trained_last(const Log& log) {
+  std::vector<fs::path> runs;
+  if (std::error_code ignored; fs::is_directory("outputs", ignored)) collect_runs_below("outputs", runs, log);
+  if (runs.empty())
+    throw InputError("there is no run below outputs/. Name one with run=FOLDER, or train with `burnish sft`");
+  return std::ranges::max(runs, {},
+                          [](const fs::path& run) { return fs::last_write_time(metrics_file_in(run)); });
+}
+
+fs::path default_report_page(const ReportOptions& options, const std::vector<fs::path>& runs) {
+  if (runs.size() == 1) return runs[0] / "report.html";
+  return (options.folders.size() == 1 ? options.folders[0] : "outputs") / "report.html";
+}
+
+void check_report_page(const fs::path& page) {
+  const auto refuse = [&](const std::string& cause) {
+    throw InputError("cannot write the report to {}: {}. Choose another file with output=FILE.html",
+                     page.string(), cause);
+  };
+  std::error_code ignored;
+  if (!page.has_filename() || fs::is_directory(page, ignored)) refuse("it is a folder");
+  if (fs::exists(fs::symlink_status(page, ignored)) && !is_report_page(page))
+    refuse("it exists, and only an earlier report is ever replaced");
+  fs::path folder = fs::absolute(page).parent_path();
+  while (!fs::exists(folder, ignored)) folder = folder.parent_path();
+  if (!fs::is_directory(folder)) refuse(folder.string() + " is a file");
+  if (access(folder.c_str(), W_OK | X_OK) != 0) refuse(std::generic_category().message(errno));
+}
+
+std::vector<fs::path> parse_folders(const Settings& settings, std::string_view key) {
+  std::vector<fs::path> folders;
+  for (const std::string& folder : settings.text_list(key)) {
+    if (folder.empty()) settings.refuse(key, "a list of folders, such as [outputs/a,outputs/b]");
+    folders.push_back(expand_home(folder));
+  }
+  return folders;
+}
+
+}  // namespace
+
+Json ReportResult::to_json() const {
+  return {{"output", output.string()},
+          {"runs", std::vector<std::string>(runs.begin(), runs.end())},
+          {"dry_run", dry_run}};
+}
+
+void declare_report_keys(Keys& key, ReportOptions& report) {
+  std::optional<fs::path> run;
+  key("run", path(run),
+      "a run's folder, or one with runs below it; by default the newest run below outputs/");
+  key("runs", or_null(parsed(report.folders, Json::array(), parse_folders)),
+      "several of those, to lay side by side");
+  key("output", path(report.output),
+      "the page; null: report.html in the run or the folder, or in outputs/ for several");
+  if (run) report.folders.insert(report.folders.begin(), *run);
+}
+
+ReportResult run_report(const ReportOptions& options, const Log& log) {
+  ReportResult result{.dry_run = options.dry_run};
+  result.runs = options.folders.empty() ? std::vector{run_that_trained_last(log)}
+                                        : runs_to_report(options.folders, log);
+  result.output = options.output.value_or(default_report_page(options, result.runs));
+  check_report_page(result.output);
+  if (options.dry_run) return result;
+  fs::create_directories(fs::absolute(result.output).parent_path());
+  write_report(result.runs, result.output, log);
+  return result;
+}
+
+constinit const Command kReportCommand = {
+    .name = "report",
+    .summary = "Write one HTML page on a run, or on several side by side",
+    .examples =
+        "  burnish report                               the newest run below outputs/, even while it trains\n"
+        "  burnish report outputs/a outputs/b           two runs, compared\n"
+        "  burnish report outputs/sft output=all.html   every run below a folder\n",
+    .keys = [] { return Keys().add(declare_report_keys); }};
+
+}  // namespace burnish

@@ -1,0 +1,27 @@
+#include "data/digest.h"
+
+namespace burnish {
+
+void DataDigest::add_row(std::span<const TokenId> ids, std::span<const TokenId> labels,
+                         std::string_view text) {
+  ++rows_;
+  hash_ = hash_.fork(ids.size());
+  for (size_t i = 0; i < ids.size(); ++i)
+    hash_ = hash_.fork(uint64_t{static_cast<uint32_t>(i < labels.size() ? labels[i] : 0)} << 32 | ids[i]);
+  for (const unsigned char byte : text) hash_ = hash_.fork(byte);
+}
+
+void DataDigest::add_rows(const Dataset& rows) {
+  for (int64_t i = 0; i < rows.size(); ++i) {
+    const Tokens row = rows.read(i);
+    add_row(row.ids, row.labels);
+    if (!rows.starts_row(i)) --rows_;
+  }
+}
+
+void DataDigest::add_problems(std::span<const Problem> problems) {
+  for (const Problem& problem : problems)
+    add_row(problem.prompt, {}, problem.answer.value_or("") + problem.columns);
+}
+
+}  // namespace burnish

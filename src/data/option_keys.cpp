@@ -1,0 +1,171 @@
+#include "data/option_keys.h"
+
+#include <algorithm>
+
+#include "base/machine.h"
+#include "data/rows/chat_rows.h"
+#include "data/rows/row_templates.h"
+#include "data/sources/split_choice.h"
+
+namespace burnish {
+namespace {
+
+constexpr unsigned kShapesPrompts = kShapesTokens | kInPromptRecord;
+constexpr unsigned kReadsFiles = kShapesTokens | kChoosesRows;
+
+// The command line gives a template's key only text, so there "null" is a word.
+Field row_template(std::optional<std::string>& field) {
+  return parsed(field, value_or_null(field), [](const Settings& settings, std::string_view key) {
+    const std::optional<std::string> source = optional_text(settings, key);
+    return source == "null" ? std::nullopt : source;
+  });
+}
+
+std::optional<std::string> parse_system_message(const Settings& settings, std::string_view key) {
+  return settings.text(key).empty() ? std::nullopt : std::optional(settings.text(key));
+}
+
+Json parse_template_variables(const Settings& settings, std::string_view key) {
+  return checked_template_variables(settings.json(key), std::string(key));
+}
+
+char parse_separator(const Settings& settings, std::string_view key) {
+  const std::string text = settings.text(key);
+  if (text == "tab" || text == "\\t") return '\t';
+  if (text.size() != 1 || text.find_first_of("\"\r\n") == 0)
+    settings.refuse(key, "one character, tab or auto");
+  return text.front();
+}
+
+std::optional<fs::path> parse_cache_folder(const Settings& settings, std::string_view key) {
+  const std::string folder = required_path(settings, key, "a folder, auto or null");
+  return folder == "auto" ? user_cache_folder() / "tokens" : fs::path(folder);
+}
+
+}  // namespace
+
+Field split_name(std::optional<std::string>& field) {
+  return or_auto(parsed(field, value_or_null(field), [](const Settings& settings, std::string_view key) {
+    std::optional<std::string> split = optional_text(settings, key);
+    parse_split_choices(split.value_or(""), key);
+    return split;
+  }));
+}
+
+void declare_prompt_keys(Keys& key, DataOptions& data) {
+  Json& variables = data.template_variables;
+  key("system", or_null(parsed(data.system, value_or_null(data.system), parse_system_message)),
+      "for prompts that have none; null: the adapter's, or what GSM8K's rewards ask for",
+      kShapesPrompts | kWholeText);
+  key("data.prompt_template", row_template(data.prompt_template),
+      R"(Jinja that makes the prompt, such as "Intent of: {{ text }}")", kShapesPrompts | kWholeText);
+  key("data.wrap_prompts", data.wraps_prompts,
+      "in the chat template; auto: unless a prompt is written in it already", kShapesPrompts);
+  key("data.add_special_tokens", data.adds_special_tokens,
+      "the tokenizer's BOS, to text that goes through no chat template", kShapesPrompts);
+  key("data.template_variables",
+      parsed(variables, variables.empty() ? Json() : variables, parse_template_variables),
+      "for the chat template, such as {enable_thinking: false}", kShapesPrompts | kOpenMap);
+}
+
+void declare_question_keys(Keys& key, DataOptions& data) {
+  using enum RowFormat;
+  RowFileOptions& files = data.files;
+  key("data.dataset", read_apart(),
+      "a file, a folder, a glob, or owner/name on the hub; or a list, of those or of maps of these keys",
+      kChoosesRows);
+  key("data.subset", data.subset, "of a folder or of the hub's data set; null: its default", kChoosesRows);
+  key("data.split", split_name(data.split), "such as test, train[:1000] or train[-10%:]; auto: train",
+      kReadsFiles);
+  key("data.revision", data.revision, "a branch, tag or commit on the hub; null: main", kChoosesRows);
+  key("data.limit", whole(data.limit, 1), "only the first N rows", kReadsFiles);
+  key("data.format",
+      or_null(one_of(files.format, {{"auto", kAuto},
+                                    {"json", kJson},
+                                    {"jsonl", kJson},
+                                    {"csv", kCsv},
+                                    {"tsv", kCsv},
+                                    {"parquet", kParquet},
+                                    {"text", kLines},
+                                    {"paragraphs", kParagraphs},
+                                    {"documents", kDocument}})),
+      "or json, csv, parquet; text (a row a line), paragraphs, documents (a row a file)", kReadsFiles);
+  key("data.encoding", or_auto(files.encoding), "such as windows-1251 or shift_jis", kReadsFiles);
+  key("data.separator", or_auto(parsed(files.separator, value_or_null(files.separator), parse_separator)),
+      "of a table's cells: one character, or tab", kReadsFiles);
+  key("data.quoting", files.quoting, "whether a quote at the start of a cell opens a quoted one",
+      kReadsFiles);
+  key("data.skip_bad_rows", data.skips_bad_rows, "true leaves them out, and counts them", kShapesTokens);
+  key("data.rules", one_of(data.rules, {{"burnish", RowRules::kBurnish}, {"trl", RowRules::kTrl}}),
+      "or trl: read rows as TRL's trainers do, as the Python package does", kShapesTokens);
+  key("data.ignore_columns", or_null(data.ignored_columns),
+      "that look as if they mattered, and are only metadata", kShapesPrompts);
+  key("data.text_column", data.text_column, "for rows in no known form", kShapesPrompts);
+  key("data.text_template", row_template(data.text_template), "Jinja, in place of that column",
+      kShapesPrompts | kWholeText);
+  key("data.prompt_column", data.prompt_column, "for rows in no known form", kShapesPrompts);
+  declare_prompt_keys(key, data);
+}
+
+void declare_data_keys(Keys& key, DataOptions& data) {
+  using enum Truncation;
+  using enum Undesirable;
+  declare_question_keys(key, data);
+  key("data.completion_column", data.completion_column, "the answer to that prompt", kShapesPrompts);
+  key("data.completion_template", row_template(data.completion_template), "Jinja, in place of that column",
+      kShapesPrompts | kWholeText);
+  key("data.max_length", whole(data.max_length, 2, 1 << 20), "in tokens", kShapesTokens);
+  key("data.truncation",
+      one_of(data.truncation,
+             {{"auto", kAuto}, {"keep_start", kKeepStart}, {"keep_end", kKeepEnd}, {"split", kSplit}}),
+      "of longer rows: keep_start, keep_end or split; auto: split plain text, keep others' start",
+      kShapesTokens);
+  key("data.train_on",
+      one_of(data.train_on,
+             {{"auto", TrainOn::kAuto}, {"all", TrainOn::kAll}, {"responses", TrainOn::kResponses}}),
+      "responses, all, or auto: responses where a row has them", kShapesTokens);
+  key("data.undesirable", one_of(data.undesirable, {{"stop", kStop}, {"skip", kSkip}, {"train", kTrain}}),
+      "at an answer whose label marks it as bad; or skip, or train", kShapesTokens);
+  key("data.cache_dir", parsed(data.cache_folder, "auto", parse_cache_folder),
+      "keeps tokens for the next run; auto: ~/.cache/burnish/tokens; null: none");
+  key("data.eval_dataset", read_apart(), "held-out rows: as dataset, or a map of name to source",
+      kChoosesRows | kOpenMap);
+  key("data.eval_subset", read_apart(), "", kChoosesRows);
+  key("data.eval_split", read_apart("auto"),
+      "of eval_dataset, or else of dataset; auto: eval_dataset's validation or test", kChoosesRows);
+  std::optional<int> workers;
+  key("training.num_workers", whole(workers, 0, 1024),
+      "threads that tokenize; null: as many as threads, up to 16");
+  data.workers = std::max(1, workers.value_or(data.workers));
+}
+
+DataOptions read_data_options(const Settings& settings, DataKeys declare, const Log& log,
+                              std::optional<std::string> usual_system) {
+  constexpr int64_t kMostWorkers = 16;  // one thread reads the files, and cannot feed more
+  const auto is_given = [&](const char* key) { return settings.has(key) && !settings.is_null(key); };
+  const auto is_recorded = [&](const char* key) {
+    return is_given(key) && settings.where(key) == kFromPromptingRecord;
+  };
+  const int64_t threads = is_given("threads") ? settings.integer("threads", 1, 1024) : usable_cores();
+  DataOptions data = read_keys(
+      settings, declare,
+      {.system = std::move(usual_system), .workers = static_cast<int>(std::min(threads, kMostWorkers))});
+  if (is_given("memory_limit")) data.memory_limit = settings.bytes("memory_limit");
+  data.prompt_is_recorded = std::ranges::any_of(
+      std::array{"data.text_column", "data.text_template", "data.prompt_column", "data.prompt_template"},
+      is_recorded);
+  data.completion_is_recorded = (data.completion_column && is_recorded("data.completion_column")) ||
+                                (data.completion_template && is_recorded("data.completion_template"));
+  data.is_of_a_stored_run =
+      settings.has("data.dataset") && fs::path(settings.where("data.dataset")).filename() == kRunConfigFile;
+
+  const Json templates = Keys().add(declare, data).values(kWholeText);
+  for (const auto& [key, source] : templates.items()) {
+    if (key != "system" && source.is_string() && has_spelled_line_break(source.get<std::string>()))
+      log.warn(R"({} has \n outside braces, where it stays two characters. {{{{ "\n" }}}} is a line break)",
+               key);
+  }
+  return data;
+}
+
+}  // namespace burnish

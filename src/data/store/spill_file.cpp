@@ -1,0 +1,85 @@
+#include "data/store/spill_file.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstdlib>
+#include <utility>
+
+#include "base/error.h"
+
+namespace burnish {
+
+SpillFile::~SpillFile() {
+  if (descriptor_ >= 0) close(descriptor_);
+}
+
+SpillFile::SpillFile(SpillFile&& other) noexcept
+    : folders_(std::move(other.folders_)),
+      start_(std::move(other.start_)),
+      start_offset_(other.start_offset_),
+      start_bytes_(other.start_bytes_),
+      descriptor_(std::exchange(other.descriptor_, -1)),
+      folder_(std::move(other.folder_)),
+      spilled_bytes_(other.spilled_bytes_),
+      tail_(std::move(other.tail_)) {}
+
+void SpillFile::append(std::string_view bytes) {
+  constexpr size_t kMostTailBytes = size_t{1} << 20;
+  tail_ += bytes;
+  if (tail_.size() < kMostTailBytes) return;
+  if (descriptor_ < 0) open_file();
+  while (!tail_.empty()) {
+    const ssize_t count = pwrite(descriptor_, tail_.data(), tail_.size(), static_cast<off_t>(spilled_bytes_));
+    if (count < 0 && errno == EINTR) continue;
+    if (count < 0) fail("write");
+    tail_.erase(0, count);
+    spilled_bytes_ += count;
+  }
+}
+
+std::string SpillFile::read(uint64_t offset, size_t count) const {
+  std::string bytes(count, '\0');
+  std::span<char> rest(bytes);
+  if (start_ && offset < start_bytes_) {
+    const std::span<char> piece = rest.first(std::min<uint64_t>(count, start_bytes_ - offset));
+    start_->read(start_offset_ + offset, std::as_writable_bytes(piece));
+    rest = rest.subspan(piece.size());
+  }
+  const auto position = [&] { return offset + (count - rest.size()) - start_bytes_; };
+  while (!rest.empty() && position() < spilled_bytes_) {
+    const ssize_t got =
+        pread(descriptor_, rest.data(), std::min<uint64_t>(rest.size(), spilled_bytes_ - position()),
+              static_cast<off_t>(position()));
+    if (got < 0 && errno == EINTR) continue;
+    if (got <= 0) fail("read");
+    rest = rest.subspan(got);
+  }
+  if (!rest.empty()) tail_.copy(rest.data(), rest.size(), position() - spilled_bytes_);
+  return bytes;
+}
+
+void SpillFile::open_file() {
+  const char* temporary = std::getenv("TMPDIR");
+  folders_.emplace_back(temporary != nullptr && *temporary != '\0' ? temporary : "/tmp");
+  for (const fs::path& folder : folders_) {
+    folder_ = folder;
+    std::string name = folder / "burnish-XXXXXX";
+    descriptor_ = mkostemp(name.data(), O_CLOEXEC);
+    if (descriptor_ < 0) continue;
+    unlink(name.c_str());
+    return;
+  }
+  fail("write");
+}
+
+void SpillFile::fail(std::string_view action) const {
+  throw RunError(
+      "cannot {} the tokens in {}: {}. Free some space there, or set data.cache_dir or TMPDIR to another "
+      "folder",
+      action, folder_.string(), std::generic_category().message(errno));
+}
+
+}  // namespace burnish

@@ -1,0 +1,207 @@
+#include "loading/loaded_model.h"
+
+#include <algorithm>
+
+#include "base/machine.h"
+#include "hub/digest.h"
+#include "model/families.h"
+#include "model/fingerprint.h"
+#include "runs/prompting.h"
+#include "runs/saved_runs.h"
+
+namespace burnish {
+
+LoadedModel::LoadedModel(ModelOptions options, JobCallbacks callbacks)
+    : options_(std::move(options)),
+      callbacks_(std::move(callbacks)),
+      backend_(open_backend(options_.backend, options_.cluster, callbacks_.log)),
+      repository_(open_model(options_.source, callbacks_)),
+      spec_(read_model_spec(JsonFields(repository_.require("config.json")), callbacks_.log)),
+      placement_(place_rank(*backend_, spec_, options_.cluster, callbacks_.log)) {
+  if (options_.source.adapter)
+    adapter_spec_ = stored_adapter_.emplace(*options_.source.adapter, spec_, callbacks_.log).spec();
+  text_ = load_text_files(options_.source, repository_, callbacks_);
+  read_notes(options_.source.adapter);
+  if (has_local_weights()) open_weights();
+  verify_kernels(*backend_, spec_.head_size);  // before any plan, since it also loads their code
+}
+
+JsonFields LoadedModel::generation_config() {
+  const std::optional<fs::path> file = repository_.find("generation_config.json");
+  return file ? JsonFields(*file) : JsonFields(Json::object(), "");
+}
+
+op::Sampling LoadedModel::default_sampling() {
+  constexpr int64_t kTransformersTopK = 50;
+  const JsonFields config = generation_config();
+  const auto at_least_zero = [&](const char* key, double fallback) {
+    return static_cast<float>(config.raw(key) == 0 ? 0 : config.positive(key, fallback));
+  };
+  return {.repetition_penalty = static_cast<float>(config.positive("repetition_penalty", 1)),
+          .temperature = config.flag("do_sample", false) ? at_least_zero("temperature", 1) : 0,
+          .top_k = std::max<int64_t>(0, config.size("top_k", kTransformersTopK, -1)),
+          .top_p = at_least_zero("top_p", 1),
+          .min_p = at_least_zero("min_p", 0)};
+}
+
+std::vector<TokenId> LoadedModel::stop_tokens() {
+  const JsonFields config = generation_config();
+  std::vector<TokenId> tokens = config.has("eos_token_id") ? config.ids("eos_token_id") : spec_.stop_tokens;
+  if (!text_) return tokens;
+  for (const TokenId token : text_->chat_template.end_of_turn_tokens(text_->tokenizer))
+    tokens.push_back(token);
+  return tokens;
+}
+
+LoraOptions LoadedModel::lora() const {
+  const AdapterSpec& own = *adapter_spec_;
+  const std::set<std::string> targets = target_names(spec_, own);
+  return {own.rank, own.alpha, own.dropout, own.rank_stabilized, {targets.begin(), targets.end()}};
+}
+
+void LoadedModel::prepare_adapter(const LoraOptions& lora, uint64_t seed) {
+  if (!adapter_spec_) {
+    adapter_spec_ = {lora.rank, lora.alpha, 0, lora.rank_stabilized,
+                     select_modules(spec_, lora.targets, callbacks_.log)};
+    adapter_seed_ = seed;
+    adapter_is_new_ = true;
+  }
+  if (adapter_spec_->freezes_up)
+    throw InputError(
+        "the adapter was made by MiCA, whose B is frozen, and Burnish would train that too. Merge it by "
+        "`burnish export`, and train a new adapter on the result");
+  adapter_spec_->dropout = lora.dropout;
+  if (adapter_) adapter_->set_dropout(lora.dropout);
+}
+
+void LoadedModel::adopt_adapter(const fs::path& folder) {
+  PeftAdapter stored(folder, spec_, callbacks_.log);  // if it is refused, the model is as it was
+  if (options_.check_base) check_adapter_weights(folder);
+  drop_adapter();
+  read_notes(folder);
+  adapter_spec_ = stored_adapter_.emplace(std::move(stored)).spec();
+}
+
+void LoadedModel::rewind_adapter(const fs::path& checkpoint) {
+  PeftAdapter(checkpoint, spec_, {}).load_into(*adapter_memory_, *adapter_);
+}
+
+void LoadedModel::drop_adapter() {
+  adapter_spec_.reset();
+  stored_adapter_.reset();
+  adapter_is_new_ = false;
+  adapter_.reset();
+  adapter_memory_.reset();
+  read_notes(std::nullopt);
+}
+
+void LoadedModel::read_notes(const std::optional<fs::path>& adapter) {
+  prompting_ = read_prompting(adapter.value_or(repository_.folder()));
+  trained_rows_ = read_trained_rows_note(adapter.value_or(repository_.folder()));
+  record_ = adapter ? record_of_adapter(*adapter) : std::nullopt;
+}
+
+void LoadedModel::record_trained_rows(Json note, fs::path run) {
+  trained_rows_ = std::move(note);
+  record_ = std::move(run);
+}
+
+void LoadedModel::adopt_tokenizer(const fs::path& folder) {
+  text_ = load_text_files({.tokenizer = folder}, repository_, {});
+}
+
+void LoadedModel::record_prompting(Json prompting, const std::optional<TemplateNeeds>& needs) {
+  prompting_ = std::move(prompting);
+  if (text_ && needs) text_->keep_template_as_trained(*needs, prompting_);
+}
+
+void LoadedModel::open_weights() {
+  if (checkpoint_) return;
+  checkpoint_.emplace(fetch_weights(repository_), repository_.name(), spec_);
+  dry_run(*backend_, [&](Device& device) {
+    const Weights checked(device, spec_, {.checkpoint = &*checkpoint_, .log = callbacks_.log});
+  });
+  if (options_.check_base)
+    check_adapter_base(options_.source, repository_.folder(), spec_, *checkpoint_, callbacks_.log);
+}
+
+void LoadedModel::load() {
+  open_weights();
+  if (!weights_) {
+    if (ranks().is_linked()) {
+      require_same_on_all(ranks(), {{"the model", identity()}, {"the adapter", adapter_digest()}},
+                          "Give every host the same files");
+    }
+    WeightSource source{.checkpoint = &*checkpoint_, .quantize = options_.quantize, .ranks = ranks()};
+    const MemoryTally needed =
+        dry_run(*backend_, [&](Device& device) { const Weights counted(device, spec_, source); });
+    auto memory = std::make_unique<Device>(*backend_, needed.total());
+    source.progress = callbacks_.phase("Loading weights");
+    weights_.emplace(*memory, spec_, source);
+    weights_memory_ = std::move(memory);
+  }
+  if (adapter_spec_ && !adapter_) load_adapter();
+  return_freed_memory();
+}
+
+void LoadedModel::load_adapter() {
+  const MemoryTally needed =
+      dry_run(*backend_, [&](Device& device) { const Adapter counted(device, spec_, *adapter_spec_); });
+  adapter_memory_ = std::make_unique<Device>(*backend_, needed.total());
+  Adapter adapter(*adapter_memory_, spec_, *adapter_spec_);
+  if (stored_adapter_) {
+    stored_adapter_->load_into(*adapter_memory_, adapter);
+    stored_adapter_.reset();  // so that a checkpoint which is rotated away frees its space
+  } else {
+    adapter.initialize(*adapter_memory_, Random(adapter_seed_, Random::Stream::kAdapter));
+  }
+  adapter_ = std::move(adapter);
+}
+
+uint64_t LoadedModel::loaded_bytes() const {
+  return (weights_ ? weights_memory_->peak().total() : 0) + (adapter_ ? adapter_memory_->peak().total() : 0);
+}
+
+MemoryTally LoadedModel::measure(const Job& job, bool quantize, std::optional<int64_t> rank) const {
+  std::optional<AdapterSpec> lora = adapter_spec_;
+  if (lora && rank) lora->rank = *rank;
+  return dry_run(*backend_, [&](Device& device) {
+    const Weights weights(device, spec_,
+                          {.checkpoint = checkpoint_ ? &*checkpoint_ : nullptr,
+                           .quantize = options_.quantize || quantize,
+                           .ranks = ranks()});
+    std::optional<Adapter> adapter;
+    if (lora) adapter.emplace(device, spec_, *lora);
+    job(device, {weights.spec, weights, adapter ? &*adapter : nullptr});
+  });
+}
+
+void LoadedModel::write_adapter(const fs::path& folder) const {
+  // A folder is named in full, so that the adapter finds its base from anywhere.
+  const PeftBase base = repository_.is_local()
+                            ? PeftBase{fs::canonical(repository_.folder())}
+                            : PeftBase{repository_.name(), options_.source.revision == "main"
+                                                               ? std::nullopt
+                                                               : std::optional(options_.source.revision)};
+  save_peft_adapter(folder, *adapter_memory_, spec_, *adapter_, base);
+  const Json notes = {{"quantization", options_.quantize ? "nf4" : "none"},
+                      {"base", fingerprint(spec_, *checkpoint_)},
+                      {"weights_sha256", sha256_of_file(folder / kPeftWeights, {})},
+                      {"prompting", prompting_},
+                      {"trained_rows", trained_rows_}};
+  write_file(folder / kAdapterNotes, dump_json(notes, 2) + "\n");
+  if (text_) text_->save(folder);
+}
+
+uint64_t LoadedModel::adapter_folder_bytes() const {
+  constexpr uint64_t kSmallFiles = 1 << 20;
+  return adapter_parameters(spec_, *adapter_spec_) * sizeof(float) +
+         (text_ ? fs::file_size(text_->folder / "tokenizer.json") : 0) + kSmallFiles;
+}
+
+Json LoadedModel::identity() {
+  return {{"config", read_json_object(repository_.require("config.json"))},
+          {"weights", sample_digest(*checkpoint_)}};
+}
+
+}  // namespace burnish

@@ -1,0 +1,135 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <utility>
+
+#include "loading/adapter_base.h"
+#include "loading/model_options.h"
+#include "model/pass.h"
+
+namespace burnish {
+
+// A backend, a model's weights, its tokenizer and perhaps an adapter. Jobs borrow it one after another, and
+// each plans only its own memory. Making one reads only small files, so that a job can refuse bad input, or
+// a plan that does not fit, before the weights are downloaded. Under a launcher every rank makes one, and
+// runs the same jobs on it.
+class LoadedModel {
+ public:
+  LoadedModel(ModelOptions options, JobCallbacks callbacks);
+
+  const ModelOptions& options() const { return options_; }
+  fs::path folder() const { return repository_.folder(); }
+  const ModelSpec& spec() const { return spec_; }
+  bool has_four_bit_base() const { return options_.quantize || spec_.storage.nf4; }
+  Backend& backend() const { return *backend_; }
+  const Placement& placement() const { return placement_; }
+  const Ranks& ranks() const { return placement_.ranks; }
+  const std::optional<TextFiles>& text() const { return text_; }
+  std::vector<RowEncoder> encoders(const DataSources& sources) const {
+    return row_encoders(text_, spec_.vocabulary, sources);
+  }
+  const std::optional<AdapterSpec>& adapter_spec() const { return adapter_spec_; }
+  // Of the adapter, which it must have.
+  LoraOptions lora() const;
+  // The model's own settings for generation, with every token that ends its turn.
+  JsonFields generation_config();
+  op::Sampling default_sampling();
+  std::vector<TokenId> stop_tokens();
+
+  // Gives the model a new adapter, unless it has one; of that, only the dropout changes.
+  void prepare_adapter(const LoraOptions& lora, uint64_t seed);
+  // Takes the adapter in `folder` in place of any that it has. It is read at the next `load`.
+  void adopt_adapter(const fs::path& folder);
+
+  // Gives the loaded adapter the values of one of its own checkpoints.
+  void rewind_adapter(const fs::path& checkpoint);
+
+  void drop_adapter();
+  // Takes the tokenizer and the chat template in `folder` in place of its own.
+  void adopt_tokenizer(const fs::path& folder);
+  // Takes the record of how training makes its prompts, to be saved with the adapter. With `needs`, its
+  // template changes to suit.
+  void record_prompting(Json prompting, const std::optional<TemplateNeeds>& needs);
+  // What the notes say of the rows that it was trained on; and the run or checkpoint that it came from, if
+  // that is known. See trained_rows.h.
+  const Json& trained_rows() const { return trained_rows_; }
+  const std::optional<fs::path>& record() const { return record_; }
+  void record_trained_rows(Json note, fs::path run);
+  bool has_own_template() const { return text_ && !text_->chat_template.is_fallback(); }
+  bool has_new_adapter() const { return adapter_is_new_; }
+  // Whether the adapter is new, and so changes nothing yet. Training asks, and from then on it is not.
+  bool claim_new_adapter() { return std::exchange(adapter_is_new_, false); }
+
+  bool has_local_weights() { return repository_.is_local() && has_weights(repository_); }
+  // Downloads the weights if need be, and checks them against the config. Plans are exact from then on.
+  void open_weights();
+  // Brings the weights and the adapter into the device's memory, if they are not there.
+  void load();
+  Model model() const {
+    return {weights_->spec, *weights_, adapter_ && uses_adapter_ ? &*adapter_ : nullptr};
+  }
+  // The part of the process's memory that `load` took.
+  uint64_t loaded_bytes() const;
+
+  // What the model and `job` need together. `quantize` and `rank` ask what they would need with an NF4 base,
+  // or with an adapter of another rank.
+  using Job = std::function<void(Device&, const Model&)>;
+  MemoryTally measure(const Job& job, bool quantize = false,
+                      std::optional<int64_t> rank = std::nullopt) const;
+
+  // Writes PEFT's files, the tokenizer and the chat template into a folder that exists.
+  void write_adapter(const fs::path& folder) const;
+  // About how many bytes that takes.
+  uint64_t adapter_folder_bytes() const;
+  // Of the adapter as it was stored, until it is loaded; else empty.
+  std::string adapter_digest() const { return stored_adapter_ ? stored_adapter_->digest() : ""; }
+  // The base's config, and a digest of its weights, which must be open.
+  Json identity();
+
+ private:
+  friend class AdapterOff;
+
+  void read_notes(const std::optional<fs::path>& adapter);
+  void load_adapter();
+
+  ModelOptions options_;
+  JobCallbacks callbacks_;
+  std::unique_ptr<Backend> backend_;
+  Repository repository_;
+  ModelSpec spec_;
+  Placement placement_;
+  std::optional<TextFiles> text_;
+  std::optional<Checkpoint> checkpoint_;
+  Json prompting_ = Json::object();
+  Json trained_rows_;
+  std::optional<fs::path> record_;
+
+  std::optional<AdapterSpec> adapter_spec_;
+  std::optional<PeftAdapter> stored_adapter_;
+  uint64_t adapter_seed_ = 0;
+  bool adapter_is_new_ = false;
+  bool uses_adapter_ = true;
+
+  std::unique_ptr<Device> weights_memory_;
+  std::optional<Weights> weights_;
+  std::unique_ptr<Device> adapter_memory_;
+  std::optional<Adapter> adapter_;
+};
+
+// While it lives, the model is its base.
+class AdapterOff {
+ public:
+  explicit AdapterOff(LoadedModel& model)
+      : model_(model), was_on_(std::exchange(model.uses_adapter_, false)) {}
+  ~AdapterOff() { model_.uses_adapter_ = was_on_; }
+  AdapterOff(const AdapterOff&) = delete;
+  AdapterOff& operator=(const AdapterOff&) = delete;
+
+ private:
+  LoadedModel& model_;
+  bool was_on_;
+};
+
+}  // namespace burnish

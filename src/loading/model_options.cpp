@@ -1,0 +1,130 @@
+#include "loading/model_options.h"
+
+#include "data/sources/source_reader.h"
+#include "loading/adapter_base.h"
+
+namespace burnish {
+namespace {
+
+std::optional<Mesh> read_mesh(const Settings& settings, std::string_view key) {
+  const std::optional<Mesh> mesh = parse_mesh(settings.json(key));
+  if (!mesh)
+    settings.refuse(
+        key, "null, or sizes and as many different axes out of dp, fsdp and tp, as in [[4,2],[fsdp,tp]]");
+  if (mesh->size() > 1 && !settings.has("distributed"))
+    settings.refuse(key, "null: this command runs as one process");
+  return mesh;
+}
+
+}  // namespace
+
+void declare_backend_keys(Keys& key, BackendOptions& backend) {
+  std::optional<int> threads;
+  key("device", backend.device, "auto: the first GPU, or else the CPU. Or cpu, cuda, cuda:N", kOwnToRank);
+  key("threads", whole(threads, 1, 1024), "null: every core that this process may use", kOwnToRank);
+  key("simd", choice(backend.simd, {"auto", "avx512", "avx2", "sse4", "neon"}), "or avx512, avx2, sse4, neon",
+      kOwnToRank);
+  key("precision", choice(backend.precision, {"auto", "fp32", "bf16", "fp16", "int8"}),
+      "a GPU's: bf16, fp16 or fp32. The CPU's is fp32, or int8 to decode NF4 weights faster");
+  backend.threads = threads.value_or(0);
+}
+
+void declare_model_keys(Keys& key, ModelOptions& model) {
+  ModelSource& source = model.source;
+  declare_backend_keys(key, model.backend);
+  key("memory_limit", parsed(model.memory_limit, nullptr, &Settings::bytes),
+      "such as 6GiB; null: what is free", kOwnToRank);
+  key("plan_for", choice(model.backend.plan_for, planned_machine_names()),
+      "with --dry-run: jetson_orin_nano, jetson_agx_orin, t4, rtx5090 or h100");
+  key("adapter", path(source.adapter), "a PEFT folder to use, or to train further");
+  key("check_base", model.check_base, "refuse a model that the adapter was not trained on");
+  key("model.name", path(source.name, "a folder, or a name on the hub"),
+      "a folder, or a name on the Hugging Face hub");
+  key("model.revision", or_null(source.revision), "a branch, tag or commit");
+  key("model.tokenizer", path(source.tokenizer),
+      "a folder or name; null: the adapter's, or else the model's");
+  key("model.chat_template", path(source.chat_template),
+      "a Jinja file, or a name such as chatml; null: the tokenizer's");
+  key("model.quantization", or_null(one_of(model.quantize, {{"none", false}, {"nf4", true}})),
+      "nf4 keeps the base in 4 bits (QLoRA)");
+  key("model.mesh_shape", parsed(model.cluster.mesh, nullptr, read_mesh),
+      "sizes and axes out of dp, fsdp and tp, as in [[4,2],[fsdp,tp]]; null: every rank is dp");
+}
+
+void declare_lora_keys(Keys& key, LoraOptions& lora) {
+  key("model.lora_rank", whole(lora.rank, 1, 1 << 16), "", kFixedInRun);
+  key("model.lora_alpha", above_zero(lora.alpha, 1e9), "the adapter is scaled by alpha / rank", kFixedInRun);
+  key("model.lora_dropout", fraction(lora.dropout));
+  key("model.lora_targets", lora.targets, "", kFixedInRun);
+  key("model.use_rslora", lora.rank_stabilized, "scale by alpha / sqrt(rank)", kFixedInRun);
+}
+
+void declare_timeout_key(Keys& key, ClusterOptions& cluster) {
+  key("distributed.timeout_seconds", number(cluster.timeout_seconds, 1, 1e9),
+      "a rank that dies, hangs or is cut off ends the job within this time");
+}
+
+ModelOptions read_model_options(const Settings& settings, const Log& log) {
+  ModelOptions options = read_keys(settings, declare_model_keys);
+  if (settings.has("distributed"))
+    options.cluster = read_keys(settings, declare_timeout_key, options.cluster);
+  if (options.source.revision.empty()) settings.refuse("model.revision", "a name, or null");
+  options.source.adapter_is_settled = settings.was_set("adapter");
+  options.source.has_own_system = settings.has("system") && !settings.is_null("system");
+  if (!options.source.adapter) return options;
+
+  const AdapterBase base = read_adapter_base(*options.source.adapter);
+  if (!settings.was_set("model.name")) {
+    if (base.model.name.empty())
+      throw InputError("{} does not name its base model. Give it as model=NAME",
+                       options.source.adapter->string());
+    options.source.name = base.model.name;
+    options.source.named_by_adapter = true;
+    if (base.model.revision && !settings.was_set("model.revision"))
+      options.source.revision = *base.model.revision;
+  }
+  if (!settings.was_set("model.quantization") && base.quantized) {
+    log.info(
+        "The adapter was trained on an NF4 base, so this uses one too. model.quantization=none would not");
+    options.quantize = true;
+  }
+  return options;
+}
+
+std::optional<Mesh> parse_mesh(const Json& shape) {
+  constexpr int64_t kMostRanks = 1 << 16;
+  if (!shape.is_array() || shape.size() != 2 || !shape[0].is_array() || !shape[1].is_array() ||
+      shape[0].size() != shape[1].size() || shape[0].empty())
+    return std::nullopt;
+  Mesh mesh;
+  for (size_t i = 0; i < shape[0].size(); ++i) {
+    const Json& size = shape[0][i];
+    const Json& name = shape[1][i];
+    int* axis = name == "dp" ? &mesh.dp : name == "fsdp" ? &mesh.fsdp : name == "tp" ? &mesh.tp : nullptr;
+    if (axis == nullptr || std::count(shape[1].begin(), shape[1].end(), name) > 1 ||
+        !size.is_number_integer() || size < 1 || size > kMostRanks / mesh.size())
+      return std::nullopt;
+    *axis = size;
+  }
+  return mesh;
+}
+
+Json repeatable_config(const Settings& settings, const ModelOptions& model) {
+  Json config = settings.config().resolved_for_saving();
+  config["model"].update({{"name", model.source.name},
+                          {"revision", model.source.revision},
+                          {"quantization", model.quantize ? "nf4" : "none"}});
+  if (config.contains("resume")) config["resume"] = false;
+  for (const char* key : {"/adapter", "/model/name", "/model/tokenizer", "/model/chat_template"}) {
+    Json& value = config[Json::json_pointer(key)];
+    if (!value.is_string()) continue;
+    std::error_code ignored;
+    const fs::path path = expand_home(value.get<std::string>());
+    if (fs::exists(path, ignored)) value = fs::absolute(path).lexically_normal().string();
+  }
+  for (const char* key : {"dataset", "eval_dataset"})
+    config["data"][key] = with_absolute_sources(config["data"][key]);
+  return config;
+}
+
+}  // namespace burnish

@@ -1,0 +1,186 @@
+#include "loading/placement.h"
+
+#include <algorithm>
+#include <set>
+#include <thread>
+
+#include "base/machine.h"
+#include "base/strings.h"
+#include "device/device.h"
+#include "model/split.h"
+
+namespace burnish {
+namespace {
+
+// Each has a "host".
+using RankReports = std::vector<Json>;
+
+std::string rank_named(const RankReports& all, size_t rank) {
+  return fmt::format("rank {} on {}", rank, all[rank]["host"].get<std::string>());
+}
+
+// The ranks before `end` whose `fields` are those of `own`.
+int count_alike(const RankReports& all, const Json& own, std::initializer_list<const char*> fields,
+                size_t end = SIZE_MAX) {
+  return std::ranges::count_if(std::span(all).first(std::min(end, all.size())), [&](const Json& other) {
+    return std::ranges::all_of(fields, [&](const char* field) { return other[field] == own[field]; });
+  });
+}
+
+void require_same_field(const RankReports& all, const char* field, std::string_view remedy) {
+  const Json leader = all.front()[field].flatten();
+  for (size_t rank = 1; rank < all.size(); ++rank) {
+    const Json theirs = all[rank][field].flatten();
+    Json both = leader;
+    both.update(theirs);
+    for (const auto& item : both.items()) {
+      const std::string found = dump_json(theirs.value(item.key(), Json()));
+      const std::string expected = dump_json(leader.value(item.key(), Json()));
+      if (found == expected) continue;
+      std::string key = item.key().substr(1);
+      std::ranges::replace(key, '/', '.');
+      throw InputError("{} is {} for {}, and {} for {}. {}", key, excerpt(found, 200), rank_named(all, rank),
+                       excerpt(expected, 200), rank_named(all, 0), remedy);
+    }
+  }
+}
+
+// For two ranks or fewer, mpirun gives each one core.
+void warn_of_idle_cores(const RankReports& all, const Json& own, const Log& log) {
+  std::set<int> used;
+  for (const Json& other : all) {
+    if (other["host"] == own["host"]) used.merge(other["cores"].get<std::set<int>>());
+  }
+  const size_t cores = std::thread::hardware_concurrency();
+  if (used.size() > own["cores"].size() && 2 * used.size() < cores) {
+    log.warn(
+        "the launcher has bound this host's ranks to {} of its {} cores. mpirun --bind-to none frees the "
+        "rest",
+        used.size(), cores);
+  }
+}
+
+void require_suitable_mesh(const Mesh& mesh, int ranks, const ModelSpec& spec) {
+  if (mesh.size() == ranks && can_split(spec, mesh.tp)) return;
+  std::vector<std::string> suitable;
+  for (const Mesh& other : meshes_of(ranks)) {
+    if (can_split(spec, other.tp)) suitable.push_back(other.text());
+  }
+  const std::string cause =
+      mesh.size() != ranks
+          ? fmt::format(
+                "it needs {0}, and the job has {1}. Start it with mpirun -n {2} or srun -n {2}, or choose",
+                counted(mesh.size(), "rank"), ranks, mesh.size())
+          : fmt::format("tp={} does not divide the model's {} and {}. Choose", mesh.tp,
+                        counted(spec.heads, "head"), counted(spec.key_heads, "key head"));
+  throw InputError("model.mesh_shape={}: {} a mesh that suits {}: {}", mesh.text(), cause,
+                   counted(ranks, "rank"), join(suitable, "  "));
+}
+
+// Why GPUs cannot reach each other directly, if they cannot.
+std::optional<std::string> obstacle_to_direct_links(const RankReports& all) {
+  for (size_t rank = 0; rank < all.size(); ++rank) {
+    const Json& library = all[rank]["library"];
+    if (library.is_null()) return rank_named(all, rank) + " has no NCCL of version 2.13 or later";
+    if (library != all.front()["library"])
+      return fmt::format("{} has {}, and rank 0 has {}", rank_named(all, rank), library.get<std::string>(),
+                         all.front()["library"].get<std::string>());
+    if (count_alike(all, all[rank], {"host", "address"}, rank) > 0)
+      return rank_named(all, rank) + " shares its GPU with another, which NCCL does not allow";
+  }
+  return std::nullopt;
+}
+
+// A number goes through each kind of collective that the job will use. That also makes the links take their
+// memory, before any plan counts what is left.
+void try_links(const Ranks& ranks, Backend& backend) {
+  constexpr int64_t kValues = 1024;
+  const Mesh& mesh = ranks.mesh();
+  Device device(backend, kValues * sizeof(float));
+  const Tensor values = device.tensor(1, kValues);
+  const auto expect = [&](std::string_view name, float given, float expected, const auto& exchange) {
+    device.upload(std::vector<float>(kValues, given), values);
+    exchange();
+    if (std::ranges::count(device.download(values), expected) == kValues) return;
+    throw RunError(
+        "a trial {} between the ranks gave wrong numbers. Check the network; with GPUs, set NCCL_DEBUG=WARN",
+        name);
+  };
+  expect("sum", 1, mesh.size(), [&] { ranks.sum(values); });
+  expect("sum", 1, mesh.tp, [&] { ranks.sum_parts(values); });
+  if (mesh.fsdp == 1) return;
+  expect("broadcast", ranks.shard() + 1, mesh.fsdp, [&] {
+    ranks.start_fetch(values, mesh.fsdp - 1);
+    ranks.finish_fetch();
+  });
+}
+
+}  // namespace
+
+std::unique_ptr<Backend> open_backend(BackendOptions options, const ClusterOptions& cluster, const Log& log) {
+  if (cluster.world == nullptr) return make_backend(options, log);
+  Communicator& world = *cluster.world;
+  const Json own = {{"host", host_name()},
+                    {"cores", allowed_cores()},
+                    {"program", {{"the version of Burnish", BURNISH_VERSION}}},
+                    {"config", cluster.config}};
+  RankReports all = gather_json(world, own);
+  require_same_field(all, "program", "Install the same one on every host");
+  require_same_field(all, "config",
+                     "Give every rank the same command, the same conf/ and the same run folders");
+
+  options.local_rank = count_alike(all, own, {"host"}, world.rank());
+  const bool chose_threads = options.threads > 0;
+  if (!chose_threads)
+    options.threads = std::max(1, usable_cores() / count_alike(all, own, {"host", "cores"}));
+  std::unique_ptr<Backend> backend = make_backend(options, log);
+  if (!backend->is_gpu() && !chose_threads) warn_of_idle_cores(all, own, log);
+
+  const Json device = {{"host", host_name()},
+                       {"kind", {{"the device", backend->is_gpu() ? "a GPU" : "the CPU"}}},
+                       {"precision", precision_name(backend->operand_type())}};
+  all = gather_json(world, device);
+  require_same_field(all, "kind", "`burnish doctor` says why a host has no GPU; or set device=cpu");
+  if (count_alike(all, device, {"precision"}) == world.size()) return backend;
+  log.info("Some of the GPUs lack bf16, so all of them use fp16");
+  backend.reset();
+  options.precision = "fp16";
+  return make_backend(options, log);
+}
+
+Placement place_rank(Backend& backend, const ModelSpec& spec, const ClusterOptions& cluster, const Log& log) {
+  if (cluster.world == nullptr) {
+    const Mesh mesh = cluster.mesh.value_or(Mesh());
+    require_suitable_mesh(mesh, cluster.only_plans ? mesh.size() : 1, spec);
+    return {Ranks(mesh)};
+  }
+  Communicator& world = *cluster.world;
+  const Mesh mesh = cluster.mesh.value_or(Mesh{.dp = world.size()});
+  require_suitable_mesh(mesh, world.size(), spec);
+
+  const std::optional<std::string> library = backend.link_library();
+  const Json own = {{"host", host_name()},
+                    {"device", (backend.is_gpu() ? backend.name() + ", " : "") + backend.description()},
+                    {"address", backend.bus_address()},
+                    {"library", library ? Json(*library) : Json()}};
+  const RankReports all = gather_json(world, own);
+  const std::optional<std::string> obstacle = obstacle_to_direct_links(all);
+  log.info("Burnish {} on {}, as the mesh {}, over {}", BURNISH_VERSION, counted(world.size(), "rank"),
+           mesh.text(), obstacle ? "MPI" : *library);
+  for (size_t rank = 0; rank < all.size(); ++rank)
+    log.info("  {}: {}", rank_named(all, rank), all[rank]["device"].get<std::string>());
+  if (obstacle && backend.is_gpu())
+    log.warn("{}, so tensors go through the hosts' memory, which is slower", *obstacle);
+
+  Placement placement{Ranks(mesh, world, backend, !obstacle), count_alike(all, own, {"host"}),
+                      count_alike(all, own, {"host", "address"})};
+  try_links(placement.ranks, backend);
+  return placement;
+}
+
+void require_same_on_all(const Ranks& ranks, const Json& own, std::string_view remedy) {
+  if (ranks.is_linked())
+    require_same_field(ranks.gather({{"host", host_name()}, {"own", own}}), "own", remedy);
+}
+
+}  // namespace burnish

@@ -1,0 +1,1 @@
+burnish_module(loop PUBLIC burnish_answering burnish_report)

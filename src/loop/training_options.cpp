@@ -1,0 +1,172 @@
+#include "loop/training_options.h"
+
+#include "base/strings.h"
+#include "data/sources/source_reader.h"
+
+namespace burnish {
+namespace {
+
+void declare_optimizer_keys(Keys& key, TrainingOptions& training) {
+  using enum Schedule::Shape;
+  OptimizerOptions& adam = training.optimizer;
+  key("optimizer.name", one_of(adam.eight_bits, {{"adamw", false}, {"adamw_8bit", true}}));
+  key("optimizer.learning_rate", number(training.learning_rate, 0), "at its peak");
+  key("optimizer.beta1", fraction(adam.beta1));
+  key("optimizer.beta2", fraction(adam.beta2));
+  key("optimizer.epsilon", number(adam.epsilon, 1e-30));
+  key("optimizer.weight_decay", number(adam.weight_decay, 0));
+  key("optimizer.max_grad_norm", above_zero(adam.max_gradient_norm), "null: no clipping");
+  key("optimizer.warmup_ratio", number(training.warmup_ratio, 0, 1),
+      "the share of steps over which the rate rises from 0");
+  key("optimizer.warmup_steps", whole(training.warmup_steps, 0), "in place of warmup_ratio");
+  key("scheduler.name", one_of(training.schedule, {{"warmup_cosine", kWarmupCosine},
+                                                   {"linear", kLinear},
+                                                   {"warmup_constant", kWarmupConstant},
+                                                   {"constant", kConstant}}));
+}
+
+void declare_step_keys(Keys& key, TrainingOptions& training) {
+  int64_t accumulation = 1;
+  key("training.micro_batch_size", whole(training.rows_per_step, 1, 1 << 20),
+      "a step takes this many rows, times the next key, for each data-parallel rank");
+  key("training.gradient_accumulation_steps", whole(accumulation, 1, 1 << 20));
+  training.rows_per_step *= accumulation;
+  key("training.num_epochs", above_zero(training.epochs, 1e6), "may be a fraction");
+  key("training.num_batches", whole(training.max_steps, 1), "a cap on optimizer steps");
+  key("training.recompute", training.recompute, "run layers again to save memory; auto: only if needed");
+  key("training.tokens_per_pass", whole(training.pass_tokens, 1, 1 << 20),
+      "null: the most that is useful and fits");
+  key("training.data_seed", whole(training.data_seed, 0, Settings::kHighest),
+      "of row order and the held-out split; null: seed");
+  key("training.profile", training.profile, "time each phase and kernel, and write trace.json");
+}
+
+void declare_scoring_keys(Keys& key, TrainingOptions& training) {
+  SaveOptions& saving = training.saving;
+  key("training.eval_interval_steps", whole(training.eval_interval, 1),
+      "score held-out rows this often, besides before and after; null: as often as costs little");
+  key("training.best_by", saving.best_by,
+      "the named held-out set whose score picks the best checkpoint; null: all together");
+  key("training.early_stopping_patience", whole(training.patience, 1),
+      "end after this many scores in a row without a new best, and keep the best");
+  key("training.keep_best", saving.ends_at_best, "true: adapter/ is the best step's, and not the last's");
+  key("training.sample_answers", whole(training.sample_answers, 0),
+      "held-out rows to answer, before and after");
+  key("training.save_interval_steps", whole(saving.every_steps, 1),
+      "a checkpoint this often, and at the end");
+  key("training.save_interval_minutes", number(saving.every_minutes, 0, 1e9),
+      "and after this long without one");
+  key("training.max_checkpoints_to_keep", whole(saving.keep, 1), "the newest, besides the best; null: all");
+}
+
+void settle_place(const Settings& settings, RunPlace& place) {
+  place.may_rename = !settings.was_set("output_dir");
+  place.resume_from = run_to_resume(settings);
+  place.resume = place.resume_from || (!settings.is_null("resume") && settings.boolean("resume"));
+  if (place.resume_from && place.may_rename)
+    place = {*place.resume_from, false, place.checkpoint_dir, true, place.resume_from};
+  if (place.resume && place.may_rename && !place.checkpoint_dir)
+    settings.refuse(
+        "resume",
+        "a run's folder, or true together with output_dir=FOLDER: by default each run has a new folder");
+}
+
+void warn_of_overruled_keys(const Settings& settings, const TrainingOptions& options, const Log& log) {
+  const TrainingOptions usual;
+  const bool ratio_was_set = settings.was_set("optimizer.warmup_ratio") && options.warmup_ratio > 0;
+  if (options.schedule == Schedule::Shape::kConstant && (ratio_was_set || options.warmup_steps > 0)) {
+    log.warn(
+        "scheduler=constant has no warm-up, so optimizer.warmup_ratio and optimizer.warmup_steps change "
+        "nothing");
+  } else if (ratio_was_set && options.warmup_steps && options.warmup_ratio != usual.warmup_ratio) {
+    log.warn("optimizer.warmup_steps is set, so optimizer.warmup_ratio changes nothing");
+  }
+  if (!options.held_out.empty() && options.eval_fraction > 0 && options.eval_fraction != usual.eval_fraction)
+    log.warn("data.eval_dataset or data.eval_split is set, so data.eval_fraction changes nothing");
+}
+
+}  // namespace
+
+Schedule TrainingOptions::schedule_for(int64_t batches_per_epoch, int64_t iterations) const {
+  const auto all_steps = static_cast<int64_t>(std::ceil(epochs * batches_per_epoch)) * iterations;
+  const int64_t steps = std::min(all_steps, max_steps.value_or(INT64_MAX));
+  // A warm-up starts at a rate of 0, so a ratio must not take the whole of a very short run.
+  const int64_t by_ratio = std::min(static_cast<int64_t>(std::ceil(warmup_ratio * steps)), steps - 1);
+  return {schedule, learning_rate, warmup_steps.value_or(by_ratio), steps};
+}
+
+void declare_training_keys(Keys& key, TrainingOptions& training) {
+  key("seed", whole(training.seed, 0, Settings::kHighest),
+      "of the adapter's start, dropout, row order and sampling", kFixedInRun);
+  key("output_dir", path(training.place.output_dir, "a folder"), "where the run is written", kDestination);
+  key("checkpoint_dir", path(training.place.checkpoint_dir), "null: checkpoints/ in output_dir",
+      kDestination);
+  key("resume", read_apart(false),
+      "a run's folder; or true: go on in output_dir if it has a checkpoint, and else start");
+  key("data.eval_fraction", fraction(training.eval_fraction),
+      "the share held out, up to 200 rows, if no rows are named", kChoosesRows);
+  key("data.packing", training.packing, "true: a step counts sequences of whole rows, filled to max_length");
+  key("data.shuffle", training.shuffle, "", kFixedInRun);
+  declare_lora_keys(key, training.lora);
+  declare_optimizer_keys(key, training);
+  declare_step_keys(key, training);
+  declare_scoring_keys(key, training);
+}
+
+void declare_log_level(Keys& key, LogLevel& level) {
+  const auto parse = [](const Settings& settings, std::string_view name) {
+    const std::vector<std::string> names = {"debug", "info", "warning", "error"};  // in the order of LogLevel
+    const auto found = std::ranges::find(names, ascii_lower(settings.text(name)));
+    if (found == names.end()) settings.refuse(name, "one of " + join(names));
+    return static_cast<LogLevel>(found - names.begin());
+  };
+  key("training.log_level", parsed(level, "info", parse), "debug, info, warning or error");
+}
+
+Keys training_keys() {
+  return Keys()
+      .add(declare_model_keys)
+      .add(declare_data_keys)
+      .add(declare_training_keys)
+      .add(declare_log_level)
+      .add(declare_timeout_key);
+}
+
+std::optional<fs::path> run_to_resume(const Settings& settings) {
+  const std::optional<std::string> value = optional_path(settings, "resume");
+  return !value || ascii_lower(*value) == "true" || ascii_lower(*value) == "false" ? std::nullopt : value;
+}
+
+TrainingOptions read_training_options(const Settings& settings, const ModelOptions& model, const Log& log,
+                                      std::optional<std::string> usual_system) {
+  const SourceReader data(settings, declare_data_keys, log, std::move(usual_system));
+  TrainingOptions options =
+      read_keys(settings, declare_training_keys, {data.sources(), data.held_out_sources()});
+  settle_place(settings, options.place);
+  options.config = repeatable_config(settings, model);
+  if (options.place.checkpoint_dir)
+    options.config["checkpoint_dir"] = fs::absolute(*options.place.checkpoint_dir).lexically_normal();
+  SaveOptions& saving = options.saving;
+  saving.ends_at_best = saving.ends_at_best || options.patience;
+  if (saving.best_by && std::ranges::count(options.held_out, *saving.best_by, &DataOptions::name) == 0)
+    settings.refuse("training.best_by", "null, or the name of a set in data.eval_dataset");
+  warn_of_overruled_keys(settings, options, log);
+  return options;
+}
+
+void defer_to_adapter(const Settings& settings, const LoadedModel& model, TrainingOptions& options,
+                      const Log& log) {
+  if (!model.adapter_spec()) return;
+  LoraOptions asked = options.lora;
+  if (select_modules(model.spec(), asked.targets, {}) == model.adapter_spec()->modules)
+    asked.targets = model.lora().targets;
+  const Json theirs = Keys().add(declare_lora_keys, asked).values(kFixedInRun);
+  const Json own = Keys().add(declare_lora_keys, model.lora()).values(kFixedInRun);
+  for (const auto& [key, value] : own.items()) {
+    if (theirs[key] != value && settings.was_set(key))
+      log.warn("{} is not used: the adapter's own holds, {}", key, excerpt(dump_json(value), 100));
+    options.config["model"][split_key(key).back()] = value;
+  }
+}
+
+}  // namespace burnish

@@ -1,0 +1,509 @@
+#include "loop/training_run.h"
+
+#include <chrono>
+
+#include "base/strings.h"
+#include "config/compose.h"
+#include "loop/patience.h"
+#include "loop/run_log.h"
+#include "loop/run_start.h"
+#include "loop/trained_rows.h"
+#include "loop/untrained_tokens.h"
+#include "report/report.h"
+#include "runs/prompting.h"
+#include "train/sketch.h"
+
+namespace burnish {
+namespace {
+
+// Thrown through the trainer's loop.
+struct OutOfPatience : std::exception {};
+
+class TrainingRun {
+ public:
+  TrainingRun(LoadedModel& model, const TrainingJob& job, const RunStart& start, TrainingTask& task,
+              RunFolder& folder, const JobCallbacks& callbacks)
+      : model_(model),
+        options_(job.options),
+        start_(start),
+        resumption_(start.resumption),
+        task_(task),
+        callbacks_(callbacks),
+        log_(callbacks.log),
+        ranks_(model.ranks()),
+        folder_(folder),
+        config_(options_.config),
+        patience_(options_.patience, resumption_ ? resumption_->state : Json::object()),
+        result_{.output_dir = folder.path(),
+                .adapter = folder.adapter(),
+                .command = job.command,
+                .measure = task.measure,
+                .steps = resumption_ ? resumption_->checkpoint.step : 0,
+                .planned_steps = task.schedule.steps,
+                .holds_out = task.scored_rows > 0,
+                .ranks = model.ranks().mesh().size()} {
+    result_.resumed_steps = result_.steps;
+    result_.earlier_rows_unknown = start.history.is_unknown;
+    result_.row_counts = task.row_counts;
+    result_.row_counts.cut += options_.rows_cut_before;
+    config_["output_dir"] = fs::absolute(folder_.path()).lexically_normal();
+    // The starting adapter may be gone by now, and step 0 is still not the base model.
+    if (resumption_ && config_["adapter"].is_null())
+      config_["adapter"] = resumption_->config.value("adapter", Json());
+  }
+
+  TrainingResult run() {
+    prepare();
+    try {
+      train();
+    } catch (const std::exception& error) {
+      const auto* with_secrets = dynamic_cast<const PrivateError*>(&error);
+      if (is_under_way_ && result_.steps > 0)
+        close("failed", with_secrets != nullptr ? with_secrets->summary : error.what());
+      throw;
+    }
+    if (is_under_way_) close(result_.cancelled ? "stopped" : "finished");
+    return result_;
+  }
+
+ private:
+  // All that can be refused, and then the weights.
+  void prepare() {
+    plan_ = fit_training_or_refuse(model_, task_.demand, options_.plan_choices(), earlier_plan(start_));
+    identity_ = run_identity(model_, options_, task_);
+    require_same_on_all(ranks_, {{"the step to start from", result_.steps}, {"the data", identity_["data"]}},
+                        "Put the data and the run's folder where every host reads the same files");
+    if (resumption_) resume();
+    note_prompting();
+    if (folder_.is_written()) require_space();
+    log_.info("Model: {}, {} parameters{}; the adapter has {}", model_.options().source.name,
+              format_count(model_.spec().parameters()), model_.has_four_bit_base() ? " in NF4" : "",
+              format_count(adapter_parameters(model_.spec(), *model_.adapter_spec())));
+    log_.info("Plan: {} on {}, {} held out; {} of memory{}; {}", counted(task_.schedule.steps, "step"),
+              counted(task_.rows, task_.splits_rows ? "example" : "row"), task_.scored_rows,
+              format_bytes(plan_.memory.total()), plan_.pass.recompute ? ", recomputing" : "",
+              model_.backend().description());
+    log_.debug("{}", dump_json(TrainingDryRun(model_, task_.schedule.steps, plan_).to_json()));
+    model_.load();
+    warn_of_untrained_tokens(model_, task_.read_tokens, task_.written_tokens, log_);
+  }
+
+  void note_prompting() {
+    Json record = options_.prompting.value_or(
+        record_prompting(options_.data, task_.template_needs, model_.has_own_template()));
+    const Json of_config = prompting_of_config(config_);
+    for (const char* key : kStopKeys) {
+      if (of_config.contains(key)) record[key] = of_config[key];
+    }
+    model_.record_prompting(record, options_.prompting ? std::nullopt : std::optional(task_.template_needs));
+  }
+
+  void resume() {
+    const SavedStep& saved = resumption_->checkpoint;
+    log_.info("Resuming from {}", saved.folder.string());
+    check_same_run(*resumption_, identity_, config_, log_);
+    if (saved.step > task_.schedule.steps)
+      throw InputError(
+          "the run has taken {} already, and these settings end it at {}. Raise training.num_batches or "
+          "training.num_epochs",
+          counted(saved.step, "step"), task_.schedule.steps);
+    if (saved.step == task_.schedule.steps) {
+      refuse_idle_changes(*resumption_, config_, result_.command,
+                          "training.num_batches or training.num_epochs");
+    } else if (patience_.has_run_out()) {
+      refuse_idle_changes(*resumption_, config_, result_.command, "training.early_stopping_patience");
+    }
+    if (plan_.choices_to_json() != resumption_->state.at("plan"))
+      log_.warn(
+          "the run's own memory plan does not fit now, or was overridden. With the new one, it differs from "
+          "an unbroken run by rounding");
+    model_.adopt_adapter(saved.folder);
+    model_.prepare_adapter(options_.lora, options_.seed);
+  }
+
+  // A new checkpoint is whole before an old one goes, and the best may be older than all that are kept.
+  void require_space() const {
+    const uint64_t adapter = model_.adapter_folder_bytes();
+    const uint64_t moments =
+        adapter_parameters(model_.spec(), *model_.adapter_spec()) * (options_.optimizer.eight_bits ? 2 : 8);
+    const int64_t saves =
+        (task_.schedule.steps - result_.steps) / options_.saving.every_steps.value_or(INT64_MAX) + 1;
+    const int64_t room = options_.saving.keep
+                             ? *options_.saving.keep + 1 - std::ssize(list_checkpoints(folder_.checkpoints()))
+                             : saves;
+    folder_.require_space(adapter, (std::clamp<int64_t>(room, 1, saves) + (task_.scored_rows > 0 ? 1 : 0)) *
+                                       (adapter + moments));
+  }
+
+  void train() {
+    if (options_.profile) profiler_.emplace(model_.backend());
+    Device device(profiler_ ? *profiler_ : model_.backend(), plan_.memory.job_bytes());
+    const std::unique_ptr<Objective> objective = task_.objective(device, plan_, folder_);
+    Trainer trainer(device, model_.model(), *objective,
+                    {plan_.pass, options_.optimizer, task_.schedule, options_.seed});
+    resumption_ ? restore(device, trainer) : measure_start(device);
+    if (folder_.is_written()) open();
+    if (score_ && folder_.is_written()) save_checkpoint_now(trainer, false);
+    if (callbacks_.on_start)
+      callbacks_.on_start({task_.schedule.steps, task_.steps_per_epoch, result_.steps});
+    try {
+      take_steps(device, trainer);
+    } catch (const Cancelled&) {
+      if (result_.steps == 0) throw;
+      result_.cancelled = true;
+    } catch (const Diverged& error) {
+      give_up(error.what());
+    } catch (const NonFiniteLogits&) {
+      if (result_.steps == 0) throw;
+      give_up(
+          fmt::format("after step {} the model's logits are not finite, and training cannot go on. Lower "
+                      "optimizer.learning_rate",
+                      result_.steps));
+    } catch (const std::exception& error) {
+      if (result_.steps == 0 || is_saving_) throw;
+      save_and_rethrow(trainer, error);
+    }
+    if (folder_.is_written() && saved_step_ != result_.steps) save_checkpoint_now(trainer, false);
+    // Ranks that were told to stop can no longer agree on anything.
+    if (options_.saving.ends_at_best && !(result_.cancelled && ranks_.is_linked())) go_back_to_best();
+    save_all(trainer);
+    measure_end(device);
+    accept_last_checkpoint();
+  }
+
+  void take_steps(Device& device, Trainer& trainer) try {
+    if (options_.profile) model_.model().pool({});  // so that no rank's late start counts as waiting
+    ranks_.start_counting(options_.profile);
+    const Stopwatch watch;
+    try {
+      stop_if_out_of_patience();
+      trainer.run({run_log_ ? run_log_->noting_log() : log_,
+                   [&](const StepMetrics& metrics) {
+                     after_step(device, trainer, metrics);
+                     stop_if_out_of_patience();
+                   },
+                   callbacks_.cancelled});
+    } catch (const OutOfPatience&) {
+      result_.stopped_early = true;
+    }
+    const Traffic traffic = ranks_.traffic();
+    own_time_ = {watch.seconds() - traffic.waiting_seconds, traffic.waiting_seconds, traffic.bytes};
+  } catch (const Cancelled&) {
+    ranks_.throw_if_ended();  // the caller also cancels when another rank has failed
+    throw;
+  }
+
+  // Of the last step, if it was scored.
+  std::optional<double> merit() const {
+    return score_ ? score_->merit(options_.saving.best_by) : std::nullopt;
+  }
+
+  void stop_if_out_of_patience() const {
+    if (patience_.has_run_out() && result_.steps < task_.schedule.steps) throw OutOfPatience();
+  }
+
+  void go_back_to_best() {
+    const std::optional<SavedStep> best =
+        folder_.is_written() ? best_checkpoint(list_checkpoints(folder_.checkpoints())) : std::nullopt;
+    model_.model().weights.begin(Walk::kNone);
+    const Json chosen = ranks_.from_leader(
+        best && best->step != result_.steps ? Json{best->step, best->folder.string()} : Json());
+    if (chosen.is_null()) return;
+    model_.rewind_adapter(chosen[1].get<std::string>());
+    result_.saved_step = chosen[0].get<int64_t>();
+    score_.reset();
+  }
+
+  // The last that the ranks do together.
+  void gather_times() {
+    model_.model().weights.begin(Walk::kNone);
+    for (const Json& time :
+         ranks_.gather({own_time_.computing_seconds, own_time_.waiting_seconds, own_time_.bytes}))
+      times_.push_back({time[0], time[1], time[2]});
+  }
+
+  // A checkpoint that no sound step has followed may hold the very update that did the harm.
+  [[noreturn]] void give_up(std::string_view message) const {
+    // Every rank has found this. The others wait for the leader to end the job, lest it take theirs for a
+    // failure that is worth saving.
+    if (!ranks_.leads()) ranks_.gather({});
+    if (is_unproven_ && list_checkpoints(folder_.checkpoints()).size() > 1)
+      clear_checkpoints_after(folder_.checkpoints(), *saved_step_ - 1);
+    const std::vector<SavedStep> saved = list_checkpoints(folder_.checkpoints());
+    throw RunError("{}{}", message,
+                   saved.empty()
+                       ? ""
+                       : fmt::format(". The last checkpoint, {}, is whole", saved.back().folder.string()));
+  }
+
+  // Until then, the ones before it stay.
+  void accept_last_checkpoint() {
+    if (std::exchange(is_unproven_, false) && options_.saving.keep)
+      rotate_checkpoints(folder_.checkpoints(), *options_.saving.keep);
+  }
+
+  bool is_scored(int64_t step) const {
+    constexpr int64_t kScoresForPatience = 20;
+    std::optional<int64_t> interval = options_.eval_interval ? options_.eval_interval : task_.eval_interval;
+    if (options_.patience && !options_.eval_interval)
+      interval = std::min(interval.value_or(INT64_MAX), divide_up(task_.schedule.steps, kScoresForPatience));
+    return task_.scored_rows > 0 && (step == task_.schedule.steps || (interval && step % *interval == 0));
+  }
+
+  void measure_start(Device& device) {
+    first_parameters_ = sketch_of(device, model_.model().adapter->parameters());
+    // The base model can be scored at any time, so the first step need not wait for it.
+    owes_before_ = model_.claim_new_adapter();
+    if (!owes_before_ && task_.scored_rows > 0) measure_before(device);
+  }
+
+  void measure_before(Device& device) {
+    const RunScore before = task_.score(device, plan_);
+    samples_ = task_.samples(device, plan_);
+    for (SampleAnswer& sample : samples_) sample.before = std::exchange(sample.after, "");
+    result_.before = before;
+    owes_before_ = false;
+  }
+
+  RunScore score(Device& device) {
+    if (owes_before_) {
+      const AdapterOff base(model_);
+      measure_before(device);
+    }
+    return task_.score(device, plan_);
+  }
+
+  void restore(Device& device, Trainer& trainer) {
+    const Json& state = resumption_->state;
+    trainer.restore(resumption_->checkpoint.folder, state.at("trainer"));
+    first_parameters_ = state.at("start").get<Sketch>();
+    result_.before = score_from_json(state.at("before"), task_.measure);
+    samples_ = samples_from_json(state.at("samples"));
+    owes_before_ = !result_.before;
+    if (folder_.is_written() && !list_checkpoints(folder_.checkpoints()).empty()) saved_step_ = result_.steps;
+    is_unproven_ = saved_step_.has_value();
+    // The run may have been stopped while it was scoring this step.
+    if (is_scored(result_.steps) && !resumption_->checkpoint.merit) score_ = score(device);
+    if (score_) patience_.count(merit());
+  }
+
+  void open() {
+    clear_checkpoints_after(folder_.checkpoints(), result_.steps);
+    run_log_.emplace(folder_, resumption_ ? resumption_->history : folder_.path(), score_, task_.watch(),
+                     result_, log_);
+    write_summary("running");
+    write_file(folder_.path() / kRunConfigFile, to_yaml(config_));
+    record_trained_prompts(model_, folder_.path(), start_.history.trained, task_.training_prompts(),
+                           start_.history.split_seed.value_or(options_.row_seed()));
+    if (resumption_) folder_.keep();
+    is_under_way_ = true;
+    log_.info("Writing to {}", folder_.path().string());
+  }
+
+  void after_step(Device& device, const Trainer& trainer, const StepMetrics& metrics) {
+    const bool is_last = metrics.step == task_.schedule.steps;
+    result_.steps = metrics.step;
+    folder_.keep();
+    if (metrics.is_finite()) accept_last_checkpoint();
+    score_.reset();
+    std::exception_ptr interruption;  // the step itself is done, and is recorded first
+    try {
+      device.begin_phase("held-out");
+      const bool is_wanted =
+          task_.scored_rows > 0 && callbacks_.wants_score && callbacks_.wants_score(metrics.step);
+      if (is_wanted || is_scored(metrics.step)) score_ = score(device);
+    } catch (const Error&) {
+      interruption = std::current_exception();
+    }
+    if (score_) patience_.count(merit());
+    device.begin_phase("logging and saving");
+    const StepReport report{metrics,
+                            task_.schedule.steps,
+                            resumption_ ? resumption_->checkpoint.step : 0,
+                            memory_in_use(model_.backend()),
+                            score_,
+                            task_.describe(metrics)};
+    if (callbacks_.on_step) callbacks_.on_step(report);
+    if (run_log_) run_log_->add(report);
+    if (interruption) std::rethrow_exception(interruption);
+
+    // After a skipped update the adapter may be what is wrong, and must not push out a good checkpoint.
+    if (!folder_.is_written() || is_last || !metrics.is_finite() || (score_ && !score_->merit())) return;
+    const bool is_due = (callbacks_.wants_checkpoint && callbacks_.wants_checkpoint(metrics.step)) ||
+                        metrics.step % options_.saving.every_steps.value_or(INT64_MAX) == 0 ||
+                        since_save_.seconds() > 60 * options_.saving.every_minutes.value_or(INFINITY);
+    if (is_due || is_best()) save_checkpoint_now(trainer, !is_due);
+  }
+
+  bool is_best() const {
+    if (!merit()) return false;
+    const std::optional<SavedStep> best = best_checkpoint(list_checkpoints(folder_.checkpoints()));
+    return !best || merit() > best->merit;
+  }
+
+  void save_checkpoint_now(const Trainer& trainer, bool only_as_best) {
+    is_saving_ = true;
+    folder_.sync_logs();
+    save_checkpoint(folder_.checkpoints(), {result_.steps, {}, merit(), only_as_best},
+                    [&](const fs::path& folder) {
+                      model_.write_adapter(folder);
+                      task_.save(folder);
+                      write_file(folder / kRunConfigFile, to_yaml(config_));
+                      Json state = {{"trainer", trainer.save(folder)},
+                                    {"plan", plan_.choices_to_json()},
+                                    {"identity", identity_},
+                                    {"held_out_rows", task_.held_out->numbers()},
+                                    {"held_out_keys", task_.held_out->keys()},
+                                    {"earlier_rows_unknown", start_.history.is_unknown},
+                                    {"before", score_to_json(result_.before, true)},
+                                    {"samples", samples_to_json(samples_)},
+                                    {"start", first_parameters_}};
+                      state.update(patience_.state());
+                      return state;
+                    });
+    is_unproven_ = true;
+    log_.debug("Saved step {}", result_.steps);
+    saved_step_ = result_.steps;
+    if (!only_as_best) since_save_ = {};
+    is_saving_ = false;
+    if (callbacks_.on_checkpoint) callbacks_.on_checkpoint(result_.steps);
+  }
+
+  // The leader has the whole adapter and optimizer, so it can save whatever has become of the others.
+  void save_all(const Trainer& trainer) {
+    if (!folder_.is_written()) return;
+    if (saved_step_ != result_.steps) save_checkpoint_now(trainer, false);
+    folder_.write_adapter([&](const fs::path& folder) { model_.write_adapter(folder); });
+  }
+
+  [[noreturn]] void save_and_rethrow(const Trainer& trainer, const std::exception& error) {
+    try {
+      save_all(trainer);
+      accept_last_checkpoint();
+      log_.warn(
+          "the run has failed, and is saved as of step {}. Once the cause below is mended, go on with: {}",
+          result_.steps, result_.resume_command());
+    } catch (const std::exception& another) {
+      if (std::string_view(another.what()) != error.what())
+        log_.warn("step {} could not be saved: {}", result_.steps, another.what());
+    }
+    throw;
+  }
+
+  void measure_end(Device& device) {
+    device.begin_phase("");
+    result_.adapter_distance =
+        distance_between(sketch_of(device, model_.model().adapter->parameters()), first_parameters_);
+    result_.starting_norm = distance_between(first_parameters_, {});
+    try {
+      if (result_.cancelled) throw Cancelled();
+      result_.after = score_ || task_.scored_rows == 0 ? score_ : score(device);
+      const bool is_sound = result_.after ? result_.after->merit().has_value()
+                                          : std::isfinite(result_.adapter_distance) &&
+                                                (result_.tokens == 0 || std::isfinite(result_.last_loss));
+      if (!is_sound)
+        throw RunError(
+            "the run ended with a loss that is not finite, so {} is likely of no use. Lower "
+            "optimizer.learning_rate",
+            folder_.adapter().string());
+      if (result_.after) result_.samples = task_.samples(device, plan_);
+      gather_times();
+    } catch (const Cancelled&) {
+      result_.cancelled = true;
+    }
+    for (size_t i = 0; i < std::min(samples_.size(), result_.samples.size()); ++i)
+      result_.samples[i].before = samples_[i].before;
+    result_.peak_memory_bytes = peak_memory_in_use(model_.backend());
+  }
+
+  void write_summary(std::string_view status, std::string_view error = {}) const {
+    Json summary = {{"command", result_.command},
+                    {"status", status},
+                    {"model", model_.options().source.name},
+                    {"data", describe_sources(options_.data)},
+                    {"device", model_.backend().description()}};
+    if (!error.empty()) summary["error"] = error;
+    summary.update(result_.to_json());
+    summary.update(
+        {{"plan", TrainingDryRun(model_, task_.schedule.steps, plan_).to_json()},
+         {"held_out_rows", task_.held_out->numbers()},
+         {"held_out_keys", task_.held_out->keys()},
+         {"written_at",
+          std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count()}});
+    write_file(folder_.path() / kRunSummaryFile, dump_json(summary, 2) + "\n");
+  }
+
+  // The adapter is safe by now, so what fails here does not fail the run.
+  void close(std::string_view status, std::string_view error = {}) try {
+    if (const std::optional<SavedStep> best = best_checkpoint(list_checkpoints(folder_.checkpoints())))
+      result_.best_step = best->step;
+    if (profiler_) result_.profile = profiler_->finish();
+    if (profiler_ && ranks_.is_linked()) result_.profile->ranks = times_;
+    write_summary(status, error);
+    if (profiler_) profiler_->write_trace(folder_.path() / "trace.json");
+    write_report({&folder_.path(), 1}, folder_.path() / "report.html", log_);
+  } catch (const Error& failure) {
+    log_.warn("the run's summary or report is not up to date: {}", failure.what());
+  }
+
+  LoadedModel& model_;
+  const TrainingOptions& options_;
+  const RunStart& start_;
+  const std::optional<Resumption>& resumption_;
+  TrainingTask& task_;
+  const JobCallbacks& callbacks_;
+  const Log& log_;
+  const Ranks& ranks_;
+  RunFolder& folder_;
+  Json config_;
+  Patience patience_;
+  TrainingResult result_;
+  TrainingPlan plan_;
+  Json identity_;
+  std::optional<Profiler> profiler_;
+  RankTime own_time_;
+  std::vector<RankTime> times_;
+  std::optional<RunLog> run_log_;  // the leader's
+
+  Sketch first_parameters_;
+  std::vector<SampleAnswer> samples_;  // from before training
+  std::optional<RunScore> score_;      // of the last step, if it was scored
+  std::optional<int64_t> saved_step_;
+  Stopwatch since_save_;
+  bool owes_before_ = false;  // the score and the samples of the base model
+  bool is_under_way_ = false;
+  bool is_saving_ = false;
+  bool is_unproven_ = false;  // the last checkpoint
+};
+
+}  // namespace
+
+TrainingDryRun dry_run_training(LoadedModel& model, TrainingJob& job, const JobCallbacks& callbacks) {
+  TrainingOptions& options = job.options;
+  RunFolder::check(options.place, model.ranks());
+  options.data = without_cache_writes(options.data);
+  options.held_out = without_cache_writes(options.held_out);
+  const RunStart start = settle_start(model, options, callbacks);
+  if (!model.text() && !model.has_local_weights()) {
+    const auto [steps, demand] = job.guess(model, callbacks);
+    return {model, steps, fit_training(model, demand, options.plan_choices(), true)};
+  }
+  const std::unique_ptr<TrainingTask> task = job.read_data(model, start, callbacks);
+  check_against_data(options, *task, model.ranks().mesh(), callbacks.log);
+  if (start.resumption && model.has_local_weights())
+    check_same_run(*start.resumption, run_identity(model, options, *task), options.config, callbacks.log);
+  return {model, task->schedule.steps,
+          fit_training(model, task->demand, options.plan_choices(), true, earlier_plan(start))};
+}
+
+TrainingResult run_training(LoadedModel& model, TrainingJob& job, const JobCallbacks& callbacks) {
+  RunFolder::check(job.options.place, model.ranks());
+  RunFolder folder(job.options.place, model.ranks());
+  const RunStart start = settle_start(model, job.options, callbacks);
+  const std::unique_ptr<TrainingTask> task = job.read_data(model, start, callbacks);
+  check_against_data(job.options, *task, model.ranks().mesh(), callbacks.log);
+  task->begin();
+  return TrainingRun(model, job, start, *task, folder, callbacks).run();
+}
+
+}  // namespace burnish

@@ -1,0 +1,1 @@
+burnish_module(runs PUBLIC burnish_train burnish_rewards)

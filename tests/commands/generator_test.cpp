@@ -1,0 +1,297 @@
+// The generation engine on the tiny models: against Transformers, and against itself under other limits.
+
+#include "generate/generator.h"
+
+#include <map>
+
+#include "commands/tiny_model.h"
+#include "model/decoder.h"
+#include "model/head.h"
+
+namespace burnish::test {
+namespace {
+
+using Prompts = std::vector<std::vector<TokenId>>;
+
+std::vector<TokenId> random_ids(uint64_t seed, int64_t count) {
+  std::vector<TokenId> ids(count);
+  for (int64_t i = 0; i < count; ++i) ids[i] = 3 + Random(seed, Random::Stream::kData).below(i, 67);
+  return ids;
+}
+
+std::vector<TokenId> joined(std::vector<TokenId> first, const std::vector<TokenId>& second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
+}
+
+// A real backend whose recordings are lists of operations. Replaying one runs the operations as they were
+// recorded, so a key that fails to cover a change gives wrong tokens here as it would on a GPU.
+class ReplayingBackend final : public Backend {
+ public:
+  explicit ReplayingBackend(Backend& real) : real_(real) {}
+
+  std::string name() const override { return real_.name(); }
+  std::string description() const override { return real_.description(); }
+  uintptr_t reserve(size_t bytes) override { return real_.reserve(bytes); }
+  void release(uintptr_t address, size_t bytes) override { real_.release(address, bytes); }
+  uint64_t available_bytes() const override { return real_.available_bytes(); }
+  int64_t saturating_tokens() const override { return real_.saturating_tokens(); }
+  size_t packed_bytes(const Matrix& matrix) const override { return real_.packed_bytes(matrix); }
+  void pack(const Nf4Matrix& values, const Matrix& matrix) override { real_.pack(values, matrix); }
+  void pack(std::span<const std::byte> rows, int64_t first_row, const Matrix& matrix) override {
+    real_.pack(rows, first_row, matrix);
+  }
+  void upload(std::span<const std::byte> host, const Tensor& tensor) override {
+    EXPECT_EQ(recording_, nullptr);
+    real_.upload(host, tensor);
+  }
+  void download(const Tensor& tensor, std::span<std::byte> host) override {
+    EXPECT_EQ(recording_, nullptr);
+    real_.download(tensor, host);
+  }
+
+  void run(const Operation& operation) override {
+    if (recording_ == nullptr) return real_.run(operation);
+    if (auto* matmul = std::get_if<op::Matmul>(&recording_->operations.emplace_back(operation)))
+      matmul->parts = recording_->parts.emplace_back(matmul->parts.begin(), matmul->parts.end());
+  }
+
+  std::unique_ptr<Recording> record(const std::function<void()>& work) override {
+    auto list = std::make_unique<List>(*this);
+    recording_ = list.get();
+    work();
+    recording_ = nullptr;
+    ++recordings;
+    return list;
+  }
+
+  int64_t recordings = 0;
+  int64_t replays = 0;
+
+ private:
+  struct List final : Recording {
+    explicit List(ReplayingBackend& owner) : backend(owner) {}
+    void replay() override {
+      ++backend.replays;
+      for (const Operation& operation : operations) backend.run(operation);
+    }
+
+    ReplayingBackend& backend;
+    std::vector<Operation> operations;
+    std::list<std::vector<op::MatmulPart>> parts;
+  };
+
+  Backend& real_;
+  List* recording_ = nullptr;
+};
+
+class TinyGenerator : public TinyModel {
+ protected:
+  // In an arena of exactly the planned size.
+  struct Planned {
+    Planned(Backend& backend, const Model& model, const GeneratorLimits& limits)
+        : device(backend,
+                 dry_run(backend, [&](Device& dry) { Generator(dry, model, limits).rehearse(); }).total()),
+          generator(device, model, limits) {}
+
+    // One prompt, with whatever is cached.
+    std::vector<TokenId> answer(const std::vector<TokenId>& prompt, const GenerationOptions& options,
+                                int64_t row = 0) {
+      std::vector<TokenId> ids;
+      generator.add(0, prompt, options.random(row));
+      while (generator.size() > 0) {
+        for (const Draw& draw : generator.step(options)) ids.push_back(draw.token);
+      }
+      return ids;
+    }
+
+    Device device;
+    Generator generator;
+  };
+
+  Planned planned(const GeneratorLimits& limits) { return {loaded.backend(), loaded.model(), limits}; }
+
+  static Prompts ids_of(const std::vector<Completion>& completions) {
+    Prompts ids;
+    for (const Completion& completion : completions) ids.push_back(completion.ids);
+    return ids;
+  }
+
+  std::vector<float> last_logits(const std::vector<TokenId>& ids) {
+    const auto scope = device.scope();
+    Batch batch;
+    batch.add_segment(ids, {.sequence_length = static_cast<int32_t>(ids.size())});
+    batch.add_target(std::ssize(ids) - 1);
+    const Pass pass{device, loaded.model(), upload_batch(device, batch)};
+    return device.download(compute_logits(pass, Decoder(pass, Keep::kNothing).output()));
+  }
+
+  const GenerationOptions sampled{24, {.repetition_penalty = 1.2, .temperature = 1}, {4, 9}};
+};
+
+// Windows, pages and LongRoPE's line are all passed several times.
+TEST_P(TinyGenerator, EachTokenIsTheOneThatAWholePassGives) {
+  std::vector<TokenId> ids = random_ids(1, 27);
+  for (const TokenId token : planned({1, 80, 11}).answer(ids, {53})) {
+    const std::vector<float> logits = last_logits(ids);
+    ASSERT_EQ(token, std::ranges::max_element(logits) - logits.begin()) << "at " << ids.size();
+    ids.push_back(token);
+  }
+  EXPECT_EQ(ids.size(), 80);
+}
+
+TEST_P(TinyGenerator, NoLimitChangesACompletion) {
+  Prompts prompts;
+  for (const int64_t length : {1, 15, 16, 17, 31, 33, 50}) {
+    prompts.push_back(random_ids(length, length));
+    prompts.push_back(random_ids(0, length));  // these start alike
+  }
+  Prompts alone;
+  for (int64_t i = 0; i < std::ssize(prompts); ++i)
+    alone.push_back(planned({1, 74, 74}).answer(prompts[i], sampled, i));
+  EXPECT_EQ(ids_of(planned({14, 74, 400}).generator.complete(prompts, sampled)), alone);
+  EXPECT_EQ(ids_of(planned({5, 74, 3}).generator.complete(prompts, sampled)), alone);
+  EXPECT_EQ(ids_of(planned({6, 74, 20, 80}).generator.complete(prompts, sampled)), alone);
+}
+
+// Three join, with a page each, and then all need a second at once.
+TEST_P(TinyGenerator, ASequenceThatGivesUpItsPagesEndsAsItWouldHave) {
+  const Prompts prompts = {random_ids(1, 5), random_ids(2, 5), random_ids(3, 5), random_ids(4, 5)};
+  const GenerationOptions options{50, sampled.sampling};
+  Planned tight = planned({4, 55, 20, 5 * kPageTokens});
+  EXPECT_EQ(ids_of(tight.generator.complete(prompts, options)),
+            ids_of(planned({1, 55, 55}).generator.complete(prompts, options)));
+  EXPECT_GT(tight.generator.counts().suspensions, 0);
+}
+
+TEST_P(TinyGenerator, SamplesShareTheirPromptInMemoryAndInWork) {
+  const Prompts prompts(4, random_ids(2, 70));
+  Planned small = planned({4, 80, 100, 12 * kPageTokens});  // unshared, they would take 20 pages
+  const Prompts shared = ids_of(small.generator.complete(prompts, {6, {.temperature = 1}}));
+  EXPECT_EQ(small.generator.counts().reused_tokens, 3 * 69);
+  EXPECT_EQ(small.generator.counts().computed_tokens, 69 + 4 * (1 + 5));
+  EXPECT_NE(shared[0], shared[1]);
+  Planned fresh = planned({1, 80, 100});
+  EXPECT_EQ(fresh.answer(prompts[0], {6, {.temperature = 1}}), shared[0]);
+}
+
+TEST_P(TinyGenerator, ALaterTurnReusesTheCacheUnlessTheAdapterIsSwitched) {
+  Planned chat = planned({1, 120, 40});
+  const std::vector<TokenId> first = random_ids(3, 40);
+  const std::vector<TokenId> second = joined(joined(first, chat.answer(first, {20})), {5, 6, 7});
+  const std::vector<TokenId> adapted = chat.answer(second, {20});
+  EXPECT_EQ(chat.generator.counts().reused_tokens, 48);
+  EXPECT_EQ(adapted, planned({1, 120, 40}).answer(second, {20}));
+
+  chat.generator.use_adapter(false);
+  const std::vector<TokenId> base = chat.answer(second, {20});
+  EXPECT_EQ(chat.generator.counts().reused_tokens, 48);
+  const Model bare{loaded.spec(), loaded.model().weights};
+  EXPECT_EQ(base, Planned(loaded.backend(), bare, {1, 120, 40}).answer(second, {20}));
+}
+
+INSTANTIATE_TEST_SUITE_P(Families, TinyGenerator, tiny_model_names(),
+                         [](const auto& test) { return test.param; });
+
+// What does not depend on the family is tried on one with both kinds of layer.
+class GemmaGenerator : public TinyGenerator {};
+
+TEST_P(GemmaGenerator, CompletingAgainSeesChangedWeights) {
+  const Prompts prompts = {random_ids(4, 40)};
+  Planned kept = planned({1, 60, 60});
+  const Prompts before = ids_of(kept.generator.complete(prompts, {20}));
+  const Tensor& parameters = loaded.model().adapter->parameters();
+  std::vector<float> trained = device.download(parameters);
+  for (float& parameter : trained) parameter *= 4;
+  device.upload(trained, parameters);
+  const Prompts after = ids_of(kept.generator.complete(prompts, {20}));
+  EXPECT_NE(after, before);
+  EXPECT_EQ(after, ids_of(planned({1, 60, 60}).generator.complete(prompts, {20})));
+}
+
+TEST_P(GemmaGenerator, SlidingLayersKeepOnlyTheirWindow) {
+  const auto cache_bytes = [&](int64_t tokens) {
+    return dry_run(loaded.backend(), [&](Device& dry) {
+      const Generator counted(dry, loaded.model(), {2, tokens, 32});
+    })[MemoryUse::kKvCache];
+  };
+  const uint64_t one_layer = 2 * loaded.spec().key_width() * sizeof(float);  // for a token; the other slides
+  EXPECT_EQ(cache_bytes(2048) - cache_bytes(1024), 2 * 1024 * one_layer);
+}
+
+TEST_P(GemmaGenerator, DecodingIsReplayedAndAnyChangeIsRecordedAnew) {
+  ReplayingBackend backend(loaded.backend());
+  Planned replayed(backend, loaded.model(), {3, 100, 16});
+  Planned direct = planned({3, 100, 16});
+  const auto tokens_of = [](Planned& side) {
+    GenerationOptions options{90};
+    const std::function<void()> changes[] = {[] {},
+                                             [&] { options.sampling.temperature = 1; },
+                                             [&] { options.sampling.repetition_penalty = 3; },
+                                             [&] { options.sampling.top_k = 3; },
+                                             [&] { options.sampling.top_p = 0.4; },
+                                             [&] { options.sampling.min_p = 0.95; },
+                                             [&] { side.generator.remove(1); },
+                                             [&] { side.generator.use_adapter(false); }};
+    for (int64_t i = 0; i < 3; ++i) side.generator.add(i, random_ids(i, 2 + i), options.random(i));
+    std::vector<TokenId> tokens;
+    for (const std::function<void()>& change : changes) {
+      change();
+      for (int step = 0; step < 10; ++step) {
+        for (const Draw& draw : side.generator.step(options)) tokens.push_back(draw.token);
+      }
+    }
+    return tokens;
+  };
+  EXPECT_EQ(tokens_of(replayed), tokens_of(direct));
+  EXPECT_GE(backend.recordings, 8);
+  EXPECT_GE(backend.replays, 80 - 10 * (Replayer::kRecordedAtUse - 1));  // of 80 passes, in ten shapes
+}
+
+// Pearson's statistic against the distribution that Transformers' filters leave, worked out here by sorting.
+TEST_P(GemmaGenerator, SampledFrequenciesMatchTheDistribution) {
+  constexpr int64_t kSamples = 1500;
+  const std::vector<TokenId> prompt = {7};
+  const op::Sampling sampling{.repetition_penalty = 1.5, .temperature = 0.7, .top_k = 20, .top_p = 0.8};
+  std::multimap<double, TokenId, std::greater<>> weights;
+  const double cap = loaded.spec().logit_softcap;
+  for (const float raw : last_logits(prompt)) {
+    double logit = cap * std::tanh(raw / cap);
+    if (std::ssize(weights) == prompt[0]) logit = logit < 0 ? logit * 1.5 : logit / 1.5;
+    weights.emplace(std::exp(logit / 0.7), weights.size());
+  }
+  weights.erase(std::next(weights.begin(), 20), weights.end());
+  double total = 0;
+  for (const auto& [weight, token] : weights) total += weight;
+  std::map<TokenId, double> kept;
+  double mass = 0;
+  for (auto next = weights.begin(); mass < 0.8 * total; ++next) mass += kept[next->second] = next->first;
+
+  std::map<TokenId, int64_t> counts;
+  for (const Completion& completion :
+       planned({100, 2, 100}).generator.complete(Prompts(kSamples, prompt), {1, sampling}))
+    ++counts[completion.ids.at(0)];
+  double statistic = 0;
+  for (const auto& [token, weight] : kept) {
+    const double expected_count = kSamples * weight / mass;
+    statistic += std::pow(counts[token] - expected_count, 2) / expected_count;
+  }
+  EXPECT_EQ(counts.size(), kept.size());
+  const double freedom = std::ssize(kept) - 1;
+  ASSERT_GT(freedom, 4);
+  EXPECT_LT(statistic, freedom + 4 * std::sqrt(2 * freedom));
+}
+
+TEST_P(GemmaGenerator, ASequenceEndsAtTheLimitAndAPromptMustLeaveRoom) {
+  Planned small = planned({1, 20, 20});
+  EXPECT_EQ(small.answer(random_ids(5, 17), {100}).size(), 3);
+  EXPECT_THAT(input_error([&] { small.generator.add(0, random_ids(5, 20), {}); }),
+              testing::HasSubstr("20 tokens"));
+  EXPECT_THAT(input_error([&] { small.generator.add(0, {}, {}); }), testing::HasSubstr("at least 1"));
+}
+
+INSTANTIATE_TEST_SUITE_P(Gemma2, GemmaGenerator, testing::Values("gemma2"),
+                         [](const auto& test) { return test.param; });
+
+}  // namespace
+}  // namespace burnish::test

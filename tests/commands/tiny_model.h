@@ -1,0 +1,61 @@
+#pragma once
+
+#include <cmath>
+
+#include "commands/sft.h"
+#include "data/loading.h"
+#include "loop/training_run.h"
+#include "support/support.h"
+#include "train/held_out.h"
+#include "train/supervised.h"
+
+namespace burnish::test {
+
+// The folders that tests/peers/make_model_fixtures.py writes.
+inline auto tiny_model_names() {
+  return testing::Values("llama", "llama_biases", "llama3", "mistral", "qwen2", "qwen3", "phi3", "phi3_split",
+                         "gemma2", "gemma3", "gemma3_multimodal", "nf4_nested", "nf4_plain");
+}
+
+// A tiny model with its starting adapter, and what Transformers and PEFT computed from them.
+class TinyModel : public testing::TestWithParam<const char*> {
+ protected:
+  void SetUp() override { loaded.load(); }
+
+  Batch first_step() const { return make_batches(rows, StepOrder{4, 4}.examples_of(0), 1000).front(); }
+
+  // Returns the loss and the gradient.
+  std::pair<double, std::vector<float>> gradient_of(const std::vector<Batch>& batches, const PassPlan& plan) {
+    const auto scope = device.scope();
+    SupervisedObjective objective(rows, {});
+    Trainer trainer(device, loaded.model(), objective, {plan});
+    double loss = 0;
+    for (const Batch& batch : batches) loss += trainer.accumulate(batch, 0);
+    return {loss, device.download(trainer.optimizer().gradient())};
+  }
+
+  const fs::path folder = fixture("models") / GetParam();
+  const Json expected = read_json_object(folder / "expected.json");
+  LoadedModel loaded{{.source = {.name = folder, .adapter = folder / "start"}, .backend = {"cpu"}}, {}};
+  Device device{loaded.backend(), 16 << 20};
+  const DataSources data{{.dataset = fixture("models/rows.jsonl")}};
+  const Dataset rows = load_rows(loaded.encoders(data), {}).examples;
+};
+
+inline void run_sft(LoadedModel& model, TrainingOptions options, const JobCallbacks& callbacks) {
+  SftJob job(std::move(options));
+  run_training(model, job, callbacks);
+}
+
+// |a - b| / |b|
+inline double relative_error(const std::vector<float>& a, const std::vector<float>& b) {
+  double difference = 0;
+  double size = 0;
+  for (size_t i = 0; i < b.size(); ++i) {
+    difference += std::pow(a.at(i) - b[i], 2);
+    size += std::pow(b[i], 2);
+  }
+  return std::sqrt(difference / size);
+}
+
+}  // namespace burnish::test

@@ -1,1 +1,0 @@
-burnish_test(jobs)
