@@ -19,7 +19,8 @@ from .devices import (
     set_seed,
 )
 from .errors import BurnishError, BurnishWarning, InputError, ResourceError, RunError, UnsupportedError
-from .generation import GenerationConfig, StoppingCriteria, StoppingCriteriaList
+from .generation import StoppingCriteria, StoppingCriteriaList
+from .generation_config import GenerationConfig
 from .grpo import GRPOTrainer
 from .loading import (
     AutoModelForCausalLM,

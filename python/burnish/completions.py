@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 from .arguments import Config, Others, require_ours, whole_number
 from .devices import next_seed
@@ -11,10 +11,8 @@ from .errors import InputError
 from .generation import answer_prompts, sampling_keys
 from .keys import Keys
 from .listener import Listener
+from .model_state import ModelState
 from .tensors import as_many
-
-if TYPE_CHECKING:
-    from .model import Model
 
 
 @dataclasses.dataclass(init=False)
@@ -58,7 +56,7 @@ class RequestOutput:
 
 
 def complete(
-    model: "Model", texts: str | Sequence[str], params: SamplingParams, with_adapter: bool
+    model: ModelState, texts: str | Sequence[str], params: SamplingParams, with_adapter: bool
 ) -> list[RequestOutput]:
     owner = "SamplingParams"
     require_ours("fast_generate", "sampling_params", params, SamplingParams)

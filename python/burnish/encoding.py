@@ -12,12 +12,13 @@ from .keys import Keys, to_json
 from .rows import Row
 from .tokenizer import Tokenizer
 
-# The `data` keys that say what a row becomes. `SFTConfig.dataset_kwargs` takes them, and `system`.
-ROW_KEYS = (
-    *(f"{part}_{kind}" for part in ("text", "prompt", "completion") for kind in ("column", "template")),
-    *("ignore_columns", "wrap_prompts", "add_special_tokens", "template_variables"),
-    *("truncation", "train_on", "undesirable", "rules"),
-)
+# By the key that an error names: what Python's users should do instead.
+_REMEDIES = {
+    "data.train_on": "assistant_only_loss needs conversations. For text, call train_on_responses_only",
+    "model.tokenizer": "Give the trainer a processing_class",
+    "data.prompt_column": "Or set dataset_text_field, or give a formatting_func",
+    "data.text_column": "Or set dataset_text_field, or give a formatting_func",
+}
 
 
 class Encoded(NamedTuple):
@@ -45,26 +46,6 @@ def _row_to_json(row: Row, where: str) -> str:
         return to_json(_readable(row), where)
 
 
-def _in_pythons_terms(message: str) -> str:
-    if "data.train_on is responses" in message:
-        place = message.partition(": ")[0]
-        return f"{place}: assistant_only_loss needs conversations. For text, call train_on_responses_only"
-    if "not valid JSON" in message and "surrogate" in message:
-        return (
-            message.partition(": ")[0] + ": it has half of a surrogate pair, which is not UTF-8. Correct it"
-        )
-    if "text needs a tokenizer" in message:
-        return (
-            message.partition("the model's folder")[0]
-            + "the model has none. Give the trainer a processing_class"
-        )
-    if "has no known form" in message or "data.text_column is" in message:
-        message += ". Set dataset_text_field, or give a formatting_func"
-    if any(f"data.{key}" in message for key in ROW_KEYS):
-        message += ". In Python, data.KEY=VALUE is SFTConfig(dataset_kwargs={KEY: VALUE})"
-    return message
-
-
 class RowEncoder:
     def __init__(self, tokenizer: Tokenizer | None, keys: Keys) -> None:
         self._tokenizer = tokenizer
@@ -81,13 +62,15 @@ class RowEncoder:
             try:
                 examples, keys, cut_from, own = self._core.encode(_row_to_json(row, where), where, as_prompts)
             except InputError as error:
-                raise type(error)(_in_pythons_terms(str(error))) from None
+                if error.key in _REMEDIES:
+                    error.args = (f"{error}. {_REMEDIES[error.key]}",)
+                raise
             remarks.update(own)
             if cut_from:
                 self.cut_lengths.append(cut_from)
             yield [Encoded(ids, labels, keys) for ids, labels in examples]
         for remark, count in remarks.items():
-            warn(_in_pythons_terms(f"{name}: in {count:,} rows, {remark}"))
+            warn(f"{name}: in {count:,} rows, {remark}")
 
     def prompting(self) -> object:
         """The record of how the prompts were made, for the adapter."""

@@ -1,13 +1,16 @@
 """What Burnish raises and warns, in the words of its Python arguments."""
 
-import re
 import sys
 import warnings
 from pathlib import Path
 
+from . import _native
+
 
 class BurnishError(Exception):
     """The base of all that Burnish raises."""
+
+    key: str | None = None  # of the command's config: the one at fault, or the first that would help
 
 
 class InputError(BurnishError, ValueError):
@@ -34,7 +37,7 @@ class BurnishWarning(UserWarning):
     pass
 
 
-# The core's messages name the command's keys.
+# What the core's messages call the command's keys.
 _ARGUMENTS = {
     "adapter=": "the adapter in ",
     "data.max_length": "max_length",
@@ -60,16 +63,20 @@ _ARGUMENTS = {
     "training.num_batches": "max_steps",
     "training.num_epochs": "num_train_epochs",
 }
-_KEY = re.compile(r"(?<![\w./])(" + "|".join(map(re.escape, _ARGUMENTS)) + r")(?:(?<==)|(?!\w))")
 _KINDS = {"input": InputError, "resource": ResourceError, "run": RunError, "cancelled": Cancelled}
+# The `data` keys that say what a row becomes. `SFTConfig.dataset_kwargs` takes them, and `system`.
+ROW_KEYS = (
+    *(f"{part}_{kind}" for part in ("text", "prompt", "completion") for kind in ("column", "template")),
+    *("ignore_columns", "wrap_prompts", "add_special_tokens", "template_variables"),
+    *("truncation", "train_on", "undesirable", "rules"),
+)
+_native.spell_keys_as(_ARGUMENTS | {f"data.{key}": f'dataset_kwargs["{key}"]' for key in ROW_KEYS})
 
 
-def in_python_words(message: str) -> str:
-    return _KEY.sub(lambda key: _ARGUMENTS[key[0]], message)
-
-
-def from_core(kind: str, message: str) -> BurnishError:
-    return _KINDS[kind](in_python_words(message))
+def from_core(kind: str, message: str, key: str) -> BurnishError:
+    error = _KINDS[kind](message)
+    error.key = key or None
+    return error
 
 
 def warn(message: str) -> None:

@@ -1,74 +1,18 @@
 """`generate` as in Transformers."""
 
 import copy
-import dataclasses
 import json
-import os
 from collections.abc import Callable, Sequence
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any
 
-from .arguments import Config, Others, require_ours, whole_number
+from .arguments import require_ours, whole_number
 from .devices import next_seed
 from .errors import InputError, warn
-from .hub import HubAccess
+from .generation_config import GenerationConfig
 from .keys import Keys
 from .listener import Listener
+from .model_state import ModelState
 from .tensors import BatchEncoding, Tensor, as_list, as_many, token_ids
-
-if TYPE_CHECKING:
-    from .model import Model
-
-
-@dataclasses.dataclass(init=False)
-class GenerationConfig(Config):
-    """What is not given is taken from the model's own."""
-
-    max_new_tokens: int | None = None
-    max_length: int | None = None
-    do_sample: bool = False
-    temperature: float | None = 1.0
-    top_k: int | None = 50
-    top_p: float | None = 1.0
-    min_p: float | None = None
-    repetition_penalty: float | None = 1.0
-    eos_token_id: int | Sequence[int] | None = None
-    pad_token_id: int | None = None
-    stop_strings: str | Sequence[str] | None = None
-    num_return_sequences: int = 1
-    return_dict_in_generate: bool = False
-
-    _others: ClassVar[Others] = Others(
-        idle="use_cache cache_implementation cache_config bos_token_id disable_compile compile_config "
-        "tokenizer early_stopping length_penalty low_memory prefill_chunk_size synced_gpus token_type_ids "
-        "renormalize_logits",
-        lacking="min_length min_new_tokens max_time no_repeat_ngram_size bad_words_ids suppress_tokens "
-        "begin_suppress_tokens sequence_bias penalty_alpha epsilon_cutoff eta_cutoff top_h logits_processor "
-        "prefix_allowed_tokens_fn output_scores output_logits output_attentions output_hidden_states "
-        "past_key_values inputs_embeds assistant_model forced_bos_token_id forced_eos_token_id pixel_values",
-        num_beams=1,
-        typical_p=1.0,
-    )
-
-    @classmethod
-    def of_model(cls, folder: Path, stop_tokens: list[int] | None) -> "GenerationConfig":
-        """The core warns of any other key in the file that would have an effect."""
-        file = folder / "generation_config.json"
-        stored = {"eos_token_id": stop_tokens} | (json.loads(file.read_bytes()) if file.exists() else {})
-        return cls(**{name: value for name, value in stored.items() if name in cls.__dataclass_fields__})
-
-    @classmethod
-    def from_pretrained(cls, name: str | os.PathLike[str], **changes: Any) -> "GenerationConfig":
-        folder = HubAccess.take_from(changes).fetch(name, "generation_config.json")
-        if not (folder / "generation_config.json").exists():
-            raise InputError(f"{name} has no generation_config.json. Make a GenerationConfig of your own")
-        config = cls.of_model(folder, None)
-        config.update(**changes)
-        return config
-
-    def update(self, **changes: Any) -> None:
-        for name, value in changes.items():
-            setattr(self, name, value)
 
 
 def sampling_keys(keys: Keys, source: Any, samples: bool = True) -> None:
@@ -96,7 +40,12 @@ def _stop_strings(stops: Any) -> list[str]:
 
 
 def answer_prompts(
-    model: "Model", prompts: list[list[int]], keys: Keys, stops: Any, with_adapter: bool, listener: Listener
+    model: ModelState,
+    prompts: list[list[int]],
+    keys: Keys,
+    stops: Any,
+    with_adapter: bool,
+    listener: Listener,
 ) -> list[Any]:
     with listener:
         return list(
@@ -130,7 +79,7 @@ class _TokenListener(Listener):
         return not any(is_done(Tensor.of([self._sequences[prompt]]), None) for is_done in self._criteria)
 
 
-def _settled(model: "Model", given: GenerationConfig | None, changes: dict[str, Any]) -> GenerationConfig:
+def _settled(model: ModelState, given: GenerationConfig | None, changes: dict[str, Any]) -> GenerationConfig:
     require_ours("generate", "model.generation_config", model.generation_config, GenerationConfig)
     if given is not None:
         require_ours("generate", "generation_config", given, GenerationConfig)
@@ -186,7 +135,7 @@ def _new_tokens(config: GenerationConfig, prompt_length: int) -> int:
 
 
 def generate(
-    model: "Model",
+    model: ModelState,
     inputs: Any,
     generation_config: GenerationConfig | None,
     *,

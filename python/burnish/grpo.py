@@ -176,7 +176,7 @@ class GRPOTrainer(Trainer):
         return as_many(self._text().eos_token_id) + as_many(self.model.generation_config.eos_token_id)
 
     def _progress(self) -> Progress:
-        return Judging(self, self._judge, self._prompts)
+        return Judging(self, self.args, self._judge, self._prompts)
 
     def _run(self, keys: Keys, progress: Progress) -> str:
         args, sampling = self.args, self._sampling()

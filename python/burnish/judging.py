@@ -8,18 +8,17 @@ import math
 import statistics
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from .arguments import refuse
 from .callbacks import TrainerState
+from .configs import GRPOConfig
 from .conversations import is_conversation
 from .errors import InputError
+from .events import TrainerEvents
 from .progress import Progress
 from .rows import Row
 from .tensors import as_list
-
-if TYPE_CHECKING:
-    from .grpo import GRPOTrainer
 
 
 class Prompt(NamedTuple):
@@ -113,9 +112,9 @@ class Judge:
 
 
 class Judging(Progress):
-    def __init__(self, trainer: "GRPOTrainer", judge: Judge, prompts: list[Prompt]) -> None:
+    def __init__(self, trainer: TrainerEvents, args: GRPOConfig, judge: Judge, prompts: list[Prompt]) -> None:
         super().__init__(trainer)
-        self._args, self._judge, self._prompts = trainer.args, judge, prompts
+        self._args, self._judge, self._prompts = args, judge, prompts
         self._is_scoring = True  # held-out prompts, whose rewards are no part of the logs
 
     def on_start(self, steps: int, steps_per_epoch: int, resumed_steps: int) -> None:

@@ -27,10 +27,17 @@ def _plain(value: object) -> object:
 
 def to_json(value: object, where: str) -> str:
     try:
-        return json.dumps(value, default=_plain, allow_nan=False, separators=(",", ":"))
-    except (TypeError, ValueError, RecursionError) as error:
-        cause = "NaN and infinity are not taken" if "Out of range float" in str(error) else error
-        raise InputError(f"{where}: {cause}") from None
+        text = json.dumps(value, default=_plain, allow_nan=False, ensure_ascii=False, separators=(",", ":"))
+        text.encode()
+    except UnicodeEncodeError:
+        raise InputError(
+            f"{where}: it has half of a surrogate pair, which is not UTF-8. Correct it"
+        ) from None
+    except ValueError:
+        raise InputError(f"{where}: NaN, infinity and a value that holds itself are not taken") from None
+    except (TypeError, RecursionError) as error:
+        raise InputError(f"{where}: {error}") from None
+    return text
 
 
 class Keys:

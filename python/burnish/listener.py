@@ -6,7 +6,7 @@ import time
 from types import TracebackType
 from typing import TextIO
 
-from .errors import in_python_words, warn
+from .errors import warn
 
 
 class Listener:
@@ -51,14 +51,11 @@ class Listener:
             self.say(text)
 
     def on_note(self, message: str) -> None:
-        if not message.startswith(
-            "The model has no chat template"
-        ):  # only the command has one to fall back on
-            self.say(in_python_words(message))
+        self.say(message)
 
     def on_warning(self, message: str) -> None:
         self.clear()
-        warn(in_python_words(message))
+        warn(message)
 
     def on_download(self, file: str, done: int, total: int) -> None:
         self.status(f"Downloading {file}: {done / 2**20:,.0f} of {total / 2**20:,.0f} MiB")

@@ -1,6 +1,7 @@
 """The ways in: Unsloth's `FastLanguageModel`, Transformers' `AutoModelForCausalLM`, and PEFT's wrappers."""
 
 import contextlib
+import dataclasses
 import os
 from collections.abc import Collection
 from pathlib import Path
@@ -103,10 +104,7 @@ def _adapt(model: Model, config: LoraConfig, seed: int) -> Model:
         model.add_adapter(config, seed)
         return model
     own = model.peft_config["default"]
-    if any(
-        getattr(own, name) != getattr(config, name)
-        for name in ("r", "lora_alpha", "lora_dropout", "use_rslora")
-    ):
+    if dataclasses.replace(config, target_modules=own.target_modules) != own:
         raise InputError(f"the model has another adapter, {own}. Call model.unload() to drop it")
     warn(f"the model has an adapter already, which is kept: {own}")
     return model

@@ -1,52 +1,30 @@
 """A loaded model: what Transformers, PEFT and Unsloth let one do with it."""
 
 import contextlib
-import json
 import os
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from . import _native, cuda, generation, saving
+from . import generation, saving
 from .arguments import refuse, require_ours
 from .completions import LoRARequest, RequestOutput, SamplingParams, complete
 from .devices import Device, device_key, precision_key
 from .errors import InputError, UnsupportedError
-from .facts import ModelConfig, Parameter
-from .generation import GenerationConfig
-from .hub import HubAccess, Upload, find_adapter
-from .keys import Keys
+from .facts import Parameter
+from .generation_config import GenerationConfig
+from .hub import Upload, find_adapter
 from .listener import Listener
 from .lora import LoraConfig
+from .model_state import ModelState
 from .tokenizer import Tokenizer
 
 Folder = str | os.PathLike[str]
 
 
-class Model:
+class Model(ModelState):
     """Made by `from_pretrained`. Its memory is returned when the last reference to it goes."""
-
-    def __init__(self, keys: Keys, hub: HubAccess, max_seq_length: int | None = None) -> None:
-        with hub, Listener() as listener:
-            self.core = _native.Model(keys.json(), listener)
-            self._take_facts(self.core.load(listener))
-        self.hub = hub
-        self.max_seq_length = max_seq_length
-        self.uses_adapter = True
-        self.is_merged = False  # so that `save_pretrained` writes the whole model
-        folder = Path(self.facts["folder"])
-        self.config = ModelConfig.read(folder)
-        self.config.name_or_path = self.config._name_or_path = self.name_or_path
-        self.generation_config = GenerationConfig.of_model(folder, self.facts["stop_tokens"])
-        text = self.facts["tokenizer_folder"]
-        self.tokenizer = None if text is None else Tokenizer(text)
-        self._text_folder: tempfile.TemporaryDirectory[str] | None = None
-        self._text_digest: int | None = None  # of the tokenizer that the core has been given
-
-    def _take_facts(self, facts: str) -> None:
-        self.facts: dict[str, Any] = json.loads(facts)
-        cuda.held_bytes[self] = self.facts["loaded_bytes"] if self.facts["is_gpu"] else 0
 
     def __repr__(self) -> str:
         adapter = f", an adapter of rank {self.facts['adapter']['r']}" if self.has_adapter else ""
@@ -59,10 +37,6 @@ class Model:
         return refuse("the model", "__call__", "logits", "Use generate, or a trainer's evaluate for the loss")
 
     @property
-    def name_or_path(self) -> str:
-        return str(self.facts["name"])
-
-    @property
     def device(self) -> Device:
         return Device(self.facts["device"])
 
@@ -70,10 +44,6 @@ class Model:
     def dtype(self) -> str:
         """Of its products."""
         return str(self.facts["dtype"])
-
-    @property
-    def has_adapter(self) -> bool:
-        return self.facts["adapter"] is not None
 
     @property
     def peft_config(self) -> dict[str, LoraConfig]:

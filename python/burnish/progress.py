@@ -4,14 +4,12 @@ import json
 import math
 import statistics
 import time
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from . import cuda
 from .arguments import choose, whole_number
+from .events import TrainerEvents
 from .listener import Listener, bar
-
-if TYPE_CHECKING:
-    from .trainer import Trainer
 
 # The fields of a line of metrics.jsonl that are logged as their mean since the last log, by TRL's names.
 _MEANS = {
@@ -46,7 +44,7 @@ class Interval:
 
 
 class Progress(Listener):
-    def __init__(self, trainer: "Trainer") -> None:
+    def __init__(self, trainer: TrainerEvents) -> None:
         args, owner = trainer.args, type(trainer.args).__name__
         super().__init__(quiet=args.log_level in ("error", "critical"), redraws=not args.disable_tqdm)
         self._trainer = trainer

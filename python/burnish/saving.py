@@ -4,19 +4,17 @@ import os
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from . import _native, overwriting
 from .arguments import Others, choose, require_ours
 from .errors import InputError
 from .folders import staged
-from .generation import GenerationConfig
+from .generation_config import GenerationConfig
 from .keys import Keys, to_json
 from .listener import Listener
+from .model_state import ModelState
 from .tokenizer import Tokenizer
-
-if TYPE_CHECKING:
-    from .model import Model
 
 SAVING = Others(
     idle="token is_main_process maximum_memory_usage temporary_location max_shard_size first_conversion tags",
@@ -31,18 +29,18 @@ _GGUF_TYPES = {name: name for name in ("f32", "f16", "bf16", "q8_0", "q5_k_m", "
 }
 
 
-def _spare_the_base(model: "Model", folder: str | os.PathLike[str]) -> None:
+def _spare_the_base(model: ModelState, folder: str | os.PathLike[str]) -> None:
     if Path(folder).expanduser().resolve() == Path(model.facts["folder"]).resolve():
         raise InputError(f"{folder} holds the base model, which is never written over. Choose another folder")
 
 
-def _tokenizer_for(model: "Model", given: Tokenizer | None) -> Tokenizer | None:
+def _tokenizer_for(model: ModelState, given: Tokenizer | None) -> Tokenizer | None:
     if given is not None:
         require_ours("saving", "tokenizer", given, Tokenizer)
     return given or model.tokenizer
 
 
-def write_adapter(model: "Model", folder: str | os.PathLike[str], tokenizer: Tokenizer | None) -> None:
+def write_adapter(model: ModelState, folder: str | os.PathLike[str], tokenizer: Tokenizer | None) -> None:
     _spare_the_base(model, folder)
     if any(Path(folder).expanduser().glob("model*.safetensors")):
         raise InputError(
@@ -55,12 +53,12 @@ def write_adapter(model: "Model", folder: str | os.PathLike[str], tokenizer: Tok
             text.save_pretrained(staging)
 
 
-def _sampling_changes(model: "Model") -> dict[str, Any]:
+def _sampling_changes(model: ModelState) -> dict[str, Any]:
     loaded = GenerationConfig.of_model(Path(model.facts["folder"]), model.facts["stop_tokens"]).to_dict()
     return {name: value for name, value in model.generation_config.to_dict().items() if value != loaded[name]}
 
 
-def _export(model: "Model", tokenizer: Tokenizer | None, keys: Keys) -> None:
+def _export(model: ModelState, tokenizer: Tokenizer | None, keys: Keys) -> None:
     keys.set("model.name", model.name_or_path)
     keys.set("model.revision", model.facts["revision"])
     keys.set("model.quantization", "nf4" if model.facts["quantizes"] else "none")
@@ -75,7 +73,7 @@ def _export(model: "Model", tokenizer: Tokenizer | None, keys: Keys) -> None:
 
 
 def write_merged(
-    model: "Model",
+    model: ModelState,
     folder: str | os.PathLike[str],
     tokenizer: Tokenizer | None,
     save_method: str,
@@ -101,7 +99,7 @@ def write_merged(
 
 
 def write_gguf(
-    model: "Model",
+    model: ModelState,
     folder: str | os.PathLike[str],
     tokenizer: Tokenizer | None,
     methods: str | Sequence[str],

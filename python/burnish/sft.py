@@ -13,8 +13,8 @@ import numpy as np
 
 from .arguments import Others, choose, refuse, require_ours, whole_number
 from .configs import SFTConfig, TrainingArguments
-from .encoding import ROW_KEYS, RowEncoder
-from .errors import InputError, warn
+from .encoding import RowEncoder
+from .errors import ROW_KEYS, InputError, warn
 from .examples import IGNORED, Example, Examples, formatted, joined
 from .keys import Keys
 from .listener import Listener

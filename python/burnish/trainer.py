@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import functools
 import json
 import math
 import os
@@ -10,14 +9,15 @@ import statistics
 import time
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 from .arguments import Others, choose, refuse, require_ours, whole_number
-from .callbacks import TrainerCallback, TrainerControl, TrainerState, WandbCallback
+from .callbacks import TrainerControl, TrainerState, WandbCallback
 from .configs import TrainingArguments
 from .devices import note_gpu_request
 from .encoding import RowEncoder
 from .errors import Cancelled, InputError, UnsupportedError, warn
+from .events import TrainerEvents
 from .hub import Upload
 from .keys import Keys
 from .loading import AutoModelForCausalLM, get_peft_model
@@ -25,7 +25,6 @@ from .lora import LoraConfig
 from .model import Model
 from .progress import Progress
 from .rows import are_named_sets
-from .run_folder import RunFolder
 from .saving import write_adapter
 from .tensors import as_many
 from .tokenizer import Tokenizer
@@ -45,7 +44,6 @@ _NOT_CALLED = (
     "get_train_dataloader",
     "_get_train_sampler",
 )
-_EVENTS_NOT_FIRED = ("on_substep_end", "on_pre_optimizer_step", "on_optimizer_step")
 _NEVER = 2**30
 
 
@@ -55,8 +53,7 @@ class TrainOutput(NamedTuple):
     metrics: dict[str, float]
 
 
-class Trainer:
-    _judged_by: ClassVar[str]  # the held-out figure that picks the best checkpoint: "loss" or "reward"
+class Trainer(TrainerEvents):
     eval_dataset: Any
 
     def __init_subclass__(cls) -> None:
@@ -91,13 +88,9 @@ class Trainer:
         require_ours(owner, "model", model, Model)
         if tokenizer is not None:
             require_ours(owner, "processing_class", tokenizer, Tokenizer)
-        self.model = model if peft_config is None else get_peft_model(model, peft_config, args.seed)
+        model = model if peft_config is None else get_peft_model(model, peft_config, args.seed)
+        super().__init__(model, args, tokenizer or model.tokenizer)
         self._require_adapter()
-        self.args = args
-        self.processing_class = tokenizer or model.tokenizer
-        self.state = TrainerState()
-        self.control = TrainerControl()
-        self.callbacks: list[Any] = []
         self._is_training = False
         self._check_device()
         reports = {
@@ -115,10 +108,6 @@ class Trainer:
     @property
     def tokenizer(self) -> Tokenizer | None:
         return self.processing_class
-
-    @property
-    def folder(self) -> RunFolder:
-        return RunFolder(self.args.output_dir or "trainer_output")
 
     def _require_adapter(self) -> None:
         self.model.require_unmerged(type(self).__name__)
@@ -140,58 +129,6 @@ class Trainer:
                 f"the model computes in {model.dtype}, as it was loaded. "
                 f"from_pretrained takes dtype={wanted!r}"
             )
-
-    def add_callback(self, callback: Any) -> None:
-        """An instance or a class, of Burnish's or of Transformers'."""
-        callback = callback() if isinstance(callback, type) else callback
-        if not any(name.startswith("on_") for name in dir(callback)):
-            raise TypeError(f"{callback!r:.80} is no callback. Give a subclass of TrainerCallback")
-        own = [kind for kind in type(callback).__mro__ if kind.__name__ != TrainerCallback.__name__]
-        for event in _EVENTS_NOT_FIRED:
-            if any(event in vars(kind) for kind in own):
-                raise UnsupportedError(
-                    f"{type(callback).__name__}.{event} would never be called. Use on_step_end"
-                )
-        self.callbacks.append(callback)
-
-    def remove_callback(self, callback: Any) -> None:
-        self.callbacks = [one for one in self.callbacks if one is not callback and type(one) is not callback]
-
-    def fire(self, event: str, **details: Any) -> None:
-        details |= {"model": self.model, "processing_class": self.processing_class}
-        for callback in list(self.callbacks):
-            if hasattr(callback, event):
-                call = functools.partial(
-                    getattr(callback, event), self.args, self.state, self.control, **details
-                )
-                control = self.model.core.lending(call)
-                self.control = control if hasattr(control, "should_training_stop") else self.control
-        if getattr(self.control, "should_epoch_stop", False):
-            refuse(event, "control.should_epoch_stop", True, "Set should_training_stop")
-
-    def record(self, logs: Mapping[str, float]) -> None:
-        self.state.log_history.append({**logs, "epoch": self.state.epoch, "step": self.state.global_step})
-
-    def log(self, logs: Mapping[str, float], start_time: float | None = None) -> None:
-        self.record(logs)
-        self.fire("on_log", logs={**logs, "epoch": self.state.epoch})
-
-    def _best_metric(self) -> str:
-        return "eval_" + (self.args.metric_for_best_model or self._judged_by).removeprefix("eval_")
-
-    def note_best(self, scores: Mapping[str, float]) -> None:
-        score, best = scores.get(self._best_metric(), math.nan), self.state.best_metric
-        if math.isfinite(score) and (
-            best is None or (score < best if self._judged_by == "loss" else score > best)
-        ):
-            self.state.best_metric, self.state.best_global_step = score, self.state.global_step
-
-    def report_evaluation(self, scores: dict[str, float]) -> dict[str, float]:
-        self.log(scores)
-        scores = scores | {"epoch": self.state.epoch}
-        self.fire("on_evaluate", metrics=scores)
-        self.note_best(scores)
-        return scores
 
     def evaluate(
         self, eval_dataset: Any = None, ignore_keys: object = None, metric_key_prefix: str = "eval"

@@ -123,8 +123,9 @@ void load_if_it_fits(LoadedModel& model) {
     MemoryPlan smaller = plan;
     smaller.tensors = model.measure(nothing, true);
     throw ResourceError(
-        "{}", describe_shortfall(plan, model,
-                                 std::vector<std::string>(smaller.fits() ? 1 : 0, "model.quantization=nf4")));
+        "{}", describe_shortfall(
+                  plan, model,
+                  std::vector<std::string>(smaller.fits() ? 1 : 0, spelled("model.quantization=nf4"))));
   }
   model.load();
 }

@@ -1,5 +1,7 @@
 // The bridge to `commands`. Options and results cross it as JSON; burnish/_native.pyi describes it.
 
+#include <nanobind/stl/map.h>
+
 #include <map>
 #include <mutex>
 
@@ -15,9 +17,11 @@ namespace {
 
 void raise_in_python(const std::exception_ptr& thrown, void* /*payload*/) {
   const auto raise = [](const char* kind, const std::exception& error) {
+    const auto* ours = dynamic_cast<const Error*>(&error);
     try {
       const nb::object raised =
-          nb::module_::import_("burnish.errors").attr("from_core")(kind, to_python(error.what()));
+          nb::module_::import_("burnish.errors")
+              .attr("from_core")(kind, to_python(error.what()), ours != nullptr ? ours->key : "");
       PyErr_SetObject(raised.type().ptr(), raised.ptr());
     } catch (nb::python_error& another) {
       another.restore();
@@ -145,6 +149,7 @@ NB_MODULE(_native, module) {
   nb::set_leak_warnings(false);  // a notebook's objects often outlive it
   nb::register_exception_translator(raise_in_python);
   module.attr("VERSION") = BURNISH_VERSION;
+  module.def("spell_keys_as", spell_keys_as);
   module.def("stop_all", Call::stop_all);
   module.def("gpus", describe_gpus);
   module.def("resident_memory", resident_memory);

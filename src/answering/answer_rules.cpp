@@ -17,7 +17,8 @@ op::Sampling sampling_for(LoadedModel& model, const AnswerOptions& options, cons
   if (!std::isnormal(sampling.temperature)) sampling.temperature = 0;  // too small to divide by
   if (sampling.temperature == 0 && (options.top_k || options.top_p || options.min_p)) {
     log.warn(
-        "decoding is greedy, so top_k, top_p and min_p change nothing. Set generation.temperature above 0 to "
+        "decoding is greedy, so top_k, top_p and min_p change nothing. Set @generation.temperature above 0 "
+        "to "
         "sample");
   }
   return sampling;
@@ -60,13 +61,14 @@ void add_stop_string(const std::string& stop, AnswerRules& rules) {
   const Tokenizer* tokenizer = rules.tokenizer;
   if (tokenizer == nullptr) {
     throw InputError(
-        "generation.stop: strings need a tokenizer, and the model has none. Set model.tokenizer, or give ids "
-        "as generation.eos_tokens");
+        "@generation.stop: strings need a tokenizer, and the model has none. Set @model.tokenizer, or give "
+        "ids "
+        "as @generation.eos_tokens");
   }
   for (const TokenId id : tokenizer->encode(stop, false).ids) {
     if (!tokenizer->is_special(id) || stop.find(tokenizer->token(id)) == std::string::npos) continue;
     if (trim(stop) == tokenizer->token(id)) return rules.generation.stop_tokens.push_back(id);
-    throw InputError("generation.stop: \"{}\" mixes text with the special token {}. Give the token alone",
+    throw InputError("@generation.stop: \"{}\" mixes text with the special token {}. Give the token alone",
                      excerpt(stop), tokenizer->token(id));
   }
   rules.stop_strings.push_back(stop);
@@ -88,7 +90,7 @@ AnswerRules::AnswerRules(LoadedModel& model, const AnswerOptions& options, const
       options.seed};
   for (const TokenId token : options.stop_tokens.value_or(std::vector<TokenId>())) {
     if (token < model.spec().vocabulary) continue;
-    throw InputError("generation.eos_tokens: {} is outside the model's vocabulary of {}", token,
+    throw InputError("@generation.eos_tokens: {} is outside the model's vocabulary of {}", token,
                      model.spec().vocabulary);
   }
   for (const std::string& stop : options.stop_strings ? *options.stop_strings : default_stop_strings(config))
@@ -109,9 +111,8 @@ std::optional<std::string> AnswerRules::refusal(int64_t prompt_tokens) const {
     return fmt::format("the prompt has {}, which leaves no room in the model's context of {}. Shorten it",
                        counted(prompt_tokens, "token"), format_count(context));
   }
-  return fmt::format(
-      "the prompt has {}, and the limit is {}. Shorten it, or raise generation.max_prompt_length",
-      counted(prompt_tokens, "token"), format_count(longest_prompt));
+  return phrase("the prompt has {}, and the limit is {}. Shorten it, or raise @generation.max_prompt_length",
+                counted(prompt_tokens, "token"), format_count(longest_prompt));
 }
 
 Answer answer_alone(Generator& generator, std::vector<TokenId> prompt, Random random,

@@ -87,9 +87,8 @@ std::optional<std::string> lengths_that_fit(const LoadedModel& model, const Gene
     shorter.new_tokens = std::min(demand.new_tokens, length);
     if (!first_limits_that_fit(model, shorter, start, quantize).memory.fits()) continue;
     std::vector<std::string> keys;
-    if (length < demand.longest_prompt)
-      keys.push_back(fmt::format("generation.max_prompt_length={}", length));
-    if (length < demand.new_tokens) keys.push_back(fmt::format("generation.max_generation_steps={}", length));
+    if (length < demand.longest_prompt) keys.push_back(phrase("@generation.max_prompt_length={}", length));
+    if (length < demand.new_tokens) keys.push_back(phrase("@generation.max_generation_steps={}", length));
     return join(keys, " ");
   }
   return std::nullopt;
@@ -100,11 +99,11 @@ std::vector<std::string> generation_remedies(const LoadedModel& model, const Gen
                                              const MemoryPlan& start) {
   std::vector<std::string> remedies;
   if (first_limits_that_fit(model, demand, start, true).memory.fits())
-    remedies.emplace_back("model.quantization=nf4");
+    remedies.emplace_back(spelled("model.quantization=nf4"));
   if (const auto keys = lengths_that_fit(model, demand, start, false)) remedies.push_back(*keys);
   if (!remedies.empty()) return remedies;
   if (const auto keys = lengths_that_fit(model, demand, start, true))
-    remedies.push_back("model.quantization=nf4 " + *keys);
+    remedies.push_back(phrase("@model.quantization=nf4 {}", *keys));
   return remedies;
 }
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <deque>
 
-#include "base/strings.h"
 #include "answering/generation_plan.h"
+#include "base/strings.h"
 
 namespace burnish {
 namespace {
@@ -53,7 +53,7 @@ int64_t drop_long_prompts_of(std::vector<Problem>& problems, const AnswerRules& 
   if (dropped == 0) return 0;
   const std::string remedy =
       longest < rules.context
-          ? fmt::format("generation.max_prompt_length={} keeps them all", longest)
+          ? phrase("@generation.max_prompt_length={} keeps them all", longest)
           : fmt::format("The longest has {}, and the model's context is {}, so shorten it", longest,
                         rules.context);
   if (std::ranges::count(problems, source, &Problem::source) == 0)

@@ -1,9 +1,9 @@
 #pragma once
 
-#include <fmt/core.h>
-
 #include <stdexcept>
 #include <utility>
+
+#include "base/message.h"
 
 namespace burnish {
 
@@ -12,7 +12,13 @@ class Error : public std::runtime_error {
  public:
   template <typename... Args>
   explicit Error(fmt::format_string<Args...> format, Args&&... args)
-      : std::runtime_error(fmt::format(format, std::forward<Args>(args)...)) {}
+      : Error(compose_message(format, fmt::make_format_args(args...))) {}
+  explicit Error(Message message) : std::runtime_error(message.text), key(std::move(message.key)) {}
+
+  // The same fault, told with where it is.
+  Message at(std::string_view where) const { return {fmt::format("{}: {}", where, what()), key}; }
+
+  std::string key;  // of the config: the one at fault, or the first that would help. It may be empty
 };
 
 // Bad config, data or model files: the user can correct it.

@@ -1,10 +1,10 @@
 #pragma once
 
-#include <fmt/core.h>
-
 #include <functional>
 #include <string_view>
 #include <utility>
+
+#include "base/message.h"
 
 namespace burnish {
 
@@ -20,17 +20,17 @@ class Log {
 
   template <typename... Args>
   void debug(fmt::format_string<Args...> format, Args&&... args) const {
-    if (sink_) sink_(LogLevel::kDebug, fmt::format(format, std::forward<Args>(args)...));
+    if (sink_) sink_(LogLevel::kDebug, phrase(format, std::forward<Args>(args)...));
   }
 
   template <typename... Args>
   void info(fmt::format_string<Args...> format, Args&&... args) const {
-    if (sink_) sink_(LogLevel::kInfo, fmt::format(format, std::forward<Args>(args)...));
+    if (sink_) sink_(LogLevel::kInfo, phrase(format, std::forward<Args>(args)...));
   }
 
   template <typename... Args>
   void warn(fmt::format_string<Args...> format, Args&&... args) const {
-    if (sink_) sink_(LogLevel::kWarning, fmt::format(format, std::forward<Args>(args)...));
+    if (sink_) sink_(LogLevel::kWarning, phrase(format, std::forward<Args>(args)...));
   }
 
   void pass_on(LogLevel level, std::string_view message) const {

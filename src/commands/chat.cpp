@@ -42,7 +42,7 @@ std::vector<TokenId> encode_messages(const RowEncoder& encoder, const Json& mess
   return encoder.encode_prompt(messages);
 } catch (const jinja::RaisedError& error) {
   throw InputError(
-      "the chat template refuses this conversation: {}. model.chat_template takes another template",
+      "the chat template refuses this conversation: {}. @model.chat_template takes another template",
       error.what());
 }
 
@@ -138,7 +138,7 @@ ChatReply Conversation::compare() {
 void Conversation::require_adapter() const {
   if (!has_adapter())
     throw InputError(
-        "this is a base model, with no adapter. Start the chat with run=FOLDER or adapter=FOLDER");
+        "this is a base model, with no adapter. Start the chat with run=FOLDER or @adapter=FOLDER");
 }
 
 void Conversation::use_adapter(bool on) {

@@ -119,7 +119,7 @@ class AnswerEvaluator {
         judge_(make_judge(options)),
         too_long_(options.data.size()) {
     if (!model.text())
-      throw InputError("evaluation.task={} reads text, and the model has no tokenizer. Set model.tokenizer",
+      throw InputError("evaluation.task={} reads text, and the model has no tokenizer. Set @model.tokenizer",
                        options.task);
     LoadedProblems all = load_problems(model.encoders(options.data), callbacks.for_data());
     reading_ = all.reading;
@@ -319,7 +319,7 @@ EvaluationPlan dry_run_evaluate(LoadedModel& model, const EvaluateOptions& optio
   const int64_t length = longest_max_length(options.data);
   const int64_t rows = guesses ? count_rows(options.data, callbacks.for_data()) : 0;
   if (guesses)
-    callbacks.log.info("The model has no tokenizer, so every row counts as data.max_length = {} tokens",
+    callbacks.log.info("The model has no tokenizer, so every row counts as @data.max_length = {} tokens",
                        length);
   if (options.task == "loss") {
     EvaluateOptions unwritten = options;

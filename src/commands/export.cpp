@@ -5,13 +5,13 @@
 #include "base/machine.h"
 #include "base/stopwatch.h"
 #include "base/strings.h"
+#include "commands/export_source.h"
 #include "export/destination.h"
 #include "export/gguf_tokenizer.h"
 #include "export/gguf_weights.h"
 #include "export/modelfile.h"
 #include "export/sampling.h"
 #include "export/transformers_files.h"
-#include "commands/export_source.h"
 
 namespace burnish {
 namespace {
@@ -43,7 +43,7 @@ void say_what_is_merged(const MergedModel& model, const ExportOptions& options, 
                         const Log& log) {
   if (model.adapter == nullptr) return;
   if (model.spec.storage.nf4) {
-    log.info("Merging into the 4-bit weights of {}, widened. model=NAME would use a 16-bit copy",
+    log.info("Merging into the 4-bit weights of {}, widened. @model=NAME would use a 16-bit copy",
              result.base);
   } else if (model.quantize) {
     log.info("Merging into {} as QLoRA sees it: rounded to NF4, then widened", result.base);
@@ -60,7 +60,8 @@ void say_what_is_merged(const MergedModel& model, const ExportOptions& options, 
 ExportPlan plan_transformers_folder(ExportSource& source, const Encoder& encoder,
                                     const TransformersFormat& format, const Log& log) {
   const MergedModel& model = encoder.model;
-  if (!source.text) log.info("The model has no tokenizer, so the export has none. model.tokenizer names one");
+  if (!source.text)
+    log.info("The model has no tokenizer, so the export has none. @model.tokenizer names one");
   std::vector<fs::path> copies;
   if (std::ranges::count(model.weights, Weight::Kind::kVision, &Weight::kind) > 0) {
     for (const char* name : {"preprocessor_config.json", "processor_config.json"}) {
@@ -101,7 +102,7 @@ ExportPlan plan_gguf(const ExportSource& source, const Encoder& encoder, const G
   add_gguf_weights(encoder, architecture, mix, *file, log);
   if (!source.text) {
     const std::string lack =
-        fmt::format("{} has no tokenizer, and a GGUF needs one. Give it as model.tokenizer", result.base);
+        phrase("{} has no tokenizer, and a GGUF needs one. Give it as @model.tokenizer", result.base);
     if (!result.dry_run) throw InputError("{}", lack);
     log.warn("{}", lack);
     return {file->bytes()};

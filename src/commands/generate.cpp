@@ -18,7 +18,7 @@ std::string as_trained_prompt(const std::string& text, const DataOptions& shapin
   if (std::optional<std::string> filled = fill_prompt_template(*shaping.prompt_template, text))
     return *filled;
   log.warn(
-      "the text is sent as it is, since data.prompt_template needs several columns. Write it in this form, "
+      "the text is sent as it is, since @data.prompt_template needs several columns. Write it in this form, "
       "or give rows as data=FILE: {}",
       excerpt(*shaping.prompt_template, 300));
   return text;

@@ -138,7 +138,7 @@ RowSurvey survey_rows(const RequestReader& reader, const GenerateRowsOptions& op
   }
   if (options.samples > 1 && rules.generation.sampling.temperature == 0) {
     callbacks.log.warn(
-        "decoding is greedy, so a row's samples will all be the same. Set generation.temperature above 0");
+        "decoding is greedy, so a row's samples will all be the same. Set @generation.temperature above 0");
   }
   return survey;
 }

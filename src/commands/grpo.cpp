@@ -151,7 +151,7 @@ class GrpoTask final : public TrainingTask {
   void require_text_for_rewards() const {
     for (const Reward& reward : options_.rewards) {
       if (reward.reads_text && !model_.text())
-        throw InputError("the reward {} reads text, and the model has no tokenizer. Set model.tokenizer",
+        throw InputError("the reward {} reads text, and the model has no tokenizer. Set @model.tokenizer",
                          reward.name);
     }
   }
@@ -197,6 +197,13 @@ class GrpoTask final : public TrainingTask {
   void find_reference(const std::optional<Resumption>& resumption) {
     if (resumption && fs::exists(resumption->checkpoint.folder / kReferenceFile))
       stored_reference_ = resumption->checkpoint.folder / kReferenceFile;
+    const bool began_with_adapter = resumption && resumption->config.value("adapter", Json()).is_string();
+    if (began_with_adapter && !stored_reference_ && options_.policy.beta > 0 &&
+        !resumption->is_of_version_1())
+      throw InputError(
+          "the run began with an adapter and grpo.beta=0, so it kept no reference for a KL term. Leave "
+          "grpo.beta at 0, or start a new run with adapter={}",
+          resumption->checkpoint.folder.string());
     has_reference_ =
         resumption ? stored_reference_.has_value() : options_.policy.beta > 0 && !model_.has_new_adapter();
   }

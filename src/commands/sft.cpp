@@ -51,7 +51,7 @@ class SftTask final : public TrainingTask {
     demand = sft_demand(bounds, &*samples_);
     if (const int64_t context = model.spec().context_length; bounds.longest_example > context) {
       callbacks.log.warn(
-          "the longest row has {0} tokens, and the model was made for {1}. data.max_length={1} would cut "
+          "the longest row has {0} tokens, and the model was made for {1}. @data.max_length={1} would cut "
           "rows to that",
           bounds.longest_example, context);
     }
@@ -137,7 +137,7 @@ std::unique_ptr<TrainingTask> SftJob::read_data(LoadedModel& model, const RunSta
 std::pair<int64_t, TrainingDemand> SftJob::guess(LoadedModel& /*model*/,
                                                  const JobCallbacks& callbacks) const {
   const int64_t length = longest_max_length(options.data);
-  callbacks.log.info("The model has no tokenizer, so every row counts as data.max_length = {} tokens",
+  callbacks.log.info("The model has no tokenizer, so every row counts as @data.max_length = {} tokens",
                      length);
   int64_t rows = count_rows(options.data, callbacks.for_data());
   if (!options.held_out.empty()) {

@@ -81,7 +81,9 @@ ConfigValue Settings::read(std::string_view key) const {
 
 void Settings::refuse(std::string_view key, std::string_view expected) const {
   const ConfigValue value = read(key);
-  throw InputError("{} is {} (from {}): expected {}", key, show_setting(value), value.where, expected);
+  throw InputError(Message{fmt::format("{} is {} (from {}): expected {}", spelled(key), show_setting(value),
+                                       value.where, expected),
+                           std::string(key)});
 }
 
 int64_t Settings::integer(std::string_view key, int64_t min, int64_t max) const {

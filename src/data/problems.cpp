@@ -22,7 +22,7 @@ std::optional<std::string> answer_column(const Json& row, const DataOptions& opt
   }
   if (options.completion_column)
     throw InputError(
-        "data.completion_column: the row has no column \"{}\". `burnish inspect` lists its columns",
+        "@data.completion_column: the row has no column \"{}\". `burnish inspect` lists its columns",
         excerpt(*options.completion_column));
   return std::nullopt;
 }

@@ -80,13 +80,13 @@ void ReadingReport::warn() const {
               split_.describe(), counted(split_examples_, "example"));
   }
   if (cut_.count() > 0) {
-    log_.warn("{}: {} cut at {} tokens. data.max_length={} keeps every row whole", name, cut_.describe(),
+    log_.warn("{}: {} cut at {} tokens. @data.max_length={} keeps every row whole", name, cut_.describe(),
               format_count(options_.max_length), longest_);
   }
   if (cut_before_targets_.count() > 0) {
     log_.warn(
         "{}: {} left out of training, because the cut comes before the first trained token. Raise "
-        "data.max_length",
+        "@data.max_length",
         name, cut_before_targets_.describe());
   }
   if (without_targets_.count() > 0) {
@@ -101,13 +101,14 @@ void ReadingReport::refuse_without_targets() const {
   refuse_if_all_skipped();
   if (cut_before_targets_.count() > 0) {
     throw InputError(
-        "{}: no row has a token to train within its first {} tokens. Raise data.max_length; {} keeps every "
+        "{}: no row has a token to train within its first {} tokens. Raise @data.max_length; {} keeps every "
         "row whole",
         options_.dataset, format_count(options_.max_length), longest_);
   }
   throw InputError(
       "{}: no row has a token to train. Give conversations a turn of the assistant, or set "
-      "data.train_on=all; name the answers to prompts with data.completion_column; give text some words, and "
+      "@data.train_on=all; name the answers to prompts with @data.completion_column; give text some words, "
+      "and "
       "ids a label other than -100",
       options_.dataset);
 }

@@ -5,12 +5,12 @@
 
 #include "base/error.h"
 #include "base/strings.h"
-#include "data/sources/builtin_task.h"
 #include "data/rows/chat_examples.h"
 #include "data/rows/text_examples.h"
 #include "data/rows/token_rows.h"
 #include "data/rows/tool_rows.h"
 #include "data/rows/truncation.h"
+#include "data/sources/builtin_task.h"
 #include "hub/digest.h"
 #include "text/chat/named.h"
 #include "text/jinja/template.h"
@@ -120,12 +120,13 @@ RowExamples with_keys_and_place(const Json& row, const DataOptions& options, std
     encoded.remarks.erase(std::unique(encoded.remarks.begin(), encoded.remarks.end()), encoded.remarks.end());
     return encoded;
   } catch (const jinja::RaisedError& error) {
-    throw InputError("{}: the chat template refuses this row: {}. Change the row, or set model.chat_template",
-                     where, error.what());
+    throw InputError(
+        "{}: the chat template refuses this row: {}. Change the row, or set @model.chat_template", where,
+        error.what());
   } catch (const InputError& error) {
-    throw InputError("{}: {}", where, error.what());
+    throw InputError(error.at(where));
   } catch (const ResourceError& error) {
-    throw ResourceError("{}: {}", where, error.what());
+    throw ResourceError(error.at(where));
   }
 }
 
@@ -142,7 +143,7 @@ RowEncoder::RowEncoder(const Tokenizer& tokenizer, ChatTemplate chat_template, i
 RowEncoder::RowEncoder(int64_t vocabulary_size, DataOptions options)
     : vocabulary_size_(vocabulary_size), options_(std::move(options)), shaper_(options_) {
   if (options_.max_length < 2)
-    throw InputError("data.max_length must be at least 2, but is {}", options_.max_length);
+    throw InputError("@data.max_length must be at least 2, but is {}", options_.max_length);
 }
 
 std::optional<std::string> RowEncoder::describe_model() const {
@@ -184,7 +185,7 @@ void RowEncoder::encode_whole(const ShapedRow& shaped, RowExamples& encoded) con
       form.kind == RowForm::Kind::kTokens && form.labels.empty() && form.loss_masks.empty();
   if (options_.train_on == TrainOn::kResponses && (is_bare_ids || form.kind == RowForm::Kind::kText)) {
     throw InputError(
-        "data.train_on is responses, but nothing in {} marks a response. Set data.train_on=auto, or give "
+        "@data.train_on is responses, but nothing in {} marks a response. Set @data.train_on=auto, or give "
         "rows with prompts and completions",
         column_place(form.main));
   }
@@ -194,7 +195,7 @@ void RowEncoder::encode_whole(const ShapedRow& shaped, RowExamples& encoded) con
     for (Example& example : encoded.examples)
       example.text = tokenizer_ != nullptr ? tokenizer_->decode(example.ids) : "";
     if (options_.train_on == TrainOn::kAll && !form.labels.empty())
-      encoded.remarks.emplace_back("labels are used as given, whatever data.train_on says");
+      encoded.remarks.emplace_back(phrase("labels are used as given, whatever @data.train_on says"));
     return;
   }
 
@@ -247,8 +248,9 @@ bool RowEncoder::is_taken_as_written(const ShapedRow& shaped, RowExamples& encod
   if (!is_asked && !chat_template_->has_written(text)) {
     if (!is_in_named_format(trim(text))) return false;
     throw InputError(
-        "{} is written in a chat format that is not this model's. data.wrap_prompts=false takes it as it is, "
-        "and data.wrap_prompts=true as a message of the user; model.chat_template names another template",
+        "{} is written in a chat format that is not this model's. @data.wrap_prompts=false takes it as it "
+        "is, "
+        "and @data.wrap_prompts=true as a message of the user; @model.chat_template names another template",
         column_place(form.main));
   }
   encoded.form += ", with no chat template around it";
@@ -256,8 +258,8 @@ bool RowEncoder::is_taken_as_written(const ShapedRow& shaped, RowExamples& encod
     const bool is_in_prompt =
         row[column].is_string() && text.find(trim(row[column].get<std::string>())) != std::string::npos;
     if (column != form.main && column != form.completion && !is_blank(row[column]) && !is_in_prompt)
-      encoded.remarks.push_back(fmt::format(
-          "the prompt is taken as it is, without {}. data.wrap_prompts=true puts both in the chat template",
+      encoded.remarks.push_back(phrase(
+          "the prompt is taken as it is, without {}. @data.wrap_prompts=true puts both in the chat template",
           column_place(column)));
   }
   return true;
@@ -381,7 +383,7 @@ void RowEncoder::ask_for_calls(const Json& row, RowExamples& encoded) const {
   if (!last_answer) {
     throw InputError(
         "it has no turn of the assistant, so the right calls are not known. Add that turn, or name its "
-        "column as data.completion_column");
+        "column as @data.completion_column");
   }
   for (const size_t turn : turns.empty() ? std::vector{*last_answer} : turns) {
     add_prompt({Json(messages.begin(), messages.begin() + static_cast<ptrdiff_t>(turn)), read.chat.tools,
@@ -419,7 +421,7 @@ RowChat RowEncoder::chat_in(const Json& row, const RowForm& form) const {
 void RowEncoder::require_tokenizer() const {
   if (tokenizer_ != nullptr) return;
   throw InputError(
-      "text needs a tokenizer, and the model's folder has no tokenizer.json. Add it, or set model.tokenizer "
+      "text needs a tokenizer, and the model's folder has no tokenizer.json. Add it, or set @model.tokenizer "
       "to a folder or name that has one");
 }
 
@@ -439,7 +441,7 @@ void RowEncoder::check_vocabulary(std::span<const Example> examples) const {
     if (id == example.ids.end()) continue;
     throw InputError(
         "the token \"{}\" has id {}, but the model has only {} tokens. Remove it from the text, or check "
-        "model.tokenizer",
+        "@model.tokenizer",
         excerpt(tokenizer_->token(*id)), *id, format_count(vocabulary_size_));
   }
 }

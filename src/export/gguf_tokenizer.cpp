@@ -69,7 +69,7 @@ void check_tokens_past_rows(const ChatFormat& chat, int64_t rows, const Log& log
     if (tokenizer.is_added(id) && !is_stop_token(chat, id) && std::ranges::count(prompt, id) == 0) continue;
     throw InputError(
         "{}: the token {} has the id {}, but the model's vocab_size is {}. Give the tokenizer that the model "
-        "was trained with, as model.tokenizer",
+        "was trained with, as @model.tokenizer",
         (chat.folder / "tokenizer.json").string(), excerpt(tokenizer.token(id)), id, rows);
   }
   log.info("The model has no row for {} of the tokenizer, such as {}, which the GGUF leaves out",

@@ -15,7 +15,7 @@ std::string ollama_modelfile(const std::string& gguf_name, const ChatFormat& cha
   } else {
     log.warn(
         "the chat template refuses a plain question, or does not show it, so the Modelfile has no TEMPLATE. "
-        "model.chat_template takes another");
+        "@model.chat_template takes another");
   }
   std::vector<std::string> stops = generation.raw("stop_strings").is_string()
                                        ? std::vector{generation.text("stop_strings")}

@@ -74,7 +74,7 @@ std::string quant_state_of(const Nf4Matrix& matrix, DType wide_type) {
 
 bool is_quantized(const Safetensors& file, const std::string& name) {
   if (const StoredTensor* state = file.find(name + kFp4State)) {
-    throw InputError("{}: FP4 is not supported, only NF4. Use the 16-bit model with model.quantization=nf4",
+    throw InputError("{}: FP4 is not supported, only NF4. Use the 16-bit model with @model.quantization=nf4",
                      state->where());
   }
   return file.find(name + kNf4State) != nullptr;

@@ -53,7 +53,7 @@ void RemoteRepository::require_known_absence(const std::string& file) const {
   if (!assumed_absent_.contains(file)) return;
   throw InputError(
       "{} is not in the cache, and the hub cannot be asked whether it exists. Try again online, or set "
-      "model.chat_template: to plain, if the model has none",
+      "@model.chat_template: to plain, if the model has none",
       address(file).subject());
 }
 

@@ -111,19 +111,19 @@ Repository open_repository(const std::string& name, const std::string& revision,
 Repository open_model(const ModelSource& source, const JobCallbacks& callbacks) try {
   Repository repository = open_repository(source.name, source.revision, callbacks);
   if (repository.is_local() && !repository.has("config.json") && repository.has("adapter_config.json")) {
-    throw InputError("model={0} is an adapter, not a model. Use adapter={0}", repository.name());
+    throw InputError("model={0} is an adapter, not a model. Use @adapter={0}", repository.name());
   }
   repository.require("config.json");
   if (!source.adapter_is_settled && repository.has("adapter_config.json")) {
     throw InputError(
         "model={0} holds an adapter beside its weights, which may or may not have it merged in. Add "
-        "adapter=null for the weights alone, or adapter={1} for both",
+        "@adapter=null for the weights alone, or @adapter={1} for both",
         repository.name(), repository.is_local() ? repository.name() : "FOLDER");
   }
   return repository;
 } catch (const InputError& error) {
   if (!source.named_by_adapter) throw;
-  throw InputError("{}. The adapter in {} names this as its base; model=NAME says where else it is",
+  throw InputError("{}. The adapter in {} names this as its base; @model=NAME says where else it is",
                    error.what(), source.adapter->string());
 }
 

@@ -76,7 +76,7 @@ ModelOptions read_model_options(const Settings& settings, const Log& log) {
   const AdapterBase base = read_adapter_base(*options.source.adapter);
   if (!settings.was_set("model.name")) {
     if (base.model.name.empty())
-      throw InputError("{} does not name its base model. Give it as model=NAME",
+      throw InputError("{} does not name its base model. Give it as @model=NAME",
                        options.source.adapter->string());
     options.source.name = base.model.name;
     options.source.named_by_adapter = true;
@@ -85,7 +85,7 @@ ModelOptions read_model_options(const Settings& settings, const Log& log) {
   }
   if (!settings.was_set("model.quantization") && base.quantized) {
     log.info(
-        "The adapter was trained on an NF4 base, so this uses one too. model.quantization=none would not");
+        "The adapter was trained on an NF4 base, so this uses one too. @model.quantization=none would not");
     options.quantize = true;
   }
   return options;

@@ -33,7 +33,7 @@ void check_against_data(const TrainingOptions& options, const TrainingTask& task
     log.warn("a step has {} for {} data-parallel ranks, so some stay idle",
              counted(options.rows_per_step, "row"), mesh.data_ranks());
   if (task.schedule.shape != Schedule::Shape::kConstant && task.schedule.warmup_steps >= task.schedule.steps)
-    log.warn("the run's {} will end inside the warm-up. Lower optimizer.warmup_steps",
+    log.warn("the run's {} will end inside the warm-up. Lower @optimizer.warmup_steps",
              counted(task.schedule.steps, "step"));
 }
 

@@ -76,10 +76,10 @@ void warn_of_overruled_keys(const Settings& settings, const TrainingOptions& opt
   const bool ratio_was_set = settings.was_set("optimizer.warmup_ratio") && options.warmup_ratio > 0;
   if (options.schedule == Schedule::Shape::kConstant && (ratio_was_set || options.warmup_steps > 0)) {
     log.warn(
-        "scheduler=constant has no warm-up, so optimizer.warmup_ratio and optimizer.warmup_steps change "
+        "scheduler=constant has no warm-up, so @optimizer.warmup_ratio and @optimizer.warmup_steps change "
         "nothing");
   } else if (ratio_was_set && options.warmup_steps && options.warmup_ratio != usual.warmup_ratio) {
-    log.warn("optimizer.warmup_steps is set, so optimizer.warmup_ratio changes nothing");
+    log.warn("@optimizer.warmup_steps is set, so @optimizer.warmup_ratio changes nothing");
   }
   if (!options.held_out.empty() && options.eval_fraction > 0 && options.eval_fraction != usual.eval_fraction)
     log.warn("data.eval_dataset or data.eval_split is set, so data.eval_fraction changes nothing");

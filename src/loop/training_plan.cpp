@@ -121,7 +121,7 @@ struct PlanSearch {
          demand.shortened && (length = std::bit_floor<uint64_t>(length - 1)) >=
                                  std::max<int64_t>(64, demand.bounds.earliest_target + 1);) {
       shorter.demand = demand.shortened(length);
-      if (shorter.fits()) return fmt::format("{}={}", demand.length_key, length);
+      if (shorter.fits()) return fmt::format("{}={}", spelled(demand.length_key), length);
     }
     return std::nullopt;
   }
@@ -138,7 +138,7 @@ std::vector<std::string> checked_remedies(PlanSearch search) {
   for (const bool quantize : {false, true}) {
     if (quantize && !search.model.has_four_bit_base()) {
       search.quantize = true;
-      keys += "model.quantization=nf4 ";
+      keys += phrase("@model.quantization=nf4 ");
       if (search.fits()) remedies.insert(remedies.begin(), std::string(trim(keys)));
     }
     if (!remedies.empty()) break;
@@ -155,8 +155,7 @@ std::vector<std::string> checked_remedies(PlanSearch search) {
     const std::optional<std::string> length = search.fits()       ? ""
                                               : *search.rank < 16 ? search.length_that_fits()
                                                                   : std::nullopt;
-    if (length)
-      remedies.emplace_back(trim(fmt::format("{}model.lora_rank={} {}", keys, *search.rank, *length)));
+    if (length) remedies.emplace_back(trim(phrase("{}@model.lora_rank={} {}", keys, *search.rank, *length)));
   }
   return remedies;
 }

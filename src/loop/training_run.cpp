@@ -104,12 +104,12 @@ class TrainingRun {
     check_same_run(*resumption_, identity_, config_, log_);
     if (saved.step > task_.schedule.steps)
       throw InputError(
-          "the run has taken {} already, and these settings end it at {}. Raise training.num_batches or "
-          "training.num_epochs",
+          "the run has taken {} already, and these settings end it at {}. Raise @training.num_batches or "
+          "@training.num_epochs",
           counted(saved.step, "step"), task_.schedule.steps);
     if (saved.step == task_.schedule.steps) {
       refuse_idle_changes(*resumption_, config_, result_.command,
-                          "training.num_batches or training.num_epochs");
+                          phrase("@training.num_batches or @training.num_epochs"));
     } else if (patience_.has_run_out()) {
       refuse_idle_changes(*resumption_, config_, result_.command, "training.early_stopping_patience");
     }
@@ -156,9 +156,9 @@ class TrainingRun {
     } catch (const NonFiniteLogits&) {
       if (result_.steps == 0) throw;
       give_up(
-          fmt::format("after step {} the model's logits are not finite, and training cannot go on. Lower "
-                      "optimizer.learning_rate",
-                      result_.steps));
+          phrase("after step {} the model's logits are not finite, and training cannot go on. Lower "
+                 "@optimizer.learning_rate",
+                 result_.steps));
     } catch (const std::exception& error) {
       if (result_.steps == 0 || is_saving_) throw;
       save_and_rethrow(trainer, error);
@@ -404,7 +404,7 @@ class TrainingRun {
       if (!is_sound)
         throw RunError(
             "the run ended with a loss that is not finite, so {} is likely of no use. Lower "
-            "optimizer.learning_rate",
+            "@optimizer.learning_rate",
             folder_.adapter().string());
       if (result_.after) result_.samples = task_.samples(device, plan_);
       gather_times();

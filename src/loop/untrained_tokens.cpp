@@ -96,7 +96,7 @@ void warn_of_untrained_tokens(LoadedModel& model, const std::set<TokenId>& read,
   log.warn(
       "the model was never trained on {}, which the chat template or the data uses. LoRA does not train the "
       "embedding or the head, so it would likely end its turns with junk. Use the instruction-tuned model, "
-      "or set model.chat_template to a template of plain words that ends each turn with the EOS token",
+      "or set @model.chat_template to a template of plain words that ends each turn with the EOS token",
       join(names));
 }
 

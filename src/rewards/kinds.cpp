@@ -104,8 +104,8 @@ Reward against_answer(RewardEntry& entry, AnswerKind kind,
       std::vector<std::string> columns;
       const Json row = Json::parse(problem.columns);
       for (const auto& column : row.items()) columns.push_back(excerpt(column.key()));
-      return fmt::format("it has no answer. Its columns are {}. Name the right one as data.completion_column",
-                         join(columns));
+      return phrase("it has no answer. Its columns are {}. Name the right one as @data.completion_column",
+                    join(columns));
     }
     if (kind == AnswerKind::kText || is_one_number(gsm8k::final_answer(*answer))) return std::nullopt;
     return fmt::format(

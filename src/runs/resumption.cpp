@@ -36,13 +36,9 @@ std::vector<std::string> changes_in(const Json& then, const Json& now,
   return texts;
 }
 
-bool is_of_version_1(const Resumption& resumption) {
-  return number_in(resumption.state, "format_version") == 1;
-}
-
 // A key that is newer than a checkpoint has not changed since.
 Json config_then(const Resumption& resumption, Json config) {
-  if (!is_of_version_1(resumption)) return resumption.config;
+  if (!resumption.is_of_version_1()) return resumption.config;
   config.update(resumption.config, true);
   return config;
 }
@@ -52,7 +48,7 @@ bool has_corrected_tokens(const Resumption& resumption, const Json& data, const 
   const Json& then = resumption.state.at("identity").at("data");
   const std::set<std::string> keys = Keys().add(declare_data_keys).names(kShapesTokens);
   const auto shapes_tokens = [&](const std::string& key) { return keys.contains(key); };
-  return is_of_version_1(resumption) && then != data && then.at("rows") == data["rows"] &&
+  return resumption.is_of_version_1() && then != data && then.at("rows") == data["rows"] &&
          changes_in(config_then(resumption, config), config, shapes_tokens).empty();
 }
 
@@ -122,14 +118,14 @@ void check_same_run(const Resumption& resumption, const Json& identity, const Js
   if (const std::vector<std::string> changes = identity_changes(resumption, identity, config);
       !changes.empty()) {
     throw InputError(
-        "cannot resume from {0}: {1}. Put it back as it was, or start a new run with adapter={0}",
+        "cannot resume from {0}: {1}. Put it back as it was, or start a new run with @adapter={0}",
         resumption.checkpoint.folder.string(), join(changes, "; "));
   }
   if (has_corrected_tokens(resumption, identity["data"], config)) {
     log.warn(
         "the checkpoint is of version 1, and its rows now give other tokens: Burnish has since corrected how "
         "it reads some rows (see CHANGELOG.md), or the data was edited. The run goes on with the corrected "
-        "tokens, so its loss may jump and its length change. data.truncation=keep_start cuts long text as "
+        "tokens, so its loss may jump and its length change. @data.truncation=keep_start cuts long text as "
         "before");
   }
   const std::vector<std::string> others = changes_in(

@@ -11,6 +11,8 @@ struct Resumption {
   Json state;
   Json config;       // as it was then
   fs::path history;  // the run that has the metrics of its steps
+
+  bool is_of_version_1() const { return number_in(state, "format_version") == 1; }
 };
 
 // Nothing if the run is to start anew.

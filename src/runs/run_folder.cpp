@@ -52,7 +52,7 @@ void refuse_if_not_resumable(const RunPlace& place) {
   if (has_checkpoints || place.resume_from || (!run_status(folder).empty() && !has_saved)) return;
   throw InputError(
       "output_dir={} holds {}, which is never overwritten, and {} has no checkpoint to resume from. Choose "
-      "another folder; adapter=FOLDER trains an adapter further",
+      "another folder; @adapter=FOLDER trains an adapter further",
       folder.string(), *name_in_the_way(folder), place.checkpoints().string());
 }
 
@@ -246,7 +246,7 @@ void RunFolder::require_space(uint64_t own_bytes, uint64_t checkpoint_bytes) con
     if (free >= bytes) return;
     throw InputError(
         "{}={}: the run needs {}, and that disk has {} free. Free some, choose another folder, or lower "
-        "training.max_checkpoints_to_keep",
+        "@training.max_checkpoints_to_keep",
         key, folder.string(), format_bytes(bytes), format_bytes(free));
   };
   require("output_dir", path_, own_bytes + (disk_of(path_) == disk_of(checkpoints_) ? checkpoint_bytes : 0));

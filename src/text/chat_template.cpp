@@ -67,7 +67,7 @@ void warn_of_missing_stops(const ProbedTemplate& probed, std::string_view name, 
             : fmt::format("{} is added after the last turn, so that the model learns to stop", probed.eos);
   }
   log.warn(
-      "{} does not end every turn of the assistant with a stop token. {}. model.chat_template takes another "
+      "{} does not end every turn of the assistant with a stop token. {}. @model.chat_template takes another "
       "template",
       name, outcome);
 }

@@ -45,7 +45,7 @@ void LossWatch::look(int64_t step, const Json& line, const Log& log) {
   const double start = loss_.first_mean();
   const double now = loss_.latest_mean();
   if (loss_.sure_change() > 0.05 * start && is_news("rising")) {
-    log.warn("the loss is rising: {}. Lower optimizer.learning_rate, to {:.1g} or so", loss_.describe(),
+    log.warn("the loss is rising: {}. Lower @optimizer.learning_rate, to {:.1g} or so", loss_.describe(),
              peak_rate_ / 5);
   }
   // Held-out rows are the same each time, and so a finer measure than steps, whose rows differ. A short run
@@ -56,7 +56,7 @@ void LossWatch::look(int64_t step, const Json& line, const Log& log) {
   if (is_due && now > 0.98 * start && start > 0.05 && !held_out_fell && !told_.contains("rising") &&
       is_news("flat")) {
     log.warn(
-        "the loss is flat: {}. Raise optimizer.learning_rate, which has reached {:.2g}, and check with "
+        "the loss is flat: {}. Raise @optimizer.learning_rate, which has reached {:.2g}, and check with "
         "`burnish inspect` what is trained",
         loss_.describe(), peak_rate_);
   }
@@ -73,19 +73,19 @@ void LossWatch::watch_held_out(int64_t step, double loss, const Log& log) {
   if (training_fell && (rose || is_flat) && is_news("overfitting")) {
     log.warn(
         "the model is overfitting: the held-out loss was {:.4g} at step {} and is {:.4g} at step {}, while "
-        "the training loss was {}. Lower training.num_epochs, raise model.lora_dropout or add rows{}",
+        "the training loss was {}. Lower @training.num_epochs, raise model.lora_dropout or add rows{}",
         best_held_out_, best_step_, loss, step, loss_.describe(),
         best_step_ > 0 ? "; step=best uses the best checkpoint"
                        : ", and check that the held-out rows are like the others");
   } else if (!training_fell && rose && is_news("rising")) {
     log.warn(
         "the held-out loss is rising: {:.4g} at step {}, and {:.4g} at step {}. Lower "
-        "optimizer.learning_rate, to {:.1g} or so",
+        "@optimizer.learning_rate, to {:.1g} or so",
         best_held_out_, best_step_, loss, step, peak_rate_ / 5);
   } else if (!training_fell && !rose && is_flat && is_news("flat")) {
     log.warn(
         "the held-out loss is flat: {:.4g} before training, and {:.4g} after {}. Raise "
-        "optimizer.learning_rate, which reached {:.2g}, or take more steps",
+        "@optimizer.learning_rate, which reached {:.2g}, or take more steps",
         first_held_out_, loss, counted(step, "step"), peak_rate_);
   }
 }

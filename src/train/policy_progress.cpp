@@ -26,23 +26,23 @@ void RewardWatch::look(int64_t step, const Json& /*line*/, const Log& log) {
   if (no_signal_.latest_mean() >= 0.8 && !has_learned && is_news("no signal")) {
     log.warn(
         "{:.0f}% of the groups had equal rewards {}, and such a group teaches nothing. Raise "
-        "generation.temperature or grpo.num_generations, reward partial success, or start from an SFT "
+        "@generation.temperature or @grpo.num_generations, reward partial success, or start from an SFT "
         "adapter",
         100 * no_signal_.latest_mean(), lately);
   }
   if (cut_.latest_mean() > 0.5 && is_news("cut")) {
     log.warn(
-        "{:.0f}% of the completions were cut off {}. Raise generation.max_generation_steps, unless the "
+        "{:.0f}% of the completions were cut off {}. Raise @generation.max_generation_steps, unless the "
         "rewards are meant to shorten them",
         100 * cut_.latest_mean(), lately);
   }
   if (window_ < kEnoughSteps) return;
   if (reward_.sure_change() < 0 && is_news("falling")) {
-    log.warn("the reward is falling: {}. Lower optimizer.learning_rate, or raise grpo.beta",
+    log.warn("the reward is falling: {}. Lower @optimizer.learning_rate, or raise grpo.beta",
              reward_.describe());
   } else if (step == steps_ && reward_.latest_mean() <= reward_.first_mean() && !told_.contains("falling")) {
     log.warn(
-        "the reward is flat: {}. Raise optimizer.learning_rate, which reached {:.2g}, or take more steps",
+        "the reward is flat: {}. Raise @optimizer.learning_rate, which reached {:.2g}, or take more steps",
         reward_.describe(), peak_rate_);
   }
 }

@@ -147,6 +147,8 @@ TEST_F(Loading, GrposReferenceIsThePolicyThatItStartedFrom) {
                       "generation.max_generation_steps=3",
                       "training.num_batches=3",
                       "output_dir=run"};
+  ASSERT_EQ(run(grpo + Words{"grpo.beta=0", "output_dir=free"}, signal_after("free", 1)).status, 143);
+  EXPECT_THAT(refusal(run({"grpo", "resume=free", "grpo.beta=0.5"})), HasSubstr("kept no reference"));
   ASSERT_EQ(run(grpo, signal_after("run", 1)).status, 143);
   fs::copy("run", "old", fs::copy_options::recursive);
   fs::remove_all("model/start");

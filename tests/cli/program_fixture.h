@@ -54,6 +54,7 @@ class Program : public testing::Test {
     std::ostringstream out;
     std::ostringstream err;
     const int status = run_program(words, {out}, {err}, signal);
+    EXPECT_THAT(err.str(), Not(testing::ContainsRegex(" @[a-z]+[.=]")));  // a key that no message has spelled
     return {status, out.str(), err.str()};
   }
 

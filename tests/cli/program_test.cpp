@@ -6,6 +6,18 @@
 namespace burnish::program {
 namespace {
 
+TEST_F(Program, HelpShowsTheKeysThatACommandReadsAndOthersAreAccepted) {
+  const std::vector<std::array<std::string, 3>> cases = {
+      {"generate", "prompt=", "model.lora_rank=4"}, {"chat", "system=", "model.mesh_shape=null"},
+      {"export", "format=", "precision=auto"},      {"evaluate", "data.max_length=", "data.packing=true"},
+      {"grpo", "grpo.beta=", "data.max_length=9"},  {"inspect", "data.train_on=", "optimizer.beta1=0.5"}};
+  for (const auto& [command, read, idle] : cases) {
+    EXPECT_THAT(run({command, "--help"}).out,
+                AllOf(HasSubstr("\n  " + read), Not(HasSubstr("\n  " + idle.substr(0, idle.find('=') + 1)))));
+    EXPECT_EQ(run({command, idle, "--cfg", "job"}).status, 0) << command;
+  }
+}
+
 TEST_F(Program, TrainsAndThenAnswersAsItWasTaught) {
   const Outcome trained =
       sft({"training.num_epochs=15", "optimizer.learning_rate=2e-2", "model.quantization=nf4", "--json"});

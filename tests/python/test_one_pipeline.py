@@ -77,7 +77,7 @@ def test_metadata_of_any_type_stops_nothing(model):
 
 def test_an_ambiguous_row_says_how_to_settle_it(model):
     rows = [{"prompt": "a", "chosen": " b", "rejected": " c"}]
-    with pytest.raises(InputError, match=r"train_dataset\[0\].*completion_column=chosen.*dataset_kwargs"):
+    with pytest.raises(InputError, match=r'train_dataset\[0\].*dataset_kwargs\["completion_column"\]=chosen'):
         sft(model, rows)
     assert trained_text(sft(model, rows, dataset_kwargs={"completion_column": "chosen"})) == " b<|im_end|>"
 

@@ -27,7 +27,7 @@ std::string input_text(const Json& value, const std::string& column) {
     return join(value.get<std::vector<std::string>>(), "\n\n");
   if (!value.is_structured()) return value.is_string() ? value.get<std::string>() : dump_json(value);
   throw InputError(
-      "{} belongs in the prompt, but is {}. Write it in with data.prompt_template, or leave it out with {}",
+      "{} belongs in the prompt, but is {}. Write it in with @data.prompt_template, or leave it out with {}",
       column_place(column), describe_value(value), column_override("data.ignore_columns", column));
 }
 
@@ -77,7 +77,7 @@ class ChatReader {
     if (!value.is_array() && !trim(text_field(row_, form_.history.c_str())).starts_with('[')) {
       throw InputError(
           "{}: expected earlier turns, as [[question, answer], ...], found {}. If it is something else, "
-          "write it in with data.prompt_template, or leave it out with {}",
+          "write it in with @data.prompt_template, or leave it out with {}",
           place(form_.history), describe_value(value), column_override("data.ignore_columns", form_.history));
     }
     reader_.read(parsed_if_text(value, place(form_.history)), "user", place(form_.history));
@@ -170,7 +170,7 @@ class ChatReader {
     if (template_source.find("documents") == std::string::npos) {
       throw InputError(
           "{}: the chat template does not show documents. Write them into the messages, set "
-          "model.chat_template to a template that does, or leave them out with {}",
+          "@model.chat_template to a template that does, or leave them out with {}",
           place(form_.documents), column_override("data.ignore_columns", form_.documents));
     }
     drop_null_members(chat.variables["documents"] =

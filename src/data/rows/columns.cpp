@@ -78,8 +78,8 @@ std::string column_place(std::string_view column) { return fmt::format("column \
 std::string column_override(std::string_view key, const std::string& column) {
   const bool is_word = std::ranges::all_of(
       column, [](unsigned char c) { return std::isalnum(c) != 0 || c == '_' || c == '-' || c == '.'; });
-  return is_word ? fmt::format("{}={}", key, excerpt(column))
-                 : fmt::format("\"{}='{}'\"", key, excerpt(column));
+  return is_word ? fmt::format("{}={}", spelled(key), excerpt(column))
+                 : fmt::format("\"{}='{}'\"", spelled(key), excerpt(column));
 }
 
 std::string describe_value(const Json& value) {
@@ -104,9 +104,10 @@ std::string text_in(const Json& value, std::string_view place) {
   if (value.is_string()) return value.get<std::string>();
   if (value.is_number_integer()) return value.dump();
   throw InputError("{}: expected text, found {}. {}", place, describe_value(value),
-                   value.is_null() ? "Fill it in, or remove the row"
-                                   : "Write it as a string, in quotes, or make text of it with a template "
-                                     "such as data.completion_template");
+                   value.is_null()
+                       ? "Fill it in, or remove the row"
+                       : phrase("Write it as a string, in quotes, or make text of it with a template "
+                                "such as @data.completion_template"));
 }
 
 size_t rough_bytes(const Json& value) {

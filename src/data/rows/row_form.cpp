@@ -275,8 +275,8 @@ class FormRecognizer {
                        column_override("data.completion_column", std::next(row.begin()).key()));
   }
   throw InputError(
-      "the row has no known form. Its columns: {}.{} Set data.prompt_column and data.completion_column, or "
-      "data.text_column, or the templates of the same names; or name the columns text, messages, "
+      "the row has no known form. Its columns: {}.{} Set @data.prompt_column and @data.completion_column, or "
+      "@data.text_column, or the templates of the same names; or name the columns text, messages, "
       "conversations, input_ids, prompt and completion, instruction and output, or question and answer",
       list_columns(row), hint);
 }
@@ -314,7 +314,7 @@ RowForm recognize_prompt_form(const Columns& columns, const DataOptions& options
                      column_override("data.prompt_column", forms[1].main));
   }
   throw InputError(
-      "the row has no prompt. Its columns: {}. Set data.prompt_column, or name the column prompt, messages, "
+      "the row has no prompt. Its columns: {}. Set @data.prompt_column, or name the column prompt, messages, "
       "conversations, instruction, question, input_ids or text",
       list_columns(columns.row()));
 }

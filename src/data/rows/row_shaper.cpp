@@ -76,7 +76,8 @@ ShapedRow RowShaper::shape_without_record(const Json& row, bool with_completion)
     (*shaped.rewritten)[shaped.form.main] = *filled;
   } else {
     shaped.remarks.emplace_back(
-        "the prompt is taken as it is: the adapter's data.prompt_template needs columns that the row lacks");
+        phrase("the prompt is taken as it is: the adapter's @data.prompt_template needs columns that the row "
+               "lacks"));
   }
   return shaped;
 }

@@ -52,7 +52,7 @@ RowTemplates::RowTemplates(const DataOptions& options) : columns_(options) {
   add(kCompletionTemplateKey, options.completion_template, columns_.completion_column);
   if (columns_.text_column && (columns_.prompt_column || columns_.completion_column)) {
     throw InputError(
-        "set either data.text_column, or data.prompt_column and data.completion_column, but not both{}",
+        "set either @data.text_column, or @data.prompt_column and @data.completion_column, but not both{}",
         empty() ? "" : ". A template counts as its column");
   }
 }

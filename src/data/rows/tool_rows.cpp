@@ -98,7 +98,7 @@ RowTools read_tools(const Json& value, bool wraps, std::string_view place) {
     if (!tool.is_object()) {
       throw InputError(
           "{}: expected a list of objects, each a tool's JSON schema. Correct it, or leave it out with "
-          "data.ignore_columns",
+          "@data.ignore_columns",
           place);
     }
     // Anthropic names the schema otherwise, and OpenAI's Responses API has the type beside the name.

@@ -119,8 +119,9 @@ void check_unread_inputs(const Columns& columns, const RowForm& form, const Data
     const std::string text = columns.find_filled({"text"});
     if (is_unread(text, form) && !options.prompt_template && !is_quoted_in(row[form.main], row[text]) &&
         !is_quoted_in(row[text], row[form.main]))
-      remarks.push_back(column_place(text) +
-                        " is not in the prompt. If it belongs there, write it in with data.prompt_template");
+      remarks.push_back(
+          phrase("{} is not in the prompt. If it belongs there, write it in with @data.prompt_template",
+                 column_place(text)));
   }
   for (const std::string& input : inputs) {
     if (!is_unread(input, form) || options.prompt_template) continue;
@@ -129,8 +130,8 @@ void check_unread_inputs(const Columns& columns, const RowForm& form, const Data
     };
     if (std::ranges::any_of(form.used_columns(), has_it)) continue;
     const std::string message =
-        fmt::format("{} is not in the prompt. Write it in with data.prompt_template, or leave it out with {}",
-                    column_place(input), column_override("data.ignore_columns", input));
+        phrase("{} is not in the prompt. Write it in with @data.prompt_template, or leave it out with {}",
+               column_place(input), column_override("data.ignore_columns", input));
     if (!options.prompt_column && !options.text_column && options.rules != RowRules::kTrl &&
         !options.is_of_a_stored_run)
       throw InputError("{}", message);
@@ -155,8 +156,8 @@ bool check_unread_answers(const Columns& columns, const RowForm& form, const Dat
   const std::string label = find_bad_label(columns, options.undesirable == Undesirable::kSkip);
   if (const std::string zero = find_bad_label(columns, true);
       label.empty() && is_unread(zero, form) && options.undesirable == Undesirable::kStop)
-    remarks.push_back(column_place(zero) +
-                      " is 0. If that marks the answer as bad, set data.undesirable=skip");
+    remarks.push_back(
+        phrase("{} is 0. If that marks the answer as bad, set @data.undesirable=skip", column_place(zero)));
   if (!is_unread(label, form) || options.undesirable == Undesirable::kTrain) return true;
   if (options.undesirable == Undesirable::kSkip) {
     remarks.push_back(fmt::format("{} marks the answer as bad, so the row is left out", column_place(label)));
@@ -168,7 +169,7 @@ bool check_unread_answers(const Columns& columns, const RowForm& form, const Dat
   }
   throw InputError(
       "{} marks the answer as bad, as KTO's data does, and it would be trained like a good one. "
-      "data.undesirable=skip keeps only the good answers; data.undesirable=train is for a label that means "
+      "@data.undesirable=skip keeps only the good answers; @data.undesirable=train is for a label that means "
       "something else",
       column_place(label));
 }

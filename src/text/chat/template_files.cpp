@@ -59,7 +59,7 @@ TemplateSources default_sources(const NamedSources& found) {
   if (!sources.contains("default")) {
     throw InputError(
         "{}: chat_template is neither text nor a list with a template named \"default\". Set "
-        "model.chat_template to the name or the file of the one that you want",
+        "@model.chat_template to the name or the file of the one that you want",
         file);
   }
   return {file, sources.at("default"),
@@ -69,7 +69,7 @@ TemplateSources default_sources(const NamedSources& found) {
 TemplateSources read_chosen_file(const fs::path& path) {
   if (path.extension() != ".json") return {path.string(), read_template_file(path)};
   if (const std::optional<NamedSources> found = read_template_entry(path)) return default_sources(*found);
-  throw InputError("model.chat_template: {} has no \"chat_template\". Give a Jinja file", path.string());
+  throw InputError("@model.chat_template: {} has no \"chat_template\". Give a Jinja file", path.string());
 }
 
 TemplateSources find_by_name(const std::string& name, NamedSources own, const Tokenizer& tokenizer,
@@ -80,7 +80,7 @@ TemplateSources find_by_name(const std::string& name, NamedSources own, const To
     std::vector<std::string> names = template_names();
     for (const auto& entry : own.sources) names.push_back(entry.first);
     throw InputError(
-        "model.chat_template: there is no file {}, and no template has that name. Give the path of a Jinja "
+        "@model.chat_template: there is no file {}, and no template has that name. Give the path of a Jinja "
         "template, or one of {}",
         excerpt(name, 200), join(names));
   }
@@ -100,7 +100,7 @@ TemplateSources find_template_sources(const fs::path& tokenizer_folder, const st
   if (own) return default_sources(*own);
   log.info(
       "The model has no chat template, so conversations are written with \"### User:\" and \"### "
-      "Assistant:\". model.chat_template takes another template");
+      "Assistant:\". @model.chat_template takes another template");
   return {kFallbackTemplateName, plain_template(tokenizer)};
 }
 

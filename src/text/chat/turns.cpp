@@ -49,7 +49,7 @@ class TurnRenderer {
     if (!trained_.empty() && probed_.traits.failure) {
       throw InputError(
           "cannot tell which tokens are the assistant's: the chat template fails on a simple conversation: "
-          "{}. Set model.chat_template to another template, or set data.train_on=all",
+          "{}. Set @model.chat_template to another template, or set @data.train_on=all",
           *probed_.traits.failure);
     }
     make_room_for_reasoning();
@@ -177,8 +177,8 @@ class TurnRenderer {
     open_ = {message, write_response(chat_.messages[message], text_.text, chat_.variables, probed_)};
     if (open_->response.lost_reasoning)
       remark(
-          "thinking is off in the prompt, so the assistant's reasoning is not trained. "
-          "data.template_variables={enable_thinking:true} may turn it on");
+          phrase("thinking is off in the prompt, so the assistant's reasoning is not trained. "
+                 "@data.template_variables={{enable_thinking:true}} may turn it on"));
   }
 
   void finish() {
