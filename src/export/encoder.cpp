@@ -57,21 +57,23 @@ void round_at_random(std::span<float> values, GgmlType type, Random dice) {
   }
 }
 
-Random dice_of(Random dice, const Weight& weight) {
+Random dice_of(Random dice, const Parameter& weight) {
   for (const unsigned char letter : weight.name) dice = dice.fork(letter);
   return dice;
 }
 
 }  // namespace
 
-void Encoder::write(const Weight& weight, GgmlType type, const ByteSink& sink, Adjustment adjustment) const {
+void Encoder::write(const Parameter& weight, GgmlType type, const ByteSink& sink,
+                    Adjustment adjustment) const {
   const MergedWeight source(model, weight);
   const GgmlLayout layout = layout_of(type);
   const int64_t size = weight.size();
   const auto encode_piece = [&](int64_t first) {
     std::vector<float> values(std::min(kPieceValues, size - first));
     if (adjustment.interleave_heads) {
-      read_interleaved(source, size / weight.shape[0], model.spec.head_size, first, values);
+      read_interleaved(source, size / weight.shape[0], model.spec.attention(weight.layer).head_size, first,
+                       values);
     } else {
       source.read(first, values);
     }
@@ -98,7 +100,7 @@ void Encoder::write(const Weight& weight, GgmlType type, const ByteSink& sink, A
   }
 }
 
-Nf4Matrix Encoder::quantize(const Weight& weight) const {
+Nf4Matrix Encoder::quantize(const Parameter& weight) const {
   const MergedWeight source(model, weight);
   if (source.four_bit_base() && !model.is_adapted(weight)) {
     on_progress(weight.size());

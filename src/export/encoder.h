@@ -28,9 +28,9 @@ struct Encoder {
   std::function<void(int64_t)> on_progress = [](int64_t) {};
   Random dice;
 
-  void write(const Weight& weight, GgmlType type, const ByteSink& sink, Adjustment adjustment = {}) const;
+  void write(const Parameter& weight, GgmlType type, const ByteSink& sink, Adjustment adjustment = {}) const;
 
-  Nf4Matrix quantize(const Weight& weight) const;
+  Nf4Matrix quantize(const Parameter& weight) const;
 
   // The most that `write` takes, beside the MergedWeight.
   uint64_t buffer_bytes() const;

@@ -9,30 +9,6 @@
 namespace burnish {
 namespace {
 
-constexpr GgufArchitecture kLlamaGraph{.name = "llama",
-                                       .interleaved_rope = true,
-                                       .rope_divisors = true,
-                                       .single_rope_table = true,
-                                       .output_bias = true};
-constexpr GgufArchitecture kQwen2Graph{.name = "qwen2", .square_attention = true};
-constexpr GgufArchitecture kQwen3Graph{.name = "qwen3"};
-constexpr GgufArchitecture kPhi3Graph{
-    .name = "phi3", .rope_divisors = true, .fused = true, .square_attention = true};
-constexpr GgufArchitecture kGemma2Graph{.name = "gemma2",
-                                        .activation = op::Activation::kGeluTanh,
-                                        .own_head = false,
-                                        .always_caps = true,
-                                        .window_period = 2,
-                                        .wide_scale_layers = 46};
-constexpr GgufArchitecture kGemma3Graph{
-    .name = "gemma3", .activation = op::Activation::kGeluTanh, .window_period = 6, .wide_scale_layers = 62};
-
-// By model_type.
-constexpr std::pair<std::string_view, const GgufArchitecture*> kGraphs[] = {
-    {"llama", &kLlamaGraph},        {"mistral", &kLlamaGraph}, {"qwen2", &kQwen2Graph},
-    {"qwen3", &kQwen3Graph},        {"phi3", &kPhi3Graph},     {"gemma2", &kGemma2Graph},
-    {"gemma3_text", &kGemma3Graph}, {"gemma3", &kGemma3Graph}};
-
 [[noreturn]] void refuse_for_graph(std::string_view graph, std::string_view feature) {
   throw InputError(
       "format=gguf: the model has {}, which llama.cpp's {} architecture cannot compute. Use format=merged",
@@ -62,13 +38,13 @@ class ArchitectureWriter {
     count("context_length", spec_.context_length);
     count("embedding_length", spec_.hidden);
     count("block_count", std::ssize(spec_.layers));
-    count("feed_forward_length", spec_.mlp_width);
-    count("attention.head_count", spec_.heads);
-    count("attention.head_count_kv", spec_.key_heads);
-    count("attention.key_length", spec_.head_size);
-    count("attention.value_length", spec_.head_size);
+    count("feed_forward_length", spec_.mlp().width);
+    count("attention.head_count", spec_.attention().heads);
+    count("attention.head_count_kv", spec_.attention().key_heads);
+    count("attention.key_length", spec_.attention().head_size);
+    count("attention.value_length", spec_.attention().head_size);
     number("attention.layer_norm_rms_epsilon", spec_.norm_epsilon);
-    add_softcap("attn_logit_softcapping", spec_.attention_softcap);
+    add_softcap("attn_logit_softcapping", spec_.attention().softcap);
     add_softcap("final_logit_softcapping", spec_.logit_softcap);
   }
 
@@ -88,7 +64,9 @@ class ArchitectureWriter {
   }
 
   void add_windows() {
-    const int64_t window = std::ranges::max(spec_.layers, {}, &LayerSpec::window).window;
+    int64_t window = 0;
+    for (size_t layer = 0; layer < spec_.layers.size(); ++layer)
+      window = std::max(window, spec_.attention(layer).window);
     if (graph_.window_period == 0) {
       if (window == 0 || window >= spec_.context_length) return;
       return log_.warn(
@@ -160,7 +138,7 @@ class ArchitectureWriter {
 
   bool slides_with_period(int64_t period) const {
     for (int64_t index = 0; index < std::ssize(spec_.layers); ++index) {
-      const LayerSpec& layer = spec_.layers[index];
+      const AttentionSpec& layer = spec_.attention(index);
       if ((layer.window > 0 || layer.rope > 0) != (index % period < period - 1)) return false;
     }
     return true;
@@ -175,21 +153,14 @@ class ArchitectureWriter {
 }  // namespace
 
 const GgufArchitecture& gguf_architecture(const ModelSpec& spec, bool has_own_head) {
-  const auto* entry =
-      std::ranges::find_if(kGraphs, [&](const auto& pair) { return pair.first == spec.family; });
-  if (entry == std::end(kGraphs))
-    throw InputError("format=gguf: the model_type {} cannot be written yet. Use format=merged", spec.family);
-  // Unsloth's Phi-3.5 calls itself a Llama, but Ollama loads LongRoPE's tables only for Phi-3.
-  const bool is_phi3_in_disguise = entry->second == &kLlamaGraph &&
-                                   spec.ropes.front().long_after != INT32_MAX &&
-                                   spec.query_width() == spec.hidden && !spec.qkv_bias && !spec.mlp_bias;
-  const GgufArchitecture& graph = is_phi3_in_disguise ? kPhi3Graph : *entry->second;
-  if (spec.activation != graph.activation)
+  const GgufArchitecture& graph = spec.gguf;
+  if (spec.mlp().activation != graph.activation)
     refuse_for_graph(graph.name, "an activation that is not its family's");
-  if (spec.output_bias && !graph.output_bias) refuse_for_graph(graph.name, "attention_bias");
+  if (spec.attention().branch.output_bias && !graph.output_bias)
+    refuse_for_graph(graph.name, "attention_bias");
   if (has_own_head && !graph.own_head)
     refuse_for_graph(graph.name, "a head that is not tied to its embedding");
-  if (graph.square_attention && spec.query_width() != spec.hidden)
+  if (graph.square_attention && spec.attention().query_width() != spec.hidden)
     refuse_for_graph(graph.name, "a head_dim other than hidden_size / num_attention_heads");
   return graph;
 }
@@ -203,9 +174,8 @@ void describe_architecture(const GgufArchitecture& architecture, const ModelSpec
 }
 
 float query_factor(const GgufArchitecture& architecture, const ModelSpec& spec) {
-  const bool wide = std::ssize(spec.layers) == architecture.wide_scale_layers;
-  const int64_t width = wide ? spec.hidden / spec.heads : spec.head_size;
-  const double factor = spec.attention_scale * std::sqrt(width);
+  const AttentionSpec& attention = spec.attention();
+  const double factor = attention.scale * architecture.score_divisor.value_or(std::sqrt(attention.head_size));
   return std::abs(factor - 1) < 1e-6 ? 1 : static_cast<float>(factor);
 }
 

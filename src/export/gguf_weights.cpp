@@ -1,6 +1,5 @@
 #include "export/gguf_weights.h"
 
-#include <map>
 #include <set>
 
 #include "base/strings.h"
@@ -8,38 +7,13 @@
 namespace burnish {
 namespace {
 
-// What llama.cpp calls a weight within its layer, or within the model if it belongs to none.
-std::string_view gguf_part(const Weight& weight, const ModelSpec& spec) {
-  static const std::map<std::string_view, std::string_view> kParts = {
-      {"input_layernorm", "attn_norm"},
-      {"self_attn.q_proj", "attn_q"},
-      {"self_attn.k_proj", "attn_k"},
-      {"self_attn.v_proj", "attn_v"},
-      {"self_attn.qkv_proj", "attn_qkv"},
-      {"self_attn.q_norm", "attn_q_norm"},
-      {"self_attn.k_norm", "attn_k_norm"},
-      {"self_attn.o_proj", "attn_output"},
-      {"pre_feedforward_layernorm", "ffn_norm"},
-      {"mlp.gate_proj", "ffn_gate"},
-      {"mlp.up_proj", "ffn_up"},
-      {"mlp.gate_up_proj", "ffn_up"},
-      {"mlp.down_proj", "ffn_down"},
-      {"post_feedforward_layernorm", "post_ffw_norm"},
-      {"norm", "output_norm"}};
-  if (weight.kind == Weight::Kind::kEmbedding) return "token_embd";
-  if (weight.kind == Weight::Kind::kHead) return "output";
-  if (weight.part == "post_attention_layernorm")
-    return spec.branch_norms ? "post_attention_norm" : "ffn_norm";
-  return kParts.at(weight.part);
+// What llama.cpp calls a section within its layer, or within the model if it belongs to none.
+std::string_view gguf_part(const Section& section, const GgufArchitecture& architecture) {
+  const auto renamed = architecture.renamed.find(section.gguf_name);
+  return renamed == architecture.renamed.end() ? section.gguf_name : renamed->second;
 }
 
-// The tensor of which a weight is the whole, or the next rows.
-std::string_view part_in(const GgufArchitecture& architecture, std::string_view part) {
-  if (!architecture.fused) return part;
-  if (part == "attn_q" || part == "attn_k" || part == "attn_v") return "attn_qkv";
-  return part == "ffn_gate" ? "ffn_up" : part;
-}
-
+// Tensors that follow each other under one name are joined, row after row.
 void add_or_extend(GgufTensor tensor, std::vector<GgufTensor>& tensors) {
   if (tensors.empty() || tensors.back().name != tensor.name) return tensors.push_back(std::move(tensor));
   GgufTensor& whole = tensors.back();
@@ -50,9 +24,9 @@ void add_or_extend(GgufTensor tensor, std::vector<GgufTensor>& tensors) {
   };
 }
 
-std::string gguf_name(const Weight& weight, std::string_view part) {
+std::string gguf_name(const Parameter& weight, std::string_view part) {
   return fmt::format("{}{}.{}", weight.layer < 0 ? "" : fmt::format("blk.{}.", weight.layer), part,
-                     weight.kind == Weight::Kind::kBias ? "bias" : "weight");
+                     weight.role == Parameter::Role::kBias ? "bias" : "weight");
 }
 
 // The first and last eighths of the model, and every third layer between them.
@@ -60,7 +34,7 @@ bool is_sensitive_layer(int64_t layer, int64_t layers) {
   return layer < layers / 8 || layer >= 7 * layers / 8 || (layer - layers / 8) % 3 == 2;
 }
 
-GgmlType wanted_type(const MergedModel& model, const Weight& weight, std::string_view part,
+GgmlType wanted_type(const MergedModel& model, const Parameter& weight, std::string_view part,
                      const GgufMix& mix) {
   if (weight.shape.size() == 1) return GgmlType::kF32;
   if (weight.layer < 0) return part == "output" || !model.has_own_head() ? mix.sensitive : mix.usual;
@@ -68,7 +42,7 @@ GgmlType wanted_type(const MergedModel& model, const Weight& weight, std::string
   const bool makes_values = part == "attn_v" || part == "attn_qkv";
   if ((makes_values || part == "ffn_down") && is_sensitive_layer(weight.layer, layers)) return mix.sensitive;
   // In the 70B models eight heads share each value head, so a further bit for those costs almost nothing.
-  const bool is_70b = layers == 80 && model.spec.key_heads < model.spec.heads;
+  const bool is_70b = layers == 80 && model.spec.attention().key_heads < model.spec.attention().heads;
   return makes_values && is_70b && mix.usual == GgmlType::kQ4K ? GgmlType::kQ5K : mix.usual;
 }
 
@@ -84,12 +58,12 @@ GgmlType type_that_fits(GgmlType wanted, int64_t width) {
   return GgmlType::kF16;
 }
 
-Adjustment adjustment_of(const Weight& weight, std::string_view part, const GgufArchitecture& architecture,
+Adjustment adjustment_of(const Parameter& weight, std::string_view part, const GgufArchitecture& architecture,
                          const ModelSpec& spec) {
   // A norm of the queries would undo a factor in their projection.
-  const bool ends_queries = part == (spec.head_norms ? "attn_q_norm" : "attn_q");
+  const bool ends_queries = part == (spec.attention().query_norm.empty() ? "attn_q" : "attn_q_norm");
   return {.interleave_heads = architecture.interleaved_rope && (part == "attn_q" || part == "attn_k"),
-          .offset = weight.kind == Weight::Kind::kNorm ? spec.norm_offset : 0,
+          .offset = weight.offset,
           .factor = ends_queries ? query_factor(architecture, spec) : 1};
 }
 
@@ -101,12 +75,12 @@ void add_gguf_weights(const Encoder& encoder, const GgufArchitecture& architectu
   int64_t vision_tensors = 0;
   int64_t misfits = 0;
   std::set<std::string> stand_ins;
-  for (const Weight& weight : model.weights) {
-    if (weight.kind == Weight::Kind::kVision) {
+  for (const Parameter& weight : model.weights) {
+    if (weight.role == Parameter::Role::kVision) {
       ++vision_tensors;
       continue;
     }
-    const std::string_view part = part_in(architecture, gguf_part(weight, model.spec));
+    const std::string_view part = gguf_part(weight.sections.front(), architecture);
     const GgmlType wanted = wanted_type(model, weight, part, mix);
     const GgmlType type = type_that_fits(wanted, weight.shape.back());
     if (type != wanted) {

@@ -2,19 +2,12 @@
 
 #include <algorithm>
 #include <cmath>
-#include <set>
 
 #include "base/error.h"
-#include "base/strings.h"
 #include "formats/nf4_files.h"
 
 namespace burnish {
 namespace {
-
-// A tied checkpoint may hold its embedding under the head's name.
-const std::string& stored_name(const Checkpoint& checkpoint, const Weight& weight) {
-  return weight.kind == Weight::Kind::kEmbedding ? checkpoint.embedding_name() : weight.name;
-}
 
 std::vector<float> read_finite_factor(const StoredTensor& tensor) {
   std::vector<float> values = tensor.read_floats();
@@ -25,52 +18,47 @@ std::vector<float> read_finite_factor(const StoredTensor& tensor) {
 
 }  // namespace
 
-bool MergedModel::is_adapted(const Weight& weight) const {
-  return adapter != nullptr && weight.kind == Weight::Kind::kProjection &&
-         adapter->spec().modules.contains(weight.module());
+ParameterTable list_exported(const ModelSpec& spec, const Checkpoint* checkpoint) {
+  ParameterTable table = list_parameters(spec, checkpoint);
+  if (checkpoint == nullptr) return table;
+  // No config that Burnish reads describes the vision half, so its tensors are taken as they are found.
+  const Safetensors& files = checkpoint->files();
+  for (const auto& [name, tensor] : files.tensors()) {
+    const bool is_nf4_part = name.find(".weight.") != std::string::npos;
+    if (!is_of_vision_half(name) || is_nf4_part || name.ends_with("position_ids")) continue;
+    table.push_back({Parameter::Role::kVision, name,
+                     is_quantized(files, name) ? read_nf4_shape(files, name) : tensor.shape});
+  }
+  return table;
 }
 
 bool MergedModel::has_own_head() const {
-  return std::ranges::count(weights, Weight::Kind::kHead, &Weight::kind) > 0;
+  return std::ranges::count(weights, Parameter::Role::kHead, &Parameter::role) > 0;
 }
 
-std::optional<Nf4Blocks> MergedModel::stored_blocks(const Weight& weight) const {
-  if (checkpoint == nullptr)
-    return weight.kind == Weight::Kind::kProjection ? spec.storage.nf4 : std::nullopt;
-  const std::string& name = stored_name(*checkpoint, weight);
+std::optional<Nf4Blocks> MergedModel::stored_blocks(const Parameter& weight) const {
+  if (checkpoint == nullptr) return weight.may_quantize ? spec.storage.nf4 : std::nullopt;
+  const std::string& name = weight.stored_name;
   if (weight.shape.size() != 2 || !is_quantized(checkpoint->files(), name)) return std::nullopt;
   return read_nf4_blocks(checkpoint->files(), name);
 }
 
-bool MergedModel::has_four_bit_base(const Weight& weight) const {
+bool MergedModel::has_four_bit_base(const Parameter& weight) const {
   // What a 4-bit checkpoint left in 16 bits, it left so on purpose.
-  return stored_blocks(weight) || (quantize && !spec.storage.nf4 && weight.kind == Weight::Kind::kProjection);
+  return stored_blocks(weight) || (quantize && !spec.storage.nf4 && weight.may_quantize);
 }
 
 void MergedModel::check(const Log& log) const {
   if (checkpoint == nullptr) return;
-  std::set<std::string> used;
-  for (const Weight& weight : weights) {
-    const std::string& name = *used.insert(stored_name(*checkpoint, weight)).first;
-    if (!stored_blocks(weight)) checkpoint->tensor(name, weight.shape);
+  for (const Parameter& weight : weights) {
+    if (!stored_blocks(weight)) checkpoint->tensor(weight.stored_name, weight.shape);
   }
-  std::vector<std::string> unused;
-  for (const auto& entry : checkpoint->files().tensors()) {
-    const std::string& name = entry.first;
-    const size_t nf4_part = name.find(".weight.");
-    const bool is_redundant =
-        name.ends_with("lm_head.weight") || name.ends_with("inv_freq") || name.ends_with("position_ids");
-    if (!is_redundant && !used.contains(nf4_part == std::string::npos ? name : name.substr(0, nf4_part + 7)))
-      unused.push_back(name);
-  }
-  if (unused.empty()) return;
-  log.warn("{}: the config has no place for {}, such as {}, which the export leaves out", checkpoint->name(),
-           counted(std::ssize(unused), "tensor"), excerpt(unused.front(), 200));
+  checkpoint->warn_of_unused(weights, log);
 }
 
 uint64_t MergedModel::held_bytes() const {
   int64_t most = 0;
-  for (const Weight& weight : weights) {
+  for (const Parameter& weight : weights) {
     // A factor is read whole before it is widened. NF4 takes its codes, and two copies of its scales.
     const int64_t factors =
         is_adapted(weight) ? 8 * adapter->spec().rank * (weight.shape[0] + weight.shape[1]) : 0;
@@ -79,11 +67,11 @@ uint64_t MergedModel::held_bytes() const {
   return most;
 }
 
-MergedWeight::MergedWeight(const MergedModel& model, const Weight& weight)
-    : stored_(model.checkpoint->files().find(stored_name(*model.checkpoint, weight))) {
+MergedWeight::MergedWeight(const MergedModel& model, const Parameter& weight)
+    : stored_(model.checkpoint->files().find(weight.stored_name)) {
   if (model.stored_blocks(weight)) {
-    four_bit_base_ = read_nf4(model.checkpoint->files(), stored_name(*model.checkpoint, weight),
-                              weight.shape[0], weight.shape[1]);
+    four_bit_base_ =
+        read_nf4(model.checkpoint->files(), weight.stored_name, weight.shape[0], weight.shape[1]);
   } else if (model.has_four_bit_base(weight)) {
     four_bit_base_ =
         quantize_nf4(weight.shape[0], weight.shape[1],
@@ -92,8 +80,8 @@ MergedWeight::MergedWeight(const MergedModel& model, const Weight& weight)
   if (!model.is_adapted(weight)) return;
   columns_ = weight.shape[1];
   rank_ = model.adapter->spec().rank;
-  down_ = read_finite_factor(model.adapter->lora_a(weight.module()));
-  up_ = read_finite_factor(model.adapter->lora_b(weight.module()));
+  down_ = read_finite_factor(model.adapter->lora_a(weight.module));
+  up_ = read_finite_factor(model.adapter->lora_b(weight.module));
   const float scale = model.adapter->spec().scale();
   for (float& value : up_) value *= scale;
 }

@@ -6,24 +6,29 @@
 #include <functional>
 #include <optional>
 
-#include "export/weight_list.h"
+#include "model/checkpoint.h"
 #include "model/peft.h"
 
 namespace burnish {
+
+// The model's table of parameters, and then the tensors of a vision half, which an export copies.
+ParameterTable list_exported(const ModelSpec& spec, const Checkpoint* checkpoint);
 
 struct MergedModel {
   const ModelSpec& spec;
   const Checkpoint* checkpoint = nullptr;  // null in a plan made from the config alone
   const PeftAdapter* adapter = nullptr;
   bool quantize = false;  // whether a 16-bit base is first rounded to NF4, as QLoRA does
-  std::vector<Weight> weights = list_weights(spec, checkpoint);
+  ParameterTable weights = list_exported(spec, checkpoint);
 
-  bool is_adapted(const Weight& weight) const;
+  bool is_adapted(const Parameter& weight) const {
+    return adapter != nullptr && adapter->spec().adapts(weight);
+  }
   bool has_own_head() const;
   // The blocks of a weight that the checkpoint holds in NF4.
-  std::optional<Nf4Blocks> stored_blocks(const Weight& weight) const;
+  std::optional<Nf4Blocks> stored_blocks(const Parameter& weight) const;
   // Whether the base of this weight is in NF4, as stored or by `quantize`.
-  bool has_four_bit_base(const Weight& weight) const;
+  bool has_four_bit_base(const Parameter& weight) const;
 
   // Checks the checkpoint against the config, and warns of tensors that the export will lack.
   void check(const Log& log) const;
@@ -35,7 +40,7 @@ struct MergedModel {
 // may share it.
 class MergedWeight {
  public:
-  MergedWeight(const MergedModel& model, const Weight& weight);
+  MergedWeight(const MergedModel& model, const Parameter& weight);
 
   // Each takes row-major elements from `first` on.
   void read_base(int64_t first, std::span<float> values) const;

@@ -8,7 +8,7 @@
 namespace burnish {
 namespace {
 
-std::vector<StreamedTensor> tensors_of(const Encoder& encoder, const Weight& weight,
+std::vector<StreamedTensor> tensors_of(const Encoder& encoder, const Parameter& weight,
                                        const TransformersFormat& format) {
   const MergedModel& model = encoder.model;
   if (!is_written_in_nf4(model, weight, format)) {
@@ -32,7 +32,7 @@ uint64_t total_bytes(std::span<const StreamedTensor> tensors) {
 
 Json bitsandbytes_config(const Json& stored, const MergedModel& model, DType type) {
   Json skipped = {"lm_head"};
-  if (std::ranges::count(model.weights, Weight::Kind::kVision, &Weight::kind) > 0) {
+  if (std::ranges::count(model.weights, Parameter::Role::kVision, &Parameter::role) > 0) {
     // As old and new versions of Transformers name them.
     for (const std::string prefix : {"", "model."})
       skipped.insert(skipped.end(), {prefix + "vision_tower", prefix + "multi_modal_projector"});
@@ -59,15 +59,14 @@ void state_rope_scale(Json& config, const RopeSpec& rope) {
 
 }  // namespace
 
-bool is_written_in_nf4(const MergedModel& model, const Weight& weight, const TransformersFormat& format) {
+bool is_written_in_nf4(const MergedModel& model, const Parameter& weight, const TransformersFormat& format) {
   if (!format.nf4) return false;
-  return model.spec.storage.nf4 ? model.stored_blocks(weight).has_value()
-                                : weight.kind == Weight::Kind::kProjection;
+  return model.spec.storage.nf4 ? model.stored_blocks(weight).has_value() : weight.may_quantize;
 }
 
 Shards::Shards(const Encoder& encoder, const TransformersFormat& format) {
   uint64_t filled = 0;
-  for (const Weight& weight : encoder.model.weights) {
+  for (const Parameter& weight : encoder.model.weights) {
     // The parts of an NF4 weight stay together, as loaders expect.
     const std::vector<StreamedTensor> parts = tensors_of(encoder, weight, format);
     if (shards_.empty() || filled + total_bytes(parts) > format.shard_bytes) {

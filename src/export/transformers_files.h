@@ -28,7 +28,7 @@ class Shards {
 };
 
 // Whether the format holds this weight in NF4.
-bool is_written_in_nf4(const MergedModel& model, const Weight& weight, const TransformersFormat& format);
+bool is_written_in_nf4(const MergedModel& model, const Parameter& weight, const TransformersFormat& format);
 
 // The base's config.json, changed to describe the shards and the model as it was trained.
 Json exported_config(Json config, const MergedModel& model, const TransformersFormat& format);

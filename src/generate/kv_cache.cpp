@@ -17,17 +17,16 @@ void name_next_page(std::vector<PageName>& names, std::span<const TokenId> ids) 
 KvCache::KvCache(Device& device, const ModelSpec& spec, const GeneratorLimits& limits) : device_(device) {
   const int64_t sequences = std::max(limits.sequences, limits.cache_pages() / limits.sequence_pages());
   for (const LayerSpec& layer : spec.layers) {
+    const KvCacheSpec cached = std::visit([](const auto& mixer) { return mixer.cache(); }, layer.mixer);
     // A window starts anywhere in a page, and the tokens of a pass lie beyond it.
     const int64_t window =
-        layer.window == 0 ? limits.cache_pages() : divide_up(layer.window, kPageTokens) + 1;
+        cached.window == 0 ? limits.cache_pages() : divide_up(cached.window, kPageTokens) + 1;
     const int64_t pass = divide_up(limits.pass_tokens, kPageTokens);
     const int64_t pages = std::min(limits.cache_pages(), sequences * window + pass);
 
-    const size_t pool = std::ranges::find(pools_, layer.window, &Pool::window) - pools_.begin();
-    if (pool == pools_.size()) pools_.push_back({layer.window, window + pass, PagePool(pages)});
-    const auto make = [&] {
-      return device.operand(pages * kPageTokens, spec.key_width(), MemoryUse::kKvCache);
-    };
+    const size_t pool = std::ranges::find(pools_, cached.window, &Pool::window) - pools_.begin();
+    if (pool == pools_.size()) pools_.push_back({cached.window, window + pass, PagePool(pages)});
+    const auto make = [&] { return device.operand(pages * kPageTokens, cached.width, MemoryUse::kKvCache); };
     layers_.push_back({make(), make(), pool});
   }
 }

@@ -62,13 +62,13 @@ ExportPlan plan_transformers_folder(ExportSource& source, const Encoder& encoder
   const MergedModel& model = encoder.model;
   if (!source.text) log.info("The model has no tokenizer, so the export has none. model.tokenizer names one");
   std::vector<fs::path> copies;
-  if (std::ranges::count(model.weights, Weight::Kind::kVision, &Weight::kind) > 0) {
+  if (std::ranges::count(model.weights, Parameter::Role::kVision, &Parameter::role) > 0) {
     for (const char* name : {"preprocessor_config.json", "processor_config.json"}) {
       if (const std::optional<fs::path> file = source.repository.find(name)) copies.push_back(*file);
     }
   }
   int64_t largest_nf4 = 0;
-  for (const Weight& weight : model.weights) {
+  for (const Parameter& weight : model.weights) {
     if (is_written_in_nf4(model, weight, format)) largest_nf4 = std::max(largest_nf4, weight.size());
   }
   const Shards shards(encoder, format);
@@ -142,8 +142,8 @@ uint64_t fit_to_memory(Encoder& encoder, const ExportPlan& plan, std::optional<u
 std::function<void(int64_t)> progress_over(const MergedModel& model, ExportFormat format,
                                            const JobCallbacks& callbacks) {
   int64_t total = 0;
-  for (const Weight& weight : model.weights)
-    total += format == ExportFormat::kGguf && weight.kind == Weight::Kind::kVision ? 0 : weight.size();
+  for (const Parameter& weight : model.weights)
+    total += format == ExportFormat::kGguf && weight.role == Parameter::Role::kVision ? 0 : weight.size();
   return [total, done = int64_t{0}, report = callbacks.phase("Exporting")](int64_t values) mutable {
     done += values;
     report(static_cast<double>(done) / total);

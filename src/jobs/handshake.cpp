@@ -72,7 +72,8 @@ void require_suitable_mesh(const Mesh& mesh, int ranks, const ModelSpec& spec) {
                 "it needs {0}, and the job has {1}. Start it with mpirun -n {2} or srun -n {2}, or choose",
                 counted(mesh.size(), "rank"), ranks, mesh.size())
           : fmt::format("tp={} does not divide the model's {} and {}. Choose", mesh.tp,
-                        counted(spec.heads, "head"), counted(spec.key_heads, "key head"));
+                        counted(spec.attention().heads, "head"),
+                        counted(spec.attention().key_heads, "key head"));
   throw InputError("model.mesh_shape={}: {} a mesh that suits {}: {}", mesh.text(), cause,
                    counted(ranks, "rank"), join(suitable, "  "));
 }

@@ -22,7 +22,7 @@ LoadedModel::LoadedModel(ModelOptions options, JobCallbacks callbacks)
   text_ = load_text_files(options_.source, repository_, callbacks_);
   prompting_ = read_prompting(options_.source.adapter.value_or(repository_.folder()));
   if (has_local_weights()) open_weights();
-  verify_kernels(*backend_, spec_.head_size);  // before any plan, since it also loads their code
+  verify_kernels(*backend_, spec_.attention().head_size);  // before any plan: it also loads their code
 }
 
 JsonFields LoadedModel::generation_config() {

@@ -30,17 +30,17 @@ namespace {
 uint64_t loading_bytes(const LoadedModel& model) {
   if (model.loaded_bytes() > 0 || !model.has_four_bit_base()) return 0;
   int64_t largest = 0;
-  for_each_projection(model.spec(), [&](const std::string& /*module*/, const ProjectionSpec& projection) {
-    largest = std::max(largest, projection.outputs * projection.inputs);
-  });
+  for (const Parameter& parameter : list_parameters(model.spec()))
+    largest = std::max(largest, parameter.may_quantize ? parameter.size() : 0);
   return largest * 5 / 8;
 }
 
 // An adapter is read and written a matrix at a time: as bytes, as floats, and transposed. The
 // tokenizer's config beside it is parsed, and may list thousands of tokens.
 uint64_t adapter_file_bytes(const LoadedModel& model) {
-  const ModelSpec& spec = model.spec();
-  const int64_t widest = std::max(2 * spec.mlp_width, spec.query_width() + 2 * spec.key_width());
+  int64_t widest = 0;
+  for (const Parameter& parameter : list_parameters(model.spec()))
+    widest = std::max(widest, parameter.may_adapt ? std::ranges::max(parameter.shape) : 0);
   if (!model.adapter_spec()) return 0;
   std::error_code missing;
   const uint64_t config =
@@ -58,11 +58,11 @@ uint64_t link_bytes(const LoadedModel& model) {
   if (mesh.size() == 1) return 0;
   if (!model.backend().shares_host_memory())
     return ranks.is_linked() ? 0 : kNcclGroup * (1 + (mesh.fsdp > 1 ? 1 : 0) + (mesh.tp > 1 ? 1 : 0));
-  uint64_t layer = 0;
-  for (const Site site : kSites) {
-    for (const ProjectionSpec& projection : model.spec().projections(site))
-      layer += projection.outputs * projection.inputs / mesh.tp;
+  std::vector<uint64_t> layers(model.spec().layers.size());
+  for (const Parameter& parameter : list_parameters(model.spec())) {
+    if (parameter.role == Parameter::Role::kProjection) layers[parameter.layer] += parameter.size() / mesh.tp;
   }
+  uint64_t layer = std::ranges::max(layers);
   layer = model.has_four_bit_base() ? layer * 5 / 8 : layer * size_of(model.spec().storage.type);
   return (ranks.is_linked() ? 0 : kMpiLibrary) + 4 * kStagedElements * sizeof(float) +
          (mesh.fsdp > 1 ? layer : 0);

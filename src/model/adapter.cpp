@@ -1,5 +1,6 @@
 #include "model/adapter.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "base/error.h"
@@ -8,25 +9,33 @@
 namespace burnish {
 namespace {
 
-// `target`, with its last name replaced by that of the fused projection that holds it.
-std::string fused_target(const std::string& target) {
-  const size_t start = target.rfind('.') + 1;
-  const std::string name = target.substr(start);
-  if (name == "q_proj" || name == "k_proj" || name == "v_proj") return target.substr(0, start) + "qkv_proj";
-  if (name == "gate_proj" || name == "up_proj") return target.substr(0, start) + "gate_up_proj";
+std::string_view last_name(std::string_view path) { return path.substr(path.rfind('.') + 1); }
+
+// `target`, with a last name of Llama's replaced by that of the projection that does the same job here.
+std::string in_own_names(const ParameterTable& table, const std::string& target) {
+  const std::string_view name = last_name(target);
+  for (const Parameter& parameter : table) {
+    if (parameter.may_adapt && std::ranges::count(parameter.sections, name, &Section::llama_name) > 0)
+      return target.substr(0, target.size() - name.size()).append(last_name(parameter.module));
+  }
   return target;
 }
 
-[[noreturn]] void refuse_target(const ModelSpec& model, const std::string& target) {
+[[noreturn]] void refuse_target(const ParameterTable& table, const std::string& target) {
   std::vector<std::string> names;
-  for (const Site site : kSites) {
-    for (const ProjectionSpec& projection : model.projections(site)) {
-      names.push_back(projection.name.substr(projection.name.find('.') + 1));
-    }
+  for (const Parameter& parameter : table) {
+    const std::string_view name = last_name(parameter.module);
+    if (parameter.may_adapt && std::ranges::count(names, name) == 0) names.emplace_back(name);
   }
   throw InputError(
       "model.lora_targets: '{}' is not a projection that can be adapted. Choose from {}, or all-linear",
       excerpt(target), join(names));
+}
+
+ParameterTable adapted_parameters(const ModelSpec& model, const AdapterSpec& spec) {
+  ParameterTable table = list_parameters(model);
+  std::erase_if(table, [&](const Parameter& parameter) { return !spec.adapts(parameter); });
+  return table;
 }
 
 }  // namespace
@@ -35,18 +44,20 @@ std::set<std::string> select_modules(const ModelSpec& model, const std::vector<s
                                      const Log& log) {
   if (targets.empty())
     throw InputError("model.lora_targets is empty. Name a projection, such as [q_proj,v_proj]");
+  const ParameterTable table = list_parameters(model);
   std::set<std::string> modules;
   std::vector<std::string> renamed;
   for (const std::string& asked : targets) {
-    const std::string target = model.fused_projections ? fused_target(asked) : asked;
+    const std::string target = in_own_names(table, asked);
     if (target != asked) renamed.push_back(fmt::format("{} adapts {}", asked, target));
     bool found = false;
-    for_each_projection(model, [&](const std::string& module, const ProjectionSpec& /*projection*/) {
-      if (target != "all-linear" && !("." + model.module_prefix + module).ends_with("." + target)) return;
-      modules.insert(module);
+    for (const Parameter& parameter : table) {
+      const bool named = ("." + model.module_prefix + parameter.module).ends_with("." + target);
+      if (!parameter.may_adapt || (!named && target != "all-linear")) continue;
+      modules.insert(parameter.module);
       found = true;
-    });
-    if (!found) refuse_target(model, asked);
+    }
+    if (!found) refuse_target(table, asked);
   }
   if (!renamed.empty())
     log.info("This model fuses its projections, and each fused matrix takes one adapter: {}", join(renamed));
@@ -57,7 +68,7 @@ std::set<std::string> target_names(const ModelSpec& model, const AdapterSpec& sp
   std::set<std::string> short_names;
   std::set<std::string> paths;
   for (const std::string& module : spec.modules) {
-    short_names.insert(module.substr(module.rfind('.') + 1));
+    short_names.emplace(last_name(module));
     paths.insert(model.module_prefix + module);
   }
   const bool in_every_layer = short_names.size() * model.layers.size() == paths.size();
@@ -66,9 +77,8 @@ std::set<std::string> target_names(const ModelSpec& model, const AdapterSpec& sp
 
 int64_t adapter_parameters(const ModelSpec& model, const AdapterSpec& spec) {
   int64_t count = 0;
-  for_each_projection(model, [&](const std::string& module, const ProjectionSpec& projection) {
-    if (spec.modules.contains(module)) count += spec.rank * (projection.inputs + projection.outputs);
-  });
+  for (const Parameter& parameter : adapted_parameters(model, spec))
+    count += spec.rank * (parameter.shape[0] + parameter.shape[1]);
   return count;
 }
 
@@ -79,29 +89,24 @@ Adapter::Adapter(Device& device, const ModelSpec& model, AdapterSpec spec)
   const auto take = [&](int64_t rows, int64_t columns) {
     return parameters_.view(std::exchange(used, used + rows * columns), rows, columns);
   };
-  for (size_t layer = 0; layer < model.layers.size(); ++layer) {
-    for (const Site site : kSites) {
-      const std::vector<ProjectionSpec> projections = model.projections(site);
-      LinearAdapter& linear = linears_.emplace_back();
-      for (size_t part = 0; part < projections.size(); ++part) {
-        const std::string module = fmt::format("layers.{}.{}", layer, projections[part].name);
-        if (spec_.modules.contains(module)) linear.pairs.push_back({module, part});
-      }
-      if (linear.pairs.empty()) continue;
-      linear.downs = take(spec_.rank * std::ssize(linear.pairs), projections.front().inputs);
-      for (int64_t row = 0; LoraPair & pair : linear.pairs) {
-        pair.down = linear.downs.slice_rows(std::exchange(row, row + spec_.rank), spec_.rank);
-        pair.up = take(spec_.rank, projections[pair.part].outputs);
-      }
+  const ParameterTable adapted = adapted_parameters(model, spec_);
+  for (const Parameter& parameter : adapted) {
+    LinearAdapter& linear = linears_[parameter.linear];
+    if (!linear.downs) {
+      const int64_t pairs = std::ranges::count(adapted, parameter.linear, &Parameter::linear);
+      linear.downs = take(spec_.rank * pairs, parameter.shape[1]);
     }
+    const Tensor down = linear.downs.slice_rows(spec_.rank * std::ssize(linear.pairs), spec_.rank);
+    linear.pairs.push_back(
+        {parameter.module, parameter.projection, down, take(spec_.rank, parameter.shape[0])});
   }
 }
 
 void Adapter::initialize(Device& device, Random random) const {
   device.run(op::Zero{parameters_});
-  for (size_t index = 0; index < linears_.size(); ++index) {
-    for (const LoraPair& pair : linears_[index].pairs) {
-      const Random stream = random.fork(index).fork(pair.part);
+  for (const auto& [index, linear] : linears_) {
+    for (const LoraPair& pair : linear.pairs) {
+      const Random stream = random.fork(index).fork(pair.projection);
       const float bound = 1 / std::sqrt(static_cast<float>(pair.down.columns));
       std::vector<float> values(pair.down.size());
       for (size_t i = 0; i < values.size(); ++i) values[i] = (2 * stream.uniform(i) - 1) * bound;

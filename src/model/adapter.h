@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cmath>
+#include <map>
 #include <set>
 #include <string>
 #include <vector>
@@ -21,10 +22,13 @@ struct AdapterSpec {
   bool freezes_up = false;        // as MiCA does; such an adapter can be used, but not trained
 
   float scale() const { return alpha / (rank_stabilized ? std::sqrt(rank) : rank); }
+  bool adapts(const Parameter& parameter) const {
+    return parameter.may_adapt && modules.contains(parameter.module);
+  }
 };
 
 // The modules that `targets` name: "q_proj", "self_attn.q_proj", "layers.3.mlp.up_proj" or "all-linear".
-// Naming one part of a fused projection adapts the whole of it.
+// Llama's names work in every family, and naming one section of a fused projection adapts the whole of it.
 std::set<std::string> select_modules(const ModelSpec& model, const std::vector<std::string>& targets,
                                      const Log& log);
 
@@ -36,9 +40,9 @@ std::set<std::string> target_names(const ModelSpec& model, const AdapterSpec& sp
 // that both are [rank, width] and the same two kernels serve each.
 struct LoraPair {
   std::string module;
-  size_t part = 0;  // which of the site's projections
-  Tensor down;      // [rank, inputs]
-  Tensor up;        // [rank, outputs]
+  size_t projection = 0;  // among its Linear's
+  Tensor down;            // [rank, inputs]
+  Tensor up;              // [rank, outputs]
 };
 
 struct LinearAdapter {
@@ -57,9 +61,10 @@ class Adapter {
   const AdapterSpec& spec() const { return spec_; }
   void set_dropout(double probability) { spec_.dropout = probability; }
   const Tensor& parameters() const { return parameters_; }
-  const std::vector<LinearAdapter>& linears() const { return linears_; }
-  const LinearAdapter& linear(size_t layer, Site site) const {
-    return linears_[layer * kSites.size() + static_cast<size_t>(site)];
+  // By the index of each Linear that has an adapted projection.
+  const std::map<size_t, LinearAdapter>& linears() const { return linears_; }
+  const LinearAdapter* find(size_t linear) const {
+    return linears_.contains(linear) ? &linears_.at(linear) : nullptr;
   }
 
   // The part of `gradient` that belongs to `view`, a view of the parameters.
@@ -71,20 +76,8 @@ class Adapter {
  private:
   AdapterSpec spec_;
   Tensor parameters_;
-  std::vector<LinearAdapter> linears_;
+  std::map<size_t, LinearAdapter> linears_;
 };
-
-// Calls visit(module, projection) for every projection of the model, in order.
-template <typename Visit>
-void for_each_projection(const ModelSpec& model, const Visit& visit) {
-  for (size_t layer = 0; layer < model.layers.size(); ++layer) {
-    for (const Site site : kSites) {
-      for (const ProjectionSpec& projection : model.projections(site)) {
-        visit(fmt::format("layers.{}.{}", layer, projection.name), projection);
-      }
-    }
-  }
-}
 
 int64_t adapter_parameters(const ModelSpec& model, const AdapterSpec& spec);
 

@@ -1,8 +1,10 @@
 #include "model/checkpoint.h"
 
 #include <algorithm>
+#include <set>
 
 #include "base/error.h"
+#include "base/strings.h"
 
 namespace burnish {
 namespace {
@@ -24,10 +26,11 @@ bool have_same_bytes(const StoredTensor& a, const StoredTensor& b) {
 
 Checkpoint::Checkpoint(std::span<const fs::path> files, std::string name, const ModelSpec& spec)
     : files_(files), name_(std::move(name)), prefix_(spec.module_prefix) {
+  const ParameterTable table = list_parameters(spec);  // the embedding, and then a tensor of the first layer
   for (const std::string prefix : {"model.", "language_model.model.", "model.language_model.", ""}) {
-    if (files_.find(prefix + "layers.0.input_layernorm.weight") != nullptr) prefix_ = prefix;
+    if (files_.find(prefix + table[1].module + ".weight") != nullptr) prefix_ = prefix;
   }
-  embedding_name_ = prefix_ + "embed_tokens.weight";
+  embedding_name_ = prefix_ + table[0].module + ".weight";
   head_name_ = files_.find("language_model.lm_head.weight") != nullptr ? "language_model.lm_head.weight"
                                                                        : "lm_head.weight";
   if (!spec.tied_head) return;
@@ -53,6 +56,24 @@ const StoredTensor& Checkpoint::tensor(const std::string& name, const Shape& sha
   found->float_type();
   found->expect_shape(shape);
   return *found;
+}
+
+void Checkpoint::warn_of_unused(const ParameterTable& table, const Log& log) const {
+  std::set<std::string_view> used;
+  for (const Parameter& parameter : table) used.insert(parameter.stored_name);
+  std::vector<std::string> unused;
+  for (const auto& [name, tensor] : files_.tensors()) {
+    const size_t nf4_part = name.find(".weight.");  // such as NAME.weight.absmax
+    const std::string owner = nf4_part == std::string::npos ? name : name.substr(0, nf4_part) + ".weight";
+    const bool is_redundant =
+        owner.ends_with("lm_head.weight") || name.find("rotary_emb.") != std::string::npos;
+    if (!used.contains(owner) && !is_redundant && !is_of_vision_half(name)) unused.push_back(name);
+  }
+  if (unused.empty()) return;
+  log.warn(
+      "{}: the config has no place for {} in the checkpoint, such as {}. Check that it came with these "
+      "weights",
+      name_, counted(std::ssize(unused), "tensor"), excerpt(unused.front(), 200));
 }
 
 }  // namespace burnish

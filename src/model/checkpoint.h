@@ -3,7 +3,7 @@
 #include <span>
 #include <string>
 
-#include "formats/safetensors.h"
+#include "base/log.h"
 #include "model/spec.h"
 
 namespace burnish {
@@ -24,6 +24,8 @@ class Checkpoint {
 
   // Throws an InputError that gives the expected shape if the tensor is missing or has another.
   const StoredTensor& tensor(const std::string& name, const Shape& shape) const;
+  // Warns of tensors that the table does not list: they suggest that the config describes some other model.
+  void warn_of_unused(const ParameterTable& table, const Log& log) const;
 
  private:
   Safetensors files_;

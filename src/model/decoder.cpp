@@ -3,7 +3,8 @@
 namespace burnish {
 namespace {
 
-// From a table in slices, each gives the rows of its own tokens. In a dry run the first has them all.
+// The embedding may be sharded by vocabulary: each shard then looks up only its own tokens. In a dry run
+// every token is 0, so the first shard takes them all, which is the worst case.
 void embed(const Pass& pass, const Tensor& x) {
   Device& device = pass.device;
   const Weights& weights = pass.model.weights;
@@ -50,7 +51,7 @@ Decoder::Decoder(const Pass& pass, Keep keep) : pass_(pass) {
   embed(pass, x);
   weights.begin(Walk::kForward);
   for (size_t layer = 0; layer < spec.layers.size(); ++layer) {
-    // A layer has read all of its input before it writes its output, so one that is not kept can be both.
+    // A layer reads all of x before it writes y, so y may be x wherever x need not be kept.
     const Tensor y = is_last(layer)                         ? output_
                      : keep == Keep::kNothing || pass.spill ? x
                                                             : device.tensor_like(x);
@@ -69,7 +70,7 @@ Decoder::Decoder(const Pass& pass, Keep keep) : pass_(pass) {
 
 LayerView Decoder::acquire(size_t layer) const {
   pass_.model.ranks().check_in();
-  return {pass_, layer, pass_.model.weights.acquire(layer)};
+  return {pass_, layer, pass_.model.weights.acquire(layer), angles_, pass_.batch.origins};
 }
 
 Tensor Decoder::spilled(size_t layer) const {
@@ -77,18 +78,20 @@ Tensor Decoder::spilled(size_t layer) const {
   return pass_.spill.slice_rows(layer * tokens, tokens);
 }
 
-Decoder::LayerSaved Decoder::layer_forward(const LayerView& layer, const Tensor& x, const Tensor& y) const {
-  Device& device = pass_.device;
-  const DeviceBatch& batch = pass_.batch;
-  const Tensor attended = device.tensor_like(x);
-  const AttentionSaved attention =
-      attention_forward(layer, angles_[pass_.model.spec.layers[layer.index].rope], x, attended);
-  if (!is_last(layer.index)) return {attention, mlp_forward(layer, batch.origins, attended, y)};
+Decoder::LayerBackward Decoder::layer_forward(const LayerView& layer, const Tensor& x,
+                                              const Tensor& y) const {
+  const auto run = [](const auto& block, const LayerView& view, const Tensor& input, const Tensor& output) {
+    return std::visit([&](const auto& chosen) { return chosen.forward(view, input, output); }, block);
+  };
+  const LayerSpec& spec = pass_.model.spec.layers[layer.index];
+  const Tensor mixed = pass_.device.tensor_like(x);
+  Backward mixer = run(spec.mixer, layer, x, mixed);
+  if (!is_last(layer.index)) return {std::move(mixer), run(spec.feed_forward, layer, mixed, y)};
 
-  // Rows no longer mix after the last attention, so only the targets' go on.
-  const Tensor wanted = device.tensor_like(output_);
-  device.run(op::GatherRows{attended, batch.target_rows, wanted});
-  return {attention, mlp_forward(layer, batch.target_origins, wanted, y)};
+  // Tokens do not interact after the last mixer, so only the rows of the targets go on.
+  const Tensor wanted = pass_.device.tensor_like(output_);
+  pass_.device.run(op::GatherRows{mixed, pass_.batch.target_rows, wanted});
+  return {std::move(mixer), run(spec.feed_forward, layer.with_rows(pass_.batch.target_origins), wanted, y)};
 }
 
 void Decoder::backward(const Tensor& d_output) const {
@@ -99,14 +102,15 @@ void Decoder::backward(const Tensor& d_output) const {
     const auto scope = device.scope();
     const LayerView layer = acquire(index);
     if (pass_.spill) device.run(op::Copy{spilled(index), inputs_[index]});
-    const LayerSaved saved = saved_.empty() ? layer_forward(layer, inputs_[index], {}) : saved_[index];
-    mlp_backward(layer, saved.mlp, is_last(index) ? d_output : gradient);
+    const LayerBackward saved = saved_.empty() ? layer_forward(layer, inputs_[index], {}) : saved_[index];
+    const Tensor& dy = is_last(index) ? d_output : gradient;
+    saved.feed_forward(dy, dy);
     if (is_last(index)) {
       device.run(op::Zero{gradient});
       device.run(op::ScatterRows{d_output, pass_.batch.target_rows, gradient});
     }
     // The embedding is frozen, so the first layer's input needs no gradient.
-    attention_backward(layer, saved.attention, gradient, index > 0 ? gradient : Tensor{});
+    saved.mixer(gradient, index > 0 ? gradient : Tensor{});
   }
 }
 

@@ -2,15 +2,14 @@
 
 #include <vector>
 
-#include "model/attention.h"
-#include "model/mlp.h"
+#include "model/pass.h"
 
 namespace burnish {
 
 // What a forward pass leaves in memory for the backward pass.
 enum class Keep {
   kNothing,
-  kLayerInputs,  // each layer's forward runs again before its backward
+  kLayerInputs,  // gradient checkpointing: each layer's forward runs again before its backward
   kEverything,
 };
 
@@ -23,24 +22,24 @@ class Decoder {
   // [targets, hidden]: the last layer's output at each target's row.
   const Tensor& output() const { return output_; }
 
-  // Adds to the pass's gradient, and spoils d_output.
+  // Adds to the pass's gradient, and overwrites d_output.
   void backward(const Tensor& d_output) const;
 
  private:
-  struct LayerSaved {
-    AttentionSaved attention;
-    MlpSaved mlp;
+  struct LayerBackward {
+    Backward mixer;
+    Backward feed_forward;
   };
 
   Tensor spilled(size_t layer) const;
   LayerView acquire(size_t layer) const;
   bool is_last(size_t layer) const { return layer + 1 == pass_.model.spec.layers.size(); }
-  LayerSaved layer_forward(const LayerView& layer, const Tensor& x, const Tensor& y) const;
+  LayerBackward layer_forward(const LayerView& layer, const Tensor& x, const Tensor& y) const;
 
   const Pass& pass_;
   std::vector<Tensor> angles_;  // for each RopeSpec
   std::vector<Tensor> inputs_;
-  std::vector<LayerSaved> saved_;
+  std::vector<LayerBackward> saved_;
   Tensor output_;
 };
 

@@ -28,7 +28,9 @@ std::vector<Sample> take_samples(const ModelSpec& spec, const Checkpoint& checkp
       samples.push_back(sample);
     }
   };
-  take(checkpoint.tensor(checkpoint.prefix() + "norm.weight", {spec.hidden}), spec.hidden);
+  const ParameterTable table = list_parameters(spec, &checkpoint);
+  const Parameter& final_norm = *std::ranges::find(table.begin() + 1, table.end(), -1, &Parameter::layer);
+  take(checkpoint.tensor(final_norm.name, final_norm.shape), spec.hidden);
   // Only the early rows: copies of a model differ in the padding and the reserved tokens at the end.
   constexpr int64_t kEarlyRows = 16384;
   take(checkpoint.tensor(checkpoint.embedding_name(), {spec.vocabulary, spec.hidden}),
@@ -47,8 +49,11 @@ Json hash_projections(const ModelSpec& spec, const Checkpoint& checkpoint) {
   if (spec.storage.nf4) return nullptr;
   std::array<Random, 2> hashes;
   int64_t count = 0;
-  for (const auto& [name, tensor] : checkpoint.files().tensors()) {
-    if (!name.ends_with("_proj.weight") || is_of_vision_half(name)) continue;
+  ParameterTable table = list_parameters(spec, &checkpoint);
+  std::ranges::sort(table, {}, &Parameter::name);  // the order that stored hashes were made in
+  for (const Parameter& parameter : table) {
+    if (parameter.role != Parameter::Role::kProjection) continue;
+    const StoredTensor& tensor = checkpoint.tensor(parameter.name, parameter.shape);
     ++count;
     std::vector<std::byte> bytes(std::min<uint64_t>(tensor.bytes, kValues * size_of(tensor.float_type())));
     std::vector<float> values(bytes.size() / size_of(tensor.float_type()));

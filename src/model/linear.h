@@ -4,43 +4,43 @@
 
 namespace burnish {
 
-// One Site of a layer: its frozen projections and their LoRA pairs, as one product.
+// Frozen projections that share an input, with their LoRA pairs, run as one product.
 //
-// Under tp it holds a cut of them, and takes the matching columns of the adapter. A cut's `low` and the
-// adapter's gradient stay partial: all that follows them is linear, so they need no exchange of their own.
+// Under tensor parallelism it holds a cut of the projections, and takes the matching columns of the adapter.
+// A cut's `low_` and the adapter's gradient stay partial sums: all that follows them is linear, so they need
+// no exchange of their own.
 class Linear {
  public:
-  // `origins` describes the rows of the inputs to come.
-  Linear(const LayerView& layer, Site site, const Tensor& origins);
+  // `name` is that of its first projection. It takes room for `low_` from the current arena scope.
+  Linear(const LayerView& layer, std::string_view name);
 
-  // Room for `low` = scale * dropout(x) down^T, which forward fills and backward needs. Absent without LoRA.
-  Tensor make_low() const;
+  // y = addend + x W^T + bias + low_ up. Without a y, only `low_` is computed.
+  void forward(const Tensor& x, const Tensor& addend, const Tensor& y) const;
 
-  // y = addend + x W^T + bias + low up. Without a y, only `low` is computed.
-  void forward(const Tensor& x, const Tensor& low, const Tensor& addend, const Tensor& y) const;
-
-  // The first half of the backward pass fills dx, which is optional, and turns `low` into d_low. Only the
-  // second needs x, which the operation that takes dx can compute again on its way. Each adds to the
-  // adapter's gradient.
-  void backward(const Tensor& low, const Tensor& dy, const Tensor& dx) const;
-  void down_backward(const Tensor& x, const Tensor& d_low) const;
+  // The backward pass has two halves. The first fills dx, which is optional, and adds to the gradient of
+  // LoRA's B. The second adds to the gradient of A. Only the second needs x, so the operation that consumes
+  // dx can compute x again on its way.
+  void backward(const Tensor& dy, const Tensor& dx) const;
+  bool needs_input_again() const { return lora_ != nullptr; }
+  void finish_backward(const Tensor& x) const;
 
  private:
   bool drops_inputs() const;
   void dropout(const LoraPair& pair, const Tensor& x, const Tensor& addend, const Tensor& y) const;
-  Tensor columns_of(const Tensor& low, size_t pair) const;
+  Tensor low_of(size_t pair) const;
   Tensor own_inputs(const Tensor& down) const;
   void add_gradient(const Tensor& parameters, const Tensor& thin, const Tensor& wide) const;
   void up_backward(const LoraPair& pair, const Tensor& up, const Tensor& low, const Tensor& dy) const;
-  void input_backward(const Tensor& dy, const Tensor& d_low, const Tensor& downs, const Tensor& dx) const;
+  void input_backward(const Tensor& dy, const Tensor& downs, const Tensor& dx) const;
 
   const Pass& pass_;
   Device& device_;
   const LinearWeights& weights_;
-  const LinearAdapter* lora_ = nullptr;
-  Site site_;
+  const LinearAdapter* lora_;  // null if no projection is adapted
   Tensor origins_;
-  uint64_t dropout_key_;
+  // [rows, pairs * rank], or absent without LoRA. The forward pass saves scale * dropout(x) down^T here, and
+  // the first half of the backward pass replaces it with the gradient of dropout(x) down^T.
+  Tensor low_;
 };
 
 }  // namespace burnish

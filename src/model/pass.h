@@ -45,11 +45,17 @@ struct Pass {
   std::function<void(size_t layer, const Tensor& output)> probe;  // optional
 };
 
-// What a sublayer knows of the layer that it is in.
+// What a block sees of the pass and of the layer that it is in.
 struct LayerView {
   const Pass& pass;
   size_t index;
   const LayerWeights& weights;
+  std::span<const Tensor> angles;  // RoPE's cosines and sines for the batch's tokens, for each RopeSpec
+  Tensor origins;                  // a RowOrigin for each row that the block is given; dropout is keyed by it
+
+  LayerView with_rows(const Tensor& their_origins) const {
+    return {pass, index, weights, angles, their_origins};
+  }
 };
 
 }  // namespace burnish

@@ -118,10 +118,11 @@ int64_t PeftAdapter::find_tensors(const Safetensors& file, const ModelSpec& mode
   const PeftTargets targets(config);
   int64_t unasked = 0;
   std::map<std::string, Shape> shapes;
-  for_each_projection(model, [&](const std::string& module, const ProjectionSpec& projection) {
-    shapes[module + ".lora_A"] = {spec_.rank, projection.inputs};
-    shapes[module + ".lora_B"] = {projection.outputs, spec_.rank};
-  });
+  for (const Parameter& parameter : list_parameters(model)) {
+    if (!parameter.may_adapt) continue;
+    shapes[parameter.module + ".lora_A"] = {spec_.rank, parameter.shape[1]};
+    shapes[parameter.module + ".lora_B"] = {parameter.shape[0], spec_.rank};
+  }
   const std::string remedy =
       fmt::format("The adapter was made for {}: use that as the model", excerpt(base, 200));
   for (const auto& [name, tensor] : file.tensors()) {
@@ -157,7 +158,7 @@ int64_t PeftAdapter::find_tensors(const Safetensors& file, const ModelSpec& mode
 }
 
 void PeftAdapter::load_into(Device& device, const Adapter& adapter) const {
-  for (const LinearAdapter& linear : adapter.linears()) {
+  for (const auto& [index, linear] : adapter.linears()) {
     for (const LoraPair& pair : linear.pairs) {
       device.upload(tensors_.at(pair.module + ".lora_A").read_floats(), pair.down);
       device.upload(
@@ -182,7 +183,7 @@ std::string PeftAdapter::digest() const {
 void save_peft_adapter(const fs::path& folder, const Device& device, const ModelSpec& model,
                        const Adapter& adapter, const PeftBase& base) {
   std::vector<TensorToWrite> tensors;
-  for (const LinearAdapter& linear : adapter.linears()) {
+  for (const auto& [index, linear] : adapter.linears()) {
     for (const LoraPair& pair : linear.pairs) {
       const std::string name = "base_model.model." + model.module_prefix + pair.module;
       tensors.push_back({name + ".lora_A.weight",

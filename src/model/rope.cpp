@@ -78,19 +78,19 @@ void apply_longrope(const JsonFields& scaling, const RopeContext& context, const
 
 }  // namespace
 
-RopeSpec read_rope(const JsonFields& scaling, const RopeDefaults& defaults, const ModelSpec& spec,
-                   const Log& log) {
-  const RopeContext context{.theta = scaling.positive("rope_theta", defaults.theta),
-                            .original = static_cast<double>(
-                                defaults.original_context > 0
-                                    ? defaults.original_context
-                                    : scaling.size("original_max_position_embeddings", spec.context_length)),
-                            .extended = static_cast<double>(spec.context_length)};
+RopeSpec read_rope(const JsonFields& scaling, const RopeDefaults& defaults, int64_t head_size,
+                   int64_t context_length, const Log& log) {
+  const RopeContext context{
+      .theta = scaling.positive("rope_theta", defaults.theta),
+      .original = static_cast<double>(defaults.original_context > 0
+                                          ? defaults.original_context
+                                          : scaling.size("original_max_position_embeddings", context_length)),
+      .extended = static_cast<double>(context_length)};
   const double rotated =
-      std::floor(spec.head_size * scaling.positive("partial_rotary_factor", defaults.rotary_fraction));
-  if (rotated < 2 || rotated > spec.head_size || std::fmod(rotated, 2) != 0) {
+      std::floor(head_size * scaling.positive("partial_rotary_factor", defaults.rotary_fraction));
+  if (rotated < 2 || rotated > head_size || std::fmod(rotated, 2) != 0) {
     scaling.refuse("partial_rotary_factor",
-                   fmt::format("RoPE needs an even part of a head of {}", spec.head_size));
+                   fmt::format("RoPE needs an even part of a head of {}", head_size));
   }
   RopeSpec rope{.theta = context.theta};
   for (int i = 0; i < rotated; i += 2) rope.frequencies.push_back(std::pow(context.theta, -i / rotated));

@@ -1,15 +1,15 @@
 #pragma once
 
-#include <array>
-#include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
+#include <variant>
 #include <vector>
 
-#include "base/dtype.h"
 #include "base/token.h"
-#include "device/operations.h"
 #include "formats/nf4.h"
+#include "model/blocks/attention.h"
+#include "model/blocks/mlp.h"
 
 namespace burnish {
 
@@ -28,20 +28,16 @@ struct RopeSpec {
   std::optional<Yarn> yarn;  // only with YaRN's usual ramp
 };
 
+// A layer is two blocks, each of which adds to the residual stream. model/blocks/block.h says what a block
+// is.
 struct LayerSpec {
-  int64_t window = 0;  // 0 for none
-  size_t rope = 0;     // in ModelSpec::ropes
-};
+  std::variant<AttentionSpec> mixer;
+  std::variant<MlpSpec> feed_forward;
 
-// A layer's four products. Each is one or more of the checkpoint's projections, side by side.
-enum class Site { kQkv, kOutput, kGateUp, kDown };
-inline constexpr std::array kSites = {Site::kQkv, Site::kOutput, Site::kGateUp, Site::kDown};
-
-struct ProjectionSpec {
-  std::string name;  // within a layer: "self_attn.q_proj"
-  int64_t outputs = 0;
-  int64_t inputs = 0;
-  bool bias = false;
+  void for_each_block(const auto& visit) const {
+    std::visit(visit, mixer);
+    std::visit(visit, feed_forward);
+  }
 };
 
 // What the config says of the weights, for planning when they are not at hand.
@@ -51,41 +47,48 @@ struct StorageSpec {
   std::vector<std::string> unquantized_modules;
 };
 
-// All that differs between families. Nothing after this branches on a family's name.
+// What the graph that llama.cpp has for a family computes, and what it calls the tensors.
+struct GgufArchitecture {
+  std::string_view name;
+  // Names in place of a Section's usual one. Neighbours that get the same name become one fused tensor.
+  std::map<std::string_view, std::string_view> renamed;
+  op::Activation activation = op::Activation::kSilu;
+  bool interleaved_rope = false;   // it rotates neighbouring elements, not a head's two halves
+  bool rope_divisors = false;      // it reads a divisor for each frequency, or two for LongRoPE
+  bool single_rope_table = false;  // and has a tensor for the case of one
+  bool output_bias = false;        // it can add a bias to attention's output projection
+  bool own_head = true;            // it can read a head that is not tied to the embedding
+  bool square_attention = false;   // heads * head_size must be the hidden size
+  bool always_caps = false;        // soft-caps cannot be switched off
+  int64_t window_period = 0;  // by default all but the last of this many layers slide; 0 if none ever does
+  std::optional<double> score_divisor;  // what it divides attention's scores by, if not by sqrt(head_size)
+};
+
+// All that differs between families. A reader in model/families/ fills it, and no other code branches on a
+// family's name.
 struct ModelSpec {
-  std::string family;
+  std::string family;  // the config's model_type
   int64_t vocabulary = 0;
   int64_t hidden = 0;
-  int64_t mlp_width = 0;
-  int64_t heads = 0;
-  int64_t key_heads = 0;
-  int64_t head_size = 0;
   int64_t context_length = 0;
   std::vector<LayerSpec> layers;
   std::vector<RopeSpec> ropes;
 
-  op::Activation activation = op::Activation::kSilu;
   float norm_epsilon = 0;
   float norm_offset = 0;  // added to every norm's stored weights
   float embedding_scale = 1;
-  float attention_scale = 0;
-  float attention_softcap = 0;
   float logit_softcap = 0;
-  bool head_norms = false;    // on each query and key head
-  bool branch_norms = false;  // on the outputs of attention and of the MLP
-  bool qkv_bias = false;
-  bool output_bias = false;
-  bool mlp_bias = false;
-  bool fused_projections = false;  // qkv_proj and gate_up_proj
   bool tied_head = false;
 
   std::string module_prefix = "model.";  // of the decoder's modules, as Transformers and PEFT name them
   std::vector<TokenId> stop_tokens;
   StorageSpec storage;
+  GgufArchitecture gguf;
 
-  int64_t query_width() const { return heads * head_size; }
-  int64_t key_width() const { return key_heads * head_size; }
-  std::vector<ProjectionSpec> projections(Site site) const;
+  const AttentionSpec& attention(size_t layer = 0) const {
+    return std::get<AttentionSpec>(layers[layer].mixer);
+  }
+  const MlpSpec& mlp(size_t layer = 0) const { return std::get<MlpSpec>(layers[layer].feed_forward); }
   int64_t parameters() const;
 };
 

@@ -4,59 +4,46 @@
 #include <numeric>
 
 namespace burnish {
-namespace {
 
-// In columns.
-struct LayerPart {
-  Extent queries;
-  Extent keys;
-  Extent mlp;
-};
-
-LayerPart part_of_layer(const ModelSpec& spec, int64_t part, int64_t parts) {
-  const int64_t queries = spec.query_width() / parts;
-  const int64_t key_heads = std::max<int64_t>(1, spec.key_heads / parts);
-  // The MLP is cut between NF4's blocks, and so between whole vectors, even if that is a little uneven.
-  int64_t grain = std::gcd(spec.mlp_width, Nf4Blocks{}.size);
-  while (spec.mlp_width / grain < parts) grain /= 2;
-  const auto [each, spare] = std::div(spec.mlp_width / grain, parts);
-  return {{part * queries, queries},
-          {part * spec.key_heads / parts * spec.head_size, key_heads * spec.head_size},
-          {(part * each + std::min(part, spare)) * grain, (each + (part < spare ? 1 : 0)) * grain}};
+Extent share_of(int64_t size, int64_t grain, int64_t part, int64_t parts) {
+  if (grain == 0) {
+    // Splitting between NF4's blocks also splits between whole SIMD vectors, which is worth a little
+    // imbalance.
+    grain = std::gcd(size, Nf4Blocks{}.size);
+    while (size / grain < parts) grain /= 2;
+  }
+  const int64_t grains = size / grain;
+  if (grains < parts) return {part * grains / parts * grain, grain};
+  const auto [each, spare] = std::div(grains, parts);
+  return {(part * each + std::min(part, spare)) * grain, (each + (part < spare ? 1 : 0)) * grain};
 }
-
-}  // namespace
 
 bool can_split(const ModelSpec& spec, int parts) {
-  return spec.heads % parts == 0 && (spec.key_heads % parts == 0 || parts % spec.key_heads == 0) &&
-         spec.mlp_width >= parts;
+  bool all = true;
+  for (const LayerSpec& layer : spec.layers)
+    layer.for_each_block([&](const auto& block) { all = all && block.can_split(parts); });
+  return all;
 }
 
-ModelSpec spec_of_part(const ModelSpec& spec, int part, int parts) {
-  const LayerPart own = part_of_layer(spec, part, parts);
-  ModelSpec narrow = spec;
-  narrow.heads = own.queries.count / spec.head_size;
-  narrow.key_heads = own.keys.count / spec.head_size;
-  narrow.mlp_width = own.mlp.count;
-  return narrow;
+ModelSpec spec_of_part(ModelSpec spec, int part, int parts) {
+  const auto narrow = [&](auto& block) { block.keep_part(part, parts); };
+  for (LayerSpec& layer : spec.layers) {
+    std::visit(narrow, layer.mixer);
+    std::visit(narrow, layer.feed_forward);
+  }
+  return spec;
 }
 
-std::vector<MatrixCut> cuts_of(const ModelSpec& spec, Site site, int part, int parts) {
-  const LayerPart own = part_of_layer(spec, part, parts);
-  const Extent hidden{0, spec.hidden};
-  if (is_cut_by_inputs(site)) return {{0, hidden, site == Site::kOutput ? own.queries : own.mlp}};
-  if (spec.fused_projections && parts == 1) return {{0, {0, spec.projections(site).front().outputs}, hidden}};
-
+std::vector<MatrixCut> cuts_of(const Parameter& projection, int part, int parts) {
+  const MatrixCut whole{projection.projection, {0, projection.shape[0]}, {0, projection.shape[1]}};
+  if (parts == 1) return {whole};
   std::vector<MatrixCut> cuts;
-  int64_t before = 0;  // the outputs that precede these in a fused projection
-  const auto add = [&](Extent outputs, int64_t whole) {
-    cuts.push_back(
-        {spec.fused_projections ? 0 : cuts.size(), {before + outputs.first, outputs.count}, hidden});
-    if (spec.fused_projections) before += whole;
-  };
-  if (site == Site::kQkv) add(own.queries, spec.query_width());
-  for (int i = 0; i < 2; ++i)
-    site == Site::kQkv ? add(own.keys, spec.key_width()) : add(own.mlp, spec.mlp_width);
+  for (int64_t before = 0; const Section& section : projection.sections) {
+    MatrixCut& cut = cuts.emplace_back(whole);
+    const Extent share = share_of(section.size, section.grain, part, parts);
+    (projection.split_axis == Axis::kInputs ? cut.inputs : cut.outputs) = {before + share.first, share.count};
+    before += section.size;
+  }
   return cuts;
 }
 

@@ -1,6 +1,9 @@
 #pragma once
 
-// Tensor parallelism: which of a layer's heads, and which of its MLP's width, each of several parts has.
+// Tensor parallelism: each of several ranks, its "parts", computes a share of every block's width.
+//
+// A block's input projections are split by outputs, so the parts' gradients of the input must be summed. Its
+// output projection is split by inputs, so the parts' results must be summed.
 
 #include "formats/nf4.h"
 #include "model/spec.h"
@@ -12,25 +15,24 @@ struct Extent {
   int64_t count = 0;
 };
 
-// A block of one of a site's projections.
+// A rectangle of one of a Linear's projections.
 struct MatrixCut {
   size_t projection = 0;
   Extent outputs;
   Extent inputs;
 };
 
-// The site that leaves a branch is cut by inputs, so the parts' results add up. The one that enters is cut by
-// outputs, so the gradients of its input do.
-constexpr bool is_cut_by_inputs(Site site) { return site == Site::kOutput || site == Site::kDown; }
+// One part's share of `size` elements, in whole grains. With fewer grains than parts, neighbouring parts
+// repeat one. A grain of 0 means that any split will do.
+Extent share_of(int64_t size, int64_t grain, int64_t part, int64_t parts);
 
-// The parts get as many heads each. Where key heads are fewer than parts, neighbours repeat one.
 bool can_split(const ModelSpec& spec, int parts);
 
 // The narrower model that one part computes. No part is wider than the first.
-ModelSpec spec_of_part(const ModelSpec& spec, int part, int parts);
+ModelSpec spec_of_part(ModelSpec spec, int part, int parts);
 
-// In the order of that model's outputs. With one part, each projection whole.
-std::vector<MatrixCut> cuts_of(const ModelSpec& spec, Site site, int part, int parts);
+// One part's share of each section of a projection; or with a single part, the whole projection as one cut.
+std::vector<MatrixCut> cuts_of(const Parameter& projection, int part, int parts);
 
 // A cut of a 4-bit matrix keeps its values. Its scales become plain floats, since nested ones are shared
 // along whole rows, and its blocks are small enough to cross none of the original's edges.

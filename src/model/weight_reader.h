@@ -1,22 +1,8 @@
 #pragma once
 
-#include <set>
-#include <string>
-
 #include "model/weights.h"
 
 namespace burnish {
-
-// A matrix of the checkpoint, and the block of it that is wanted.
-struct MatrixRequest {
-  std::string name;
-  int64_t rows = 0;
-  int64_t columns = 0;
-  MatrixCut cut;
-  bool is_quantizable = false;
-
-  bool is_whole() const { return cut.outputs.count == rows && cut.inputs.count == columns; }
-};
 
 // Checks tensors against the checkpoint and, unless the run is dry, streams them into the device's memory.
 class WeightReader {
@@ -24,25 +10,21 @@ class WeightReader {
   WeightReader(Device& device, const ModelSpec& spec, const WeightSource& source)
       : device_(device), spec_(spec), source_(source), checkpoint_(source.checkpoint) {}
 
-  // The block's shape and type, with no address yet.
-  Matrix describe(const MatrixRequest& request);
-  void fill(const MatrixRequest& request, const Matrix& matrix);
+  // The shape and type of a cut of a matrix, with no address yet.
+  Matrix describe(const Parameter& parameter, const MatrixCut& cut) const;
+  void fill(const Parameter& parameter, const MatrixCut& cut, const Matrix& matrix);
 
-  // Some of a norm's weights or of a bias, in fp32, in memory of their own.
-  Tensor row(const std::string& name, int64_t size, Extent wanted, float offset);
-
-  // A tensor that nothing used means that the config describes some other model.
-  void report_unused() const;
+  // Reads some of a norm's weights or of a bias into an fp32 tensor of its own.
+  Tensor read_vector(const Parameter& parameter, Extent wanted);
 
  private:
   std::span<std::byte> read(const StoredTensor& stored, int64_t first, int64_t count);
-  void fill_dense(const StoredTensor& stored, const MatrixRequest& request, const Matrix& matrix);
+  void fill_dense(const StoredTensor& stored, const MatrixCut& cut, const Matrix& matrix);
 
   Device& device_;
   const ModelSpec& spec_;
   const WeightSource& source_;
   const Checkpoint* checkpoint_;
-  std::set<std::string> used_;
   std::vector<std::byte> buffer_;
 };
 

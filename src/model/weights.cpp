@@ -8,88 +8,67 @@
 namespace burnish {
 namespace {
 
-// Matrices that lie together, and travel so.
+// Matrices that lie together in memory, and that fsdp sends as one: a layer's, or a slice of the embedding or
+// the head. A Linear's matrices lie side by side, so that a backend may multiply by them as one.
 struct MatrixBundle {
-  std::vector<MatrixRequest> requests;
-  std::vector<Matrix> matrices;  // their addresses count from the bundle's
+  struct Member {
+    const Parameter* parameter;
+    MatrixCut cut;
+    Matrix matrix;          // its address counts from the bundle's, until the bundle has one
+    LinearWeights* linear;  // null in a slice
+  };
+
+  std::vector<Member> members;
   uint64_t bytes = 0;
 };
 
-// Lists the model's matrices in bundles. Norms and biases are small, so every rank reads them at once.
-class BundleList {
- public:
-  BundleList(Device& device, const ModelSpec& spec, const Ranks& ranks, WeightReader& reader)
-      : backend_(device.backend()), spec_(spec), ranks_(ranks), reader_(reader) {}
-
-  std::vector<MatrixBundle> bundles;
-
-  // Without its matrices.
-  LayerWeights add_layer(const std::string& prefix) {
-    const auto norm = [&](const char* name, int64_t size) {
-      return reader_.row(prefix + name + ".weight", size, {0, size}, spec_.norm_offset);
-    };
-    bundles.emplace_back();
-    LayerWeights layer;
-    for (const Site site : kSites) layer.linears[static_cast<size_t>(site)] = add_linear(prefix, site);
-    layer.attention_norm = norm("input_layernorm", spec_.hidden);
-    layer.mlp_norm =
-        norm(spec_.branch_norms ? "pre_feedforward_layernorm" : "post_attention_layernorm", spec_.hidden);
-    if (spec_.branch_norms) {
-      layer.attention_branch_norm = norm("post_attention_layernorm", spec_.hidden);
-      layer.mlp_branch_norm = norm("post_feedforward_layernorm", spec_.hidden);
-    }
-    if (spec_.head_norms) {
-      layer.query_norm = norm("self_attn.q_norm", spec_.head_size);
-      layer.key_norm = norm("self_attn.k_norm", spec_.head_size);
-    }
-    return layer;
+// Sorts the model's matrices into bundles, of which the first are the layers'.
+struct BundleList {
+  void add_matrix(MatrixBundle& bundle, const Parameter& parameter, const MatrixCut& cut,
+                  LinearWeights* linear = nullptr) const {
+    Matrix matrix = reader.describe(parameter, cut);
+    matrix.address = bundle.bytes;
+    bundle.members.push_back({&parameter, cut, matrix, linear});
+    bundle.bytes += round_up(backend.packed_bytes(matrix), Arena::kAlignment);
   }
 
-  // Returns its bundles. A table may be most of a small model, so a sharded one goes in slices of about a
-  // layer's size, which fit the same windows.
-  std::vector<size_t> add_table(const std::string& name) {
-    MatrixRequest request{
-        name, spec_.vocabulary, spec_.hidden, {0, {0, Backend::kPackRows}, {0, spec_.hidden}}};
-    const int64_t fitting = bundles.front().bytes / backend_.packed_bytes(reader_.describe(request));
-    const int64_t step =
-        ranks_.mesh().fsdp > 1 ? std::max<int64_t>(1, fitting) * Backend::kPackRows : spec_.vocabulary;
+  void add_projection(const Parameter& projection, LinearWeights& linear) {
+    for (const MatrixCut& cut : cuts_of(projection, ranks.part(), ranks.mesh().tp)) {
+      add_matrix(bundles[projection.layer], projection, cut, &linear);
+      linear.cuts.push_back(cut);
+      linear.biases.emplace_back();
+    }
+  }
+
+  // Where the parts' results are summed, only the first part adds the bias.
+  void read_bias(const Parameter& bias, LinearWeights& linear) const {
+    if (bias.split_axis == Axis::kInputs && ranks.part() > 0) return;
+    for (size_t i = 0; i < linear.cuts.size(); ++i) {
+      if (linear.cuts[i].projection == bias.projection)
+        linear.biases[i] = reader.read_vector(bias, linear.cuts[i].outputs);
+    }
+  }
+
+  // Adds the embedding or the head, and returns its bundles. It may be most of a small model, so under fsdp
+  // it goes in slices of about a layer's size, which fit the same receive buffers.
+  std::vector<size_t> add_sliced(const Parameter& parameter) {
+    const int64_t tokens = parameter.shape[0];
+    MatrixCut cut{0, {0, Backend::kPackRows}, {0, parameter.shape[1]}};
+    const int64_t fitting = bundles.front().bytes / backend.packed_bytes(reader.describe(parameter, cut));
+    const int64_t step = ranks.mesh().fsdp > 1 ? std::max<int64_t>(1, fitting) * Backend::kPackRows : tokens;
     std::vector<size_t> route;
-    for (int64_t first = 0; first < spec_.vocabulary; first += step) {
+    for (int64_t first = 0; first < tokens; first += step) {
       route.push_back(bundles.size());
-      bundles.emplace_back();
-      request.cut.outputs = {first, std::min(step, spec_.vocabulary - first)};
-      add_matrix(request);
+      cut.outputs = {first, std::min(step, tokens - first)};
+      add_matrix(bundles.emplace_back(), parameter, cut);
     }
     return route;
   }
 
- private:
-  // A site's matrices lie side by side, where a backend may take them as one.
-  void add_matrix(const MatrixRequest& request) {
-    MatrixBundle& bundle = bundles.back();
-    bundle.requests.push_back(request);
-    Matrix& matrix = bundle.matrices.emplace_back(reader_.describe(request));
-    matrix.address = bundle.bytes;
-    bundle.bytes += round_up(backend_.packed_bytes(matrix), Arena::kAlignment);
-  }
-
-  LinearWeights add_linear(const std::string& prefix, Site site) {
-    const std::vector<ProjectionSpec> projections = spec_.projections(site);
-    LinearWeights linear{cuts_of(spec_, site, ranks_.part(), ranks_.mesh().tp)};
-    for (const MatrixCut& cut : linear.cuts) {
-      const auto& [name, outputs, inputs, bias] = projections[cut.projection];
-      add_matrix({prefix + name + ".weight", outputs, inputs, cut, true});
-      const bool adds_bias = bias && (!is_cut_by_inputs(site) || ranks_.part() == 0);
-      linear.biases.push_back(adds_bias ? reader_.row(prefix + name + ".bias", outputs, cut.outputs, 0)
-                                        : Tensor{});
-    }
-    return linear;
-  }
-
-  const Backend& backend_;
-  const ModelSpec& spec_;
-  const Ranks& ranks_;
-  WeightReader& reader_;
+  const Backend& backend;
+  const Ranks& ranks;
+  WeightReader& reader;
+  std::vector<MatrixBundle> bundles;
 };
 
 void fill_own_bundles(std::span<const MatrixBundle> bundles, const WeightShards& shards, WeightReader& reader,
@@ -99,9 +78,9 @@ void fill_own_bundles(std::span<const MatrixBundle> bundles, const WeightShards&
   double loaded = 0;
   for (size_t i = 0; i < bundles.size(); ++i) {
     if (!shards.owns(i)) continue;
-    for (size_t k = 0; k < bundles[i].matrices.size(); ++k) {
-      reader.fill(bundles[i].requests[k], bundles[i].matrices[k]);
-      if (progress) progress((loaded + bundles[i].bytes * (k + 1.0) / bundles[i].matrices.size()) / total);
+    for (double done = 0; const MatrixBundle::Member& member : bundles[i].members) {
+      reader.fill(*member.parameter, member.cut, member.matrix);
+      if (progress) progress((loaded + bundles[i].bytes * ++done / bundles[i].members.size()) / total);
     }
     loaded += bundles[i].bytes;
   }
@@ -111,31 +90,42 @@ void fill_own_bundles(std::span<const MatrixBundle> bundles, const WeightShards&
 
 Weights::Weights(Device& device, const ModelSpec& whole, const WeightSource& source)
     : ranks(device.is_dry_run() ? source.ranks.unlinked() : source.ranks),
-      spec(spec_of_part(whole, ranks.part(), ranks.mesh().tp)) {
-  const Checkpoint* checkpoint = source.checkpoint;
-  const std::string prefix = checkpoint != nullptr ? checkpoint->prefix() : spec.module_prefix;
-  const std::string embedding_name =
-      checkpoint != nullptr ? checkpoint->embedding_name() : "embed_tokens.weight";
-  const std::string head_name = checkpoint != nullptr ? checkpoint->head_name()
-                                : spec.tied_head      ? embedding_name
-                                                      : "lm_head.weight";
+      spec(spec_of_part(whole, ranks.part(), ranks.mesh().tp)),
+      layers_(spec.layers.size()) {
+  using enum Parameter::Role;
+  const ParameterTable table = list_parameters(whole, source.checkpoint);
   WeightReader reader(device, whole, source);
-  BundleList list(device, whole, ranks, reader);
-  for (size_t layer = 0; layer < spec.layers.size(); ++layer)
-    layers_.push_back(list.add_layer(fmt::format("{}layers.{}.", prefix, layer)));
-  final_norm = reader.row(prefix + "norm.weight", spec.hidden, {0, spec.hidden}, spec.norm_offset);
+  BundleList list{device.backend(), ranks, reader, std::vector<MatrixBundle>(layers_.size())};
+  // Norms and biases are small, so every rank reads them at once. Matrices wait for their bundles' addresses.
+  for (LinearWeights* linear = nullptr; const Parameter& parameter : table) {
+    if (parameter.role == kNorm) {
+      (parameter.layer < 0 ? final_norm : layers_[parameter.layer].norms[parameter.local_name]) =
+          reader.read_vector(parameter, {0, parameter.size()});
+    } else if (parameter.role == kProjection) {
+      if (parameter.projection == 0)
+        linear = &(layers_[parameter.layer].linears[parameter.local_name] = {parameter.linear,
+                                                                             parameter.split_axis});
+      list.add_projection(parameter, *linear);
+    } else if (parameter.role == kBias) {
+      list.read_bias(parameter, *linear);
+    }
+  }
   std::vector<size_t> forward(layers_.size());
   std::iota(forward.begin(), forward.end(), 0);
-  const std::vector<size_t> embedding = list.add_table(embedding_name);
-  const std::vector<size_t> head = head_name == embedding_name ? embedding : list.add_table(head_name);
+  const std::vector<size_t> embedding = list.add_sliced(table.front());
+  const std::vector<size_t> head = table.back().role == kHead ? list.add_sliced(table.back()) : embedding;
 
   std::vector<uint64_t> sizes(list.bundles.size());
   std::ranges::transform(list.bundles, sizes.begin(), &MatrixBundle::bytes);
   shards_ = std::make_unique<WeightShards>(
       device, ranks, sizes,
       WeightShards::Routes{head, {forward.rbegin(), forward.rend()}, forward, embedding});
-  for (size_t i = 0; i < list.bundles.size(); ++i)
-    place(i, list.bundles[i].matrices, list.bundles[i].requests[0].cut);
+  for (size_t i = 0; i < list.bundles.size(); ++i) {
+    for (auto& [parameter, cut, matrix, linear] : list.bundles[i].members) {
+      matrix.address += shards_->address(i);
+      linear != nullptr ? linear->matrices.push_back(matrix) : slices_.push_back({cut.outputs.first, matrix});
+    }
+  }
   if (!device.is_dry_run()) fill_own_bundles(list.bundles, *shards_, reader, source.progress);
 
   for (const RopeSpec& rope : spec.ropes) {
@@ -144,17 +134,7 @@ Weights::Weights(Device& device, const ModelSpec& whole, const WeightSource& sou
     rope_frequencies.push_back(
         device.copy_of(both, MemoryUse::kWeights).view(0, 2, std::ssize(rope.frequencies)));
   }
-  if (checkpoint != nullptr) reader.report_unused();
-}
-
-// Gives a bundle's matrices their addresses, and hands them to its layer or its slice.
-void Weights::place(size_t bundle, std::span<Matrix> matrices, const MatrixCut& first_cut) {
-  for (Matrix& matrix : matrices) matrix.address += shards_->address(bundle);
-  if (bundle >= layers_.size()) return slices_.push_back({first_cut.outputs.first, matrices.front()});
-  for (LinearWeights& linear : layers_[bundle].linears) {
-    linear.matrices.assign(matrices.begin(), matrices.begin() + std::ssize(linear.cuts));
-    matrices = matrices.subspan(linear.cuts.size());
-  }
+  if (source.checkpoint != nullptr) source.checkpoint->warn_of_unused(table, source.log);
 }
 
 const LayerWeights& Weights::acquire(size_t layer) const {

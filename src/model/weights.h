@@ -1,7 +1,7 @@
 #pragma once
 
-#include <array>
 #include <functional>
+#include <map>
 #include <memory>
 #include <vector>
 
@@ -12,21 +12,21 @@
 
 namespace burnish {
 
-// This rank's part of one Site, with an element for each cut. A bias is absent where the model has none.
+// This rank's part of one Linear. The three vectors have an element for each cut.
 struct LinearWeights {
+  size_t index = 0;  // among all the model's Linears
+  Axis split_axis = Axis::kNone;
   std::vector<MatrixCut> cuts;
   std::vector<Matrix> matrices;
-  std::vector<Tensor> biases;
+  std::vector<Tensor> biases;  // absent where there is none to add
 };
 
+// By their names within the layer. A Linear goes by that of its first projection.
 struct LayerWeights {
-  std::array<LinearWeights, kSites.size()> linears;
-  Tensor attention_norm;
-  Tensor mlp_norm;
-  Tensor query_norm;  // with head_norms
-  Tensor key_norm;
-  Tensor attention_branch_norm;  // with branch_norms
-  Tensor mlp_branch_norm;
+  std::map<std::string_view, LinearWeights> linears;
+  std::map<std::string_view, Tensor> norms;
+
+  Tensor norm(std::string_view name) const { return name.empty() ? Tensor{} : norms.at(name); }
 };
 
 // Some rows of the embedding or of the head: all of them, unless the weights are sharded.
@@ -64,10 +64,8 @@ class Weights {
   std::vector<float> read_row(Device& device, Walk table, TokenId token) const;
 
  private:
-  void place(size_t bundle, std::span<Matrix> matrices, const MatrixCut& first_cut);
-
-  std::vector<LayerWeights> layers_;     // these are the first bundles,
-  std::vector<VocabularySlice> slices_;  // and these the rest
+  std::vector<LayerWeights> layers_;     // bundle i is layer i
+  std::vector<VocabularySlice> slices_;  // the bundles after the layers'
   std::unique_ptr<WeightShards> shards_;
 };
 

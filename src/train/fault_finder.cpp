@@ -20,7 +20,7 @@ bool has_finite_norm(Device& device, const Tensor& tensor) {
 // The backward pass meets the last layer first.
 std::string find_in_gradient(Device& device, const Adapter& adapter, const Tensor& gradient) {
   for (auto linear = adapter.linears().rbegin(); linear != adapter.linears().rend(); ++linear) {
-    for (const LoraPair& pair : linear->pairs) {
+    for (const LoraPair& pair : linear->second.pairs) {
       for (const Tensor& parameters : {pair.up, pair.down}) {
         if (!has_finite_norm(device, adapter.gradient_of(parameters, gradient)))
           return "the gradient of " + pair.module;

@@ -41,9 +41,6 @@ TEST(GgufArchitecture, EveryPublishedConfigIsCarriedWhole) {
     const ModelSpec spec = read_model_spec(JsonFields(folder / "config.json"), {});
     EXPECT_FALSE(described(spec, log.log).metadata.empty());
     EXPECT_THAT(log.warnings, IsEmpty());
-    int64_t parameters = 0;
-    for (const Weight& weight : list_weights(spec, nullptr)) parameters += weight.size();
-    EXPECT_EQ(parameters, spec.parameters());
   }
 }
 

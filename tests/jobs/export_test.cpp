@@ -103,25 +103,32 @@ TEST_P(TinyExport, GgufHoldsTheMergedWeightsInLlamaCppsArrangement) {
   const auto merged = [&](const std::string& name) {
     return checkpoint.files().find(checkpoint.prefix() + name + ".weight")->read_floats();
   };
+  const auto in_layer = [&](std::string_view name) { return merged(fmt::format("layers.1.{}", name)); };
+  const auto joined = [&](const BranchSpec& branch) {
+    std::vector<float> values;
+    for (const std::string_view name : branch.input_projections)
+      std::ranges::copy(in_layer(name), std::back_inserter(values));
+    return values;
+  };
 
-  EXPECT_EQ(gguf.values("blk.1.ffn_down.weight"), merged("layers.1.mlp.down_proj"));
+  const BranchSpec& mlp = spec.mlp(1).branch;
+  EXPECT_EQ(gguf.values("blk.1.ffn_down.weight"), in_layer(mlp.output_projection));
   EXPECT_EQ(gguf.tensors.contains("output.weight"), !spec.tied_head);
-  EXPECT_EQ(gguf.values("blk.1.ffn_norm.weight")[3],
-            merged(spec.branch_norms ? "layers.1.pre_feedforward_layernorm"
-                                     : "layers.1.post_attention_layernorm")[3] +
-                spec.norm_offset);
-  if (architecture.fused) {
-    std::vector<float> joined;
-    for (const ProjectionSpec& projection : spec.projections(Site::kQkv))
-      std::ranges::copy(merged("layers.1." + projection.name), std::back_inserter(joined));
-    EXPECT_EQ(gguf.values("blk.1.attn_qkv.weight"), joined);
+  EXPECT_EQ(gguf.values("blk.1.ffn_norm.weight")[3], in_layer(mlp.input_norm)[3] + spec.norm_offset);
+  if (architecture.name == "phi3") {
+    EXPECT_EQ(gguf.values("blk.1.attn_qkv.weight"), joined(spec.attention(1).branch));
+    EXPECT_EQ(gguf.values("blk.1.ffn_up.weight"), joined(mlp));
     return;
   }
+  std::vector<float> gate_up = gguf.values("blk.1.ffn_gate.weight");
+  std::ranges::copy(gguf.values("blk.1.ffn_up.weight"), std::back_inserter(gate_up));
+  EXPECT_EQ(gate_up, joined(mlp));
   // The second row of the last head: RoPE pairs it with the first.
-  const int64_t head = spec.key_width() - spec.head_size;
-  const int64_t source = head + (architecture.name == "llama" ? spec.head_size / 2 : 1);
+  const int64_t head_size = spec.attention(1).head_size;
+  const int64_t head = spec.attention(1).key_width() - head_size;
+  const int64_t source = head + (architecture.interleaved_rope ? head_size / 2 : 1);
   EXPECT_EQ(gguf.values("blk.1.attn_k.weight")[(head + 1) * spec.hidden + 5],
-            merged("layers.1.self_attn.k_proj")[source * spec.hidden + 5]);
+            in_layer("self_attn.k_proj")[source * spec.hidden + 5]);
 }
 
 INSTANTIATE_TEST_SUITE_P(Families, TinyExport, tiny_model_names(),
@@ -139,8 +146,8 @@ class WideExport : public testing::Test {
                                                  {"num_attention_heads", 2}}));
     folder.write("adapter/adapter_config.json", R"({"r": 2, "lora_alpha": 4})");
     std::vector<StreamedTensor> tensors;
-    for (const Weight& weight :
-         list_weights(read_model_spec(JsonFields(path("model/config.json")), {}), nullptr))
+    for (const Parameter& weight :
+         list_parameters(read_model_spec(JsonFields(path("model/config.json")), {})))
       tensors.push_back(random_tensor(weight.name, weight.shape));
     stream_safetensors(path("model/model.safetensors"), tensors);
     stream_safetensors(path("adapter/adapter_model.safetensors"),

@@ -215,7 +215,8 @@ TEST_P(GemmaGenerator, SlidingLayersKeepOnlyTheirWindow) {
       const Generator counted(dry, loaded.model(), {2, tokens, 32});
     })[MemoryUse::kKvCache];
   };
-  const uint64_t one_layer = 2 * loaded.spec().key_width() * sizeof(float);  // for a token; the other slides
+  const uint64_t one_layer =
+      2 * loaded.spec().attention().key_width() * sizeof(float);  // for a token; the other slides
   EXPECT_EQ(cache_bytes(2048) - cache_bytes(1024), 2 * 1024 * one_layer);
 }
 

@@ -26,7 +26,7 @@ TEST_P(TinyModel, GradientsMatchPeft) {
   const fs::path path = folder / "expected.safetensors";
   const Safetensors theirs({&path, 1});
   size_t compared = 0;
-  for (const LinearAdapter& linear : adapter.linears()) {
+  for (const auto& [index, linear] : adapter.linears()) {
     for (const LoraPair& pair : linear.pairs) {
       const std::string name = "base_model.model." + loaded.spec().module_prefix + pair.module;
       const std::vector<float> up = device.download(adapter.gradient_of(pair.up, gradient));

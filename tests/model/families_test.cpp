@@ -18,7 +18,9 @@ ModelSpec spec_of(const std::string& json, const Log& log = {}) {
 
 std::vector<int64_t> windows_of(const std::string& json) {
   std::vector<int64_t> windows;
-  for (const LayerSpec& layer : spec_of(json).layers) windows.push_back(layer.window);
+  const ModelSpec spec = spec_of(json);
+  windows.reserve(spec.layers.size());
+  for (size_t layer = 0; layer < spec.layers.size(); ++layer) windows.push_back(spec.attention(layer).window);
   return windows;
 }
 

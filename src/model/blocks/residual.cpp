@@ -1,0 +1,62 @@
+#include "model/blocks/residual.h"
+
+namespace burnish {
+
+ResidualBranch::ResidualBranch(const LayerView& layer, const BranchSpec& spec, const Tensor& x)
+    : device_(layer.pass.device),
+      epsilon_(layer.pass.model.spec.norm_epsilon),
+      x_(x),
+      input_norm_(layer.weights.norm(spec.input_norm)),
+      input_(layer, spec.input_projections.front()),
+      output_(layer, spec.output_projection),
+      output_norm_(layer.weights.norm(spec.output_norm)),
+      unnormed_(output_norm_ ? device_.tensor_like(x) : Tensor{}) {}
+
+Tensor ResidualBranch::normed_input() const {
+  const Tensor y = device_.operand(x_.rows, x_.columns);
+  device_.run(op::Norm{.x = x_, .weight = input_norm_, .epsilon = epsilon_, .y = y});
+  return y;
+}
+
+void ResidualBranch::enter(const Tensor& projected) const {
+  const auto scope = device_.scope();
+  input_.forward(normed_input(), {}, projected);
+}
+
+void ResidualBranch::leave(const Tensor& inner, const Tensor& y) const {
+  if (!output_norm_) return output_.forward(inner, x_, y);
+  output_.forward(inner, {}, unnormed_);
+  if (y) device_.run(op::Norm{unnormed_, output_norm_, epsilon_, x_, y});
+}
+
+void ResidualBranch::leave_backward(const Tensor& dy, const Tensor& d_inner) const {
+  if (!output_norm_ && dy.type == d_inner.type) return output_.backward(dy, d_inner);
+  const auto scope = device_.scope();
+  const Tensor d_output = device_.operand(dy.rows, dy.columns);
+  if (output_norm_) {
+    device_.run(op::NormBackward{
+        .x = unnormed_, .weight = output_norm_, .epsilon = epsilon_, .dy = dy, .dx = d_output});
+  } else {
+    device_.run(op::Copy{dy, d_output});
+  }
+  output_.backward(d_output, d_inner);
+}
+
+// One buffer holds first the gradient of norm(x), and then norm(x) itself, which NormBackward computes again.
+void ResidualBranch::enter_backward(const Tensor& d_projected, const Tensor& dx) const {
+  const auto scope = device_.scope();
+  const Tensor normed = dx ? device_.operand(dx.rows, dx.columns) : normed_input();
+  input_.backward(d_projected, dx ? normed : Tensor{});
+  if (dx) {
+    device_.run(op::NormBackward{.x = x_,
+                                 .weight = input_norm_,
+                                 .epsilon = epsilon_,
+                                 .dy = normed,
+                                 .addend = dx,
+                                 .dx = dx,
+                                 .y = input_.needs_input_again() ? normed : Tensor{}});
+  }
+  input_.finish_backward(normed);
+}
+
+}  // namespace burnish

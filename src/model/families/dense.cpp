@@ -1,0 +1,86 @@
+#include "model/families/dense.h"
+
+#include <cmath>
+
+#include "base/strings.h"
+
+namespace burnish {
+namespace {
+
+op::Activation read_activation(const JsonFields& config, const FamilyDefaults& defaults) {
+  const std::string name = config.text(defaults.activation_key, defaults.activation);
+  if (name == "silu" || name == "swish") return op::Activation::kSilu;
+  if (name == "gelu_pytorch_tanh" || name == "gelu_new") return op::Activation::kGeluTanh;
+  config.refuse(defaults.activation_key,
+                "this activation is not supported. Supported: silu, gelu_pytorch_tanh");
+}
+
+}  // namespace
+
+DenseModel::DenseModel(const JsonFields& fields, const FamilyDefaults& defaults) : config(fields) {
+  spec.vocabulary = config.size("vocab_size", defaults.vocabulary, 1, 1 << 22);
+  spec.hidden = config.size("hidden_size", defaults.hidden, 1, 1 << 16);
+  mlp.width = config.size("intermediate_size", defaults.mlp_width, 1, 1 << 18);
+  is_global.resize(config.size("num_hidden_layers", defaults.layers, 1, 1024));
+  const int64_t heads = attention.heads = config.size("num_attention_heads", defaults.heads, 1, 1024);
+  const bool ungrouped = defaults.key_heads == 0 || config.is_explicit_null("num_key_value_heads");
+  attention.key_heads = config.size("num_key_value_heads", ungrouped ? heads : defaults.key_heads);
+  attention.head_size =
+      config.size("head_dim", defaults.head_size > 0 ? defaults.head_size : spec.hidden / heads);
+  attention.scale = 1 / std::sqrt(attention.head_size);
+  spec.context_length = config.size("max_position_embeddings", defaults.context_length);
+  spec.norm_epsilon = config.positive("rms_norm_eps", defaults.norm_epsilon);
+  spec.tied_head = config.flag("tie_word_embeddings", defaults.tied_head);
+  if (heads % attention.key_heads != 0)
+    config.refuse("num_key_value_heads", fmt::format("it must divide the {} attention heads", heads));
+  if (attention.head_size < 2 || attention.head_size > op::kMaxHeadSize) {
+    config.refuse("head_dim", fmt::format("heads of 2 to {} are supported, and these have {}",
+                                          op::kMaxHeadSize, attention.head_size));
+  }
+  mlp.activation = read_activation(config, defaults);
+}
+
+void DenseModel::read_shared_rope(const Log& log, RopeDefaults defaults) {
+  defaults.theta = config.positive("rope_theta", 10000);
+  defaults.original_context = config.size("original_max_position_embeddings", defaults.original_context);
+  defaults.rotary_fraction = config.positive("partial_rotary_factor", 1);
+  const JsonFields scaling =
+      config.section(config.raw("rope_scaling").empty() ? "rope_parameters" : "rope_scaling");
+  spec.ropes = {read_rope(scaling, defaults, attention.head_size, spec.context_length, log)};
+  if (!defaults.may_be_partial && 2 * std::ssize(spec.ropes[0].frequencies) != attention.head_size) {
+    (scaling.has("partial_rotary_factor") ? scaling : config)
+        .refuse("partial_rotary_factor", "only Phi-3 rotates part of a head. Remove the key");
+  }
+}
+
+void DenseModel::read_windows(const std::function<bool(int64_t layer)>& slides) {
+  // Here null means "none", and not "the default".
+  attention.window = config.is_explicit_null("sliding_window") ? 0 : config.size("sliding_window", 4096);
+  const std::vector<std::string> types = config.texts("layer_types");
+  if (!types.empty() && types.size() != is_global.size())
+    config.refuse("layer_types", fmt::format("expected {} entries", is_global.size()));
+  for (size_t layer = 0; layer < is_global.size(); ++layer) {
+    is_global[layer] = types.empty() ? !slides(layer) : types[layer] != "sliding_attention";
+    if (!types.empty() && is_global[layer] && types[layer] != "full_attention") {
+      config.refuse("layer_types",
+                    fmt::format("{} is not supported. Supported: full_attention, sliding_attention",
+                                excerpt(types[layer])));
+    }
+  }
+}
+
+void DenseModel::read_attention_bias() {
+  attention.branch.input_bias = attention.branch.output_bias = config.flag("attention_bias", false);
+}
+
+ModelSpec DenseModel::finish() const {
+  AttentionSpec global = attention;
+  global.window = 0;
+  global.rope = 0;
+  ModelSpec whole = spec;
+  for (const bool layer_is_global : is_global)
+    whole.layers.push_back({layer_is_global ? global : attention, mlp});
+  return whole;
+}
+
+}  // namespace burnish

@@ -1,0 +1,75 @@
+#include "model/parameters.h"
+
+#include <fmt/core.h>
+
+#include <numeric>
+
+#include "model/checkpoint.h"
+
+namespace burnish {
+
+int64_t Parameter::size() const {
+  return std::accumulate(shape.begin(), shape.end(), int64_t{1}, std::multiplies<>());
+}
+
+Parameter& ParameterLister::add(Parameter::Role role, std::string_view name, Shape shape,
+                                std::vector<Section> sections) {
+  const std::string module = layer < 0 ? std::string(name) : fmt::format("layers.{}.{}", layer, name);
+  return table.emplace_back(
+      Parameter{.role = role,
+                .name = prefix + module + (role == Parameter::Role::kBias ? ".bias" : ".weight"),
+                .shape = std::move(shape),
+                .module = module,
+                .local_name = name,
+                .layer = layer,
+                .sections = std::move(sections)});
+}
+
+void ParameterLister::add_norm(std::string_view name, std::string_view gguf_name, int64_t size) {
+  if (!name.empty()) add(Parameter::Role::kNorm, name, {size}, {{gguf_name}}).offset = spec.norm_offset;
+}
+
+void ParameterLister::add_linear(const std::vector<std::string_view>& names,
+                                 const std::vector<Section>& sections, Axis split_axis, bool has_bias) {
+  for (size_t i = 0; i < names.size(); ++i) {
+    const std::vector<Section> own = names.size() == 1 ? sections : std::vector{sections[i]};
+    int64_t width = 0;
+    for (const Section& section : own) width += section.size;
+    const Shape shape = split_axis == Axis::kInputs ? Shape{spec.hidden, width} : Shape{width, spec.hidden};
+    const auto add_placed = [&](Parameter::Role role, Shape own_shape) {
+      Parameter& parameter = add(role, names[i], std::move(own_shape), own);
+      parameter.split_axis = split_axis;
+      parameter.may_quantize = parameter.may_adapt = role == Parameter::Role::kProjection;
+      parameter.linear = linears;
+      parameter.projection = i;
+    };
+    add_placed(Parameter::Role::kProjection, shape);
+    if (has_bias) add_placed(Parameter::Role::kBias, {shape[0]});
+  }
+  ++linears;
+}
+
+ParameterTable list_parameters(const ModelSpec& spec, const Checkpoint* checkpoint) {
+  const bool stored = checkpoint != nullptr;
+  ParameterLister list{spec, stored ? checkpoint->prefix() : spec.module_prefix};
+  const Shape by_token = {spec.vocabulary, spec.hidden};
+  list.add(Parameter::Role::kEmbedding, "embed_tokens", by_token, {{"token_embd"}});
+  if (stored) list.table.back().stored_name = checkpoint->embedding_name();
+  for (list.layer = 0; list.layer < std::ssize(spec.layers); ++list.layer)
+    spec.layers[list.layer].for_each_block([&](const auto& block) { block.list_parameters(list); });
+  list.layer = -1;
+  list.add_norm("norm", "output_norm", spec.hidden);
+  if (stored ? checkpoint->head_name() != checkpoint->embedding_name() : !spec.tied_head) {
+    Parameter& head = list.add(Parameter::Role::kHead, "lm_head", by_token, {{"output"}});
+    head.name = head.stored_name = stored ? checkpoint->head_name() : "lm_head.weight";
+  }
+  return std::move(list.table);
+}
+
+int64_t ModelSpec::parameters() const {
+  int64_t count = 0;
+  for (const Parameter& parameter : list_parameters(*this)) count += parameter.size();
+  return count;
+}
+
+}  // namespace burnish

@@ -1,0 +1,74 @@
+#pragma once
+
+// The one list of a model's tensors. Loading, LoRA, tensor parallelism, counting, the fingerprint and the
+// exports all walk it, so a block names each of its tensors once.
+
+#include <string>
+#include <vector>
+
+#include "formats/safetensors.h"
+
+namespace burnish {
+
+struct ModelSpec;
+class Checkpoint;
+
+// The axis along which tensor parallelism splits a matrix of [outputs, inputs].
+enum class Axis { kNone, kOutputs, kInputs };
+
+// A stretch of a tensor along its split axis that has one purpose. Most tensors are one section; a fused
+// qkv_proj has three. Tensor parallelism splits each section separately.
+struct Section {
+  std::string_view gguf_name;   // llama.cpp's usual name for it: "attn_q"
+  std::string_view llama_name;  // of a projection, which model.lora_targets takes in any family: "q_proj"
+  int64_t size = 0;
+  int64_t grain = 0;  // it is split only at multiples of this, such as a head's size; 0 for anywhere
+};
+
+struct Parameter {
+  enum class Role { kEmbedding, kHead, kProjection, kBias, kNorm, kVision };
+
+  Role role = Role::kProjection;
+  std::string name;  // "model.layers.0.mlp.up_proj.weight"
+  Shape shape;
+  std::string stored_name = name;  // differs only where a tied embedding is stored under the head's name
+  std::string module;              // "layers.0.mlp.up_proj"
+  std::string_view local_name;     // "mlp.up_proj"
+  int64_t layer = -1;              // -1 outside the layers
+  std::vector<Section> sections;
+  Axis split_axis = Axis::kNone;
+  bool may_quantize = false;
+  bool may_adapt = false;
+  float offset = 0;  // the model computes with the stored values plus this
+
+  // Projections that share an input run as one Linear. These two place a projection, or its bias.
+  size_t linear = 0;      // among all the model's Linears
+  size_t projection = 0;  // among that Linear's projections
+
+  int64_t size() const;
+};
+
+using ParameterTable = std::vector<Parameter>;
+
+// In the order in which the model uses them: the embedding, the layers, the final norm, and the head unless
+// it is tied. With a checkpoint, they have that checkpoint's names.
+ParameterTable list_parameters(const ModelSpec& spec, const Checkpoint* checkpoint = nullptr);
+
+// What a block declares its tensors to. Names are relative to the layer, and must be string literals.
+struct ParameterLister {
+  // An empty name declares nothing.
+  void add_norm(std::string_view name, std::string_view gguf_name, int64_t size);
+  // Declares one Linear: a projection for each section, or with a single name, one fused projection for all.
+  // The axis that is not split has the model's hidden size.
+  void add_linear(const std::vector<std::string_view>& names, const std::vector<Section>& sections,
+                  Axis split_axis, bool has_bias);
+  Parameter& add(Parameter::Role role, std::string_view name, Shape shape, std::vector<Section> sections);
+
+  const ModelSpec& spec;
+  std::string prefix;  // of every name: "model."
+  int64_t layer = -1;
+  size_t linears = 0;
+  ParameterTable table;
+};
+
+}  // namespace burnish
