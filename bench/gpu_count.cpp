@@ -128,7 +128,7 @@ void take_step(Device& device, const Model& model, int64_t pass_tokens) {
     const int32_t first = batch.add_segment(std::vector<TokenId>(kRowTokens), {0, example, kRowTokens});
     for (int32_t row = 0; row + 1 < kRowTokens; ++row) batch.add_target(first + row);
   }
-  Optimizer optimizer(device, model.adapter->parameters(), {});
+  Optimizer optimizer(device, model.trained(), {});
   costs().clear();
   for (int64_t done = 0; done < kStepTokens; done += pass_tokens) {
     const auto scope = device.scope();

@@ -280,7 +280,7 @@ class TrainingRun {
   }
 
   void measure_start(Device& device) {
-    start_ = sketch_of(device, model_.model().adapter->parameters());
+    start_ = sketch_of(device, model_.model().trained());
     // The base model can be scored at any time, so the first step need not wait for it.
     owes_before_ = model_.claim_new_adapter();
     if (!owes_before_ && task_.scored_rows > 0) measure_before(device);
@@ -418,8 +418,7 @@ class TrainingRun {
 
   void measure_end(Device& device) {
     device.begin_phase("");
-    result_.adapter_distance =
-        distance_between(sketch_of(device, model_.model().adapter->parameters()), start_);
+    result_.adapter_distance = distance_between(sketch_of(device, model_.model().trained()), start_);
     result_.starting_norm = distance_between(start_, {});
     try {
       if (result_.cancelled) throw Cancelled();

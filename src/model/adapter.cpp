@@ -83,27 +83,24 @@ int64_t adapter_parameters(const ModelSpec& model, const AdapterSpec& spec) {
 }
 
 Adapter::Adapter(Device& device, const ModelSpec& model, AdapterSpec spec)
-    : spec_(std::move(spec)),
-      parameters_(device.tensor(1, adapter_parameters(model, spec_), MemoryUse::kAdapter)) {
-  int64_t used = 0;
-  const auto take = [&](int64_t rows, int64_t columns) {
-    return parameters_.view(std::exchange(used, used + rows * columns), rows, columns);
-  };
-  const ParameterTable adapted = adapted_parameters(model, spec_);
-  for (const Parameter& parameter : adapted) {
-    LinearAdapter& linear = linears_[parameter.linear];
-    if (!linear.downs) {
-      const int64_t pairs = std::ranges::count(adapted, parameter.linear, &Parameter::linear);
-      linear.downs = take(spec_.rank * pairs, parameter.shape[1]);
-    }
-    const Tensor down = linear.downs.slice_rows(spec_.rank * std::ssize(linear.pairs), spec_.rank);
-    linear.pairs.push_back(
-        {parameter.module, parameter.projection, down, take(spec_.rank, parameter.shape[0])});
+    : spec_(std::move(spec)), set_(device, adapter_parameters(model, spec_)) {
+  // Each Linear has all its pairs' `down` first, so that they stack, and then each pair's `up`.
+  for (const Parameter& parameter : adapted_parameters(model, spec_)) {
+    linears_[parameter.linear].pairs.push_back({parameter.module,
+                                                parameter.projection,
+                                                {.columns = parameter.shape[1]},
+                                                {.columns = parameter.shape[0]}});
+  }
+  for (auto& [index, linear] : linears_) {
+    for (LoraPair& pair : linear.pairs) pair.down = set_.add(pair.module, spec_.rank, pair.down.columns);
+    for (LoraPair& pair : linear.pairs) pair.up = set_.add(pair.module, spec_.rank, pair.up.columns);
+    linear.downs = linear.pairs.front().down;
+    linear.downs.rows *= std::ssize(linear.pairs);
   }
 }
 
 void Adapter::initialize(Device& device, Random random) const {
-  device.run(op::Zero{parameters_});
+  device.run(op::Zero{parameters()});
   for (const auto& [index, linear] : linears_) {
     for (const LoraPair& pair : linear.pairs) {
       const Random stream = random.fork(index).fork(pair.projection);

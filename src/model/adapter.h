@@ -8,7 +8,7 @@
 
 #include "base/log.h"
 #include "base/random.h"
-#include "device/device.h"
+#include "model/parameter_set.h"
 #include "model/spec.h"
 
 namespace burnish {
@@ -50,7 +50,7 @@ struct LinearAdapter {
   Tensor downs;  // every pair's, stacked, so that one product serves them all
 };
 
-// All the trainable parameters, as views of one flat tensor. A gradient has the same layout.
+// A model's LoRA pairs, as the members of one ParameterSet.
 class Adapter {
  public:
   Adapter(Device& device, const ModelSpec& model, AdapterSpec spec);
@@ -60,22 +60,17 @@ class Adapter {
 
   const AdapterSpec& spec() const { return spec_; }
   void set_dropout(double probability) { spec_.dropout = probability; }
-  const Tensor& parameters() const { return parameters_; }
+  const ParameterSet& parameter_set() const { return set_; }
+  const Tensor& parameters() const { return set_.values(); }
   // By the index of each Linear that has an adapted projection.
   const std::map<size_t, LinearAdapter>& linears() const { return linears_; }
   const LinearAdapter* find(size_t linear) const {
     return linears_.contains(linear) ? &linears_.at(linear) : nullptr;
   }
 
-  // The part of `gradient` that belongs to `view`, a view of the parameters.
-  Tensor gradient_of(Tensor view, const Tensor& gradient) const {
-    view.address += gradient.address - parameters_.address;
-    return view;
-  }
-
  private:
   AdapterSpec spec_;
-  Tensor parameters_;
+  ParameterSet set_;
   std::map<size_t, LinearAdapter> linears_;
 };
 

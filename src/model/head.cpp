@@ -69,7 +69,7 @@ TargetScores score_targets(const Pass& pass, const Tensor& hidden, int64_t chunk
                                     part(scores.is_likeliest), pass.temperature});
     if (!coefficients) continue;
     device.run(op::LogSoftmaxBackward{tokens, softcap, log_sums, coefficients(part(scores.log_probs), first),
-                                      logits, pass.gradient_scale, pass.temperature});
+                                      logits, pass.gradient.scale, pass.temperature});
     logits_backward(pass, logits, part(hidden));
   }
   return scores;

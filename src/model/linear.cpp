@@ -103,9 +103,10 @@ void Linear::forward(const Tensor& x, const Tensor& addend, const Tensor& y) con
   if (is_partial) ranks.sum_parts(y);
 }
 
+// Adds thin^T wide to the gradient of `parameters`, if they are trained.
 void Linear::add_gradient(const Tensor& parameters, const Tensor& thin, const Tensor& wide) const {
-  const Tensor gradient = pass_.model.adapter->gradient_of(parameters, pass_.gradient);
-  device_.run(op::Product{.a = thin, .transpose_a = true, .b = wide, .addend = gradient, .y = gradient});
+  if (const Tensor gradient = pass_.gradient.of(parameters))
+    device_.run(op::Product{.a = thin, .transpose_a = true, .b = wide, .addend = gradient, .y = gradient});
 }
 
 // Adds to the gradient of the pair's B. Then it replaces `low` with the gradient of dropout(x) down^T, which

@@ -17,9 +17,11 @@ struct Model {
   const Weights& weights;
   const Adapter* adapter = nullptr;  // whole, on every rank
 
+  // What training changes.
+  const ParameterSet& trained() const { return adapter->parameter_set(); }
   const Ranks& ranks() const { return weights.ranks; }
-  // How ranks meet once each has been through rows of its own: it gives what every data rank found, in order.
-  // Until all have come, it lends its weights to those still at work.
+  // Gathers a result from each data-parallel rank, in order, once each has been through its own rows. While
+  // it waits, this rank goes on sending its fsdp shards to the ranks that are still computing.
   std::vector<Json> pool(const Json& own) const;
 };
 
@@ -37,8 +39,7 @@ struct Pass {
   DeviceBatch batch;
   std::span<const LayerCache> cache;  // in generation
   std::optional<Random> dropout;      // in training
-  Tensor gradient;                    // in training: the adapter's, which a backward pass adds to
-  float gradient_scale = 1;           // what every gradient is multiplied by, to stay within fp16's range
+  Gradient gradient;                  // in training
   float temperature = 1;              // of the targets' log-probabilities
   int64_t mlp_tile = 0;  // if not 0, an MLP takes this many rows at a time, and saves only its input
   Tensor spill;          // on the host; with Keep::kLayerInputs, where they wait for the backward pass

@@ -18,14 +18,10 @@ bool has_finite_norm(Device& device, const Tensor& tensor) {
 }
 
 // The backward pass meets the last layer first.
-std::string find_in_gradient(Device& device, const Adapter& adapter, const Tensor& gradient) {
-  for (auto linear = adapter.linears().rbegin(); linear != adapter.linears().rend(); ++linear) {
-    for (const LoraPair& pair : linear->second.pairs) {
-      for (const Tensor& parameters : {pair.up, pair.down}) {
-        if (!has_finite_norm(device, adapter.gradient_of(parameters, gradient)))
-          return "the gradient of " + pair.module;
-      }
-    }
+std::string find_in_gradient(Device& device, const Gradient& gradient) {
+  const std::vector<ParameterSet::Member>& members = gradient.set->members();
+  for (auto member = members.rbegin(); member != members.rend(); ++member) {
+    if (!has_finite_norm(device, gradient.of(member->values))) return "the gradient of " + member->module;
   }
   return "the loss";
 }
@@ -33,7 +29,7 @@ std::string find_in_gradient(Device& device, const Adapter& adapter, const Tenso
 }  // namespace
 
 std::string find_fault(Device& device, const Model& model, const Objective& objective, const Step& step,
-                       const PassPlan& plan, const Tensor& gradient) {
+                       const PassPlan& plan, const Gradient& gradient) {
   constexpr size_t kMostRowsNamed = 16;
   std::set<int64_t> rows;
   size_t first_layer = model.spec.layers.size();
@@ -59,7 +55,7 @@ std::string find_fault(Device& device, const Model& model, const Objective& obje
   }
   const std::string place = first_layer < model.spec.layers.size()
                                 ? fmt::format("the output of layer {}", first_layer)
-                            : rows.empty() ? find_in_gradient(device, *model.adapter, gradient)
+                            : rows.empty() ? find_in_gradient(device, gradient)
                                            : "the logits";
   if (rows.empty()) rows.insert(step.rows.begin(), step.rows.end());
   const size_t named = std::min(rows.size(), kMostRowsNamed);

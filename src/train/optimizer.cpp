@@ -6,31 +6,19 @@
 #include "formats/safetensors.h"
 
 namespace burnish {
-namespace {
 
-// So that no tensor is ever whole in the host's memory.
-template <typename Visit>
-void for_each_piece(const Tensor& row, const Visit& visit) {
-  constexpr int64_t kPiece = 1 << 18;
-  for (int64_t first = 0; first < row.columns; first += kPiece)
-    visit(row.view(first, 1, std::min(kPiece, row.columns - first)));
-}
-
-}  // namespace
-
-Optimizer::Optimizer(Device& device, const Tensor& parameters, const OptimizerOptions& options)
+Optimizer::Optimizer(Device& device, const ParameterSet& parameters, const OptimizerOptions& options)
     : device_(device),
       options_(options),
-      parameters_(parameters),
       highest_scale_(device.backend().operand_type() == DType::kF16 ? 0x1p16F : 1),
-      gradient_scale_(highest_scale_) {
+      gradient_{.set = &parameters, .scale = highest_scale_} {
   const auto zeros = [&](int64_t count) {
     const Tensor tensor = device.tensor(1, count, MemoryUse::kOptimizer);
     device.run(op::Zero{tensor});
     return tensor;
   };
-  const int64_t size = parameters.columns;
-  gradient_ = zeros(size);
+  const int64_t size = parameters.values().columns;
+  gradient_.values = zeros(size);
   for (Tensor* moment : {&first_moment_, &second_moment_})
     *moment = options.eight_bits ? Tensor{zeros(divide_up(size, 4)).address, DType::kU8, 1, size, size}
                                  : zeros(size);
@@ -48,12 +36,13 @@ Json Optimizer::save(const fs::path& file) const {
   std::vector<StreamedTensor> tensors;
   for (const auto& [name, row] : moments()) {
     tensors.push_back({name, row.type, {row.columns}, [this, whole = row](const ByteSink& sink) {
-                         for_each_piece(
-                             whole, [&](const Tensor& piece) { sink(device_.download<std::byte>(piece)); });
+                         for_each_piece(whole, [&](const Tensor& piece, int64_t) {
+                           sink(device_.download<std::byte>(piece));
+                         });
                        }});
   }
   stream_safetensors(file, tensors);
-  return {{"updates", updates_}, {"gradient_scale", gradient_scale_}};
+  return {{"updates", updates_}, {"gradient_scale", gradient_.scale}};
 }
 
 void Optimizer::restore(const fs::path& file, const Json& state) {
@@ -63,27 +52,26 @@ void Optimizer::restore(const fs::path& file, const Json& state) {
     if (tensor == nullptr || tensor->bytes != row.bytes())
       throw InputError("{} is of another optimizer or adapter. Resume with the run's own settings",
                        file.string());
-    uint64_t done = 0;
-    for_each_piece(row, [&](const Tensor& piece) {
+    for_each_piece(row, [&](const Tensor& piece, int64_t first) {
       std::vector<std::byte> bytes(piece.bytes());
-      tensor->read(std::exchange(done, done + bytes.size()), bytes);
+      tensor->read(first * size_of(piece.type), bytes);
       device_.upload(bytes, piece);
     });
   }
   updates_ = state.at("updates");
-  gradient_scale_ = std::min(highest_scale_, state.at("gradient_scale").get<float>());
+  gradient_.scale = std::min(highest_scale_, state.at("gradient_scale").get<float>());
 }
 
 double Optimizer::gradient_norm() const {
   const auto scope = device_.scope();
   const Tensor sum = device_.tensor(1, 1, MemoryUse::kOptimizer, DType::kF64);
-  device_.run(op::SumOfSquares{gradient_, sum});
-  return std::sqrt(device_.download<double>(sum).front()) / gradient_scale_;
+  device_.run(op::SumOfSquares{gradient_.values, sum});
+  return std::sqrt(device_.download<double>(sum).front()) / gradient_.scale;
 }
 
 bool Optimizer::lower_gradient_scale() {
-  if (gradient_scale_ == 1) return false;
-  gradient_scale_ = std::max(1.0F, gradient_scale_ / 4);
+  if (gradient_.scale == 1) return false;
+  gradient_.scale = std::max(1.0F, gradient_.scale / 4);
   return true;
 }
 
@@ -96,20 +84,20 @@ void Optimizer::update(double learning_rate, double norm) {
                        .epsilon = options_.epsilon,
                        .weight_decay = options_.weight_decay,
                        .step = ++updates_,
-                       .gradient_scale = std::min(1.0, limit / (norm + kClipEpsilon)) / gradient_scale_,
-                       .gradient = gradient_,
+                       .gradient_scale = std::min(1.0, limit / (norm + kClipEpsilon)) / gradient_.scale,
+                       .gradient = gradient_.values,
                        .first_moment = first_moment_,
                        .second_moment = second_moment_,
-                       .parameters = parameters_};
+                       .parameters = gradient_.set->values()};
   if (moment_scales_) {
     device_.run(op::AdamW8{adam, moment_scales_.view(0, moment_scales_.columns / 2, 2)});
   } else {
     device_.run(adam);
   }
-  // So that one steep step does not cost the rest their precision. A scale that proves too high costs one
-  // step's time.
+  // The scale grows back, so that one steep step does not cost all later ones their precision. If it proves
+  // too high, one step is computed twice.
   constexpr int64_t kUpdatesPerDoubling = 50;
-  if (updates_ % kUpdatesPerDoubling == 0) gradient_scale_ = std::min(highest_scale_, 2 * gradient_scale_);
+  if (updates_ % kUpdatesPerDoubling == 0) gradient_.scale = std::min(highest_scale_, 2 * gradient_.scale);
 }
 
 }  // namespace burnish

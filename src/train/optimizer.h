@@ -4,7 +4,7 @@
 
 #include "base/files.h"
 #include "base/json.h"
-#include "device/device.h"
+#include "model/parameter_set.h"
 
 namespace burnish {
 
@@ -17,16 +17,13 @@ struct OptimizerOptions {
   bool eight_bits = false;  // for each moment
 };
 
-// AdamW over one flat tensor of parameters.
+// AdamW over a ParameterSet, which must outlive it.
 class Optimizer {
  public:
-  Optimizer(Device& device, const Tensor& parameters, const OptimizerOptions& options);
+  Optimizer(Device& device, const ParameterSet& parameters, const OptimizerOptions& options);
 
-  // Zero after each update; backward passes add to it.
-  const Tensor& gradient() const { return gradient_; }
-  // The factor that they must give it: 1, unless operands are fp16, which would flush small gradients to
-  // zero.
-  float gradient_scale() const { return gradient_scale_; }
+  // It is zero after each update. Its scale is 1, unless operands are fp16.
+  const Gradient& gradient() const { return gradient_; }
   // Lowers the scale, after a gradient that was not finite. False if it is 1 already, and so not the cause.
   bool lower_gradient_scale();
   // Without the scale.
@@ -34,7 +31,7 @@ class Optimizer {
 
   // Clips by `norm`, the gradient's, and updates the parameters.
   void update(double learning_rate, double norm);
-  void discard_gradient() { device_.run(op::Zero{gradient_}); }
+  void discard_gradient() { device_.run(op::Zero{gradient_.values}); }
 
   // Writes the moments to `file`, and returns the rest of the state.
   Json save(const fs::path& file) const;
@@ -46,13 +43,11 @@ class Optimizer {
 
   Device& device_;
   OptimizerOptions options_;
-  Tensor parameters_;
-  Tensor gradient_;
+  float highest_scale_;
+  Gradient gradient_;
   Tensor first_moment_;
   Tensor second_moment_;
   Tensor moment_scales_;  // with eight bits
-  float highest_scale_;
-  float gradient_scale_;
   int64_t updates_ = 0;
 };
 

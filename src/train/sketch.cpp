@@ -4,18 +4,16 @@
 
 namespace burnish {
 
-Sketch sketch_of(const Device& device, const Tensor& parameters) {
-  constexpr int64_t kPiece = 1 << 18;
+Sketch sketch_of(const Device& device, const ParameterSet& parameters) {
   constexpr Random kHash(0, Random::Stream::kData);
   Sketch sums(1024);
-  for (int64_t first = 0; first < parameters.columns; first += kPiece) {
-    const std::vector<float> values =
-        device.download(parameters.view(first, 1, std::min(kPiece, parameters.columns - first)));
+  for_each_piece(parameters.values(), [&](const Tensor& piece, int64_t first) {
+    const std::vector<float> values = device.download(piece);
     for (size_t i = 0; i < values.size(); ++i) {
       const uint64_t bits = kHash.bits(first + i);
       sums[(bits >> 1) & 1023] += static_cast<double>(static_cast<int>(bits & 1) * 2 - 1) * values[i];
     }
-  }
+  });
   return sums;
 }
 

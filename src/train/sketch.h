@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "device/device.h"
+#include "model/parameter_set.h"
 
 namespace burnish {
 
@@ -10,7 +10,7 @@ namespace burnish {
 // between sketches are those between the rows to within about 2%, so no copy of a run's start need be kept.
 using Sketch = std::vector<double>;
 
-Sketch sketch_of(const Device& device, const Tensor& parameters);
+Sketch sketch_of(const Device& device, const ParameterSet& parameters);
 
 // An empty sketch stands for zeros.
 double distance_between(const Sketch& a, const Sketch& b);

@@ -20,7 +20,7 @@ Trainer::Trainer(Device& device, const Model& model, Objective& objective, const
       model_(model),
       objective_(objective),
       options_(options),
-      optimizer_(device, model.adapter->parameters(), options.optimizer) {
+      optimizer_(device, model.trained(), options.optimizer) {
   if (options.plan.spill)
     spill_ = device.tensor_on_host(std::ssize(model.spec.layers) * options.plan.tokens, model.spec.hidden);
 }
@@ -33,7 +33,6 @@ double Trainer::accumulate(const Batch& batch, size_t part) {
                   .batch = upload_batch(device_, batch),
                   .dropout = Random(options_.seed, Random::Stream::kDropout).fork(steps_done_),
                   .gradient = optimizer_.gradient(),
-                  .gradient_scale = optimizer_.gradient_scale(),
                   .temperature = objective_.temperature(),
                   .mlp_tile = options_.plan.mlp_tile,
                   .spill = spill_};
@@ -56,7 +55,7 @@ void Trainer::sum_over_ranks(double loss, int64_t targets, StepMetrics& metrics)
     metrics.loss += share[0].get<double>();
     metrics.trained_tokens += share[1].get<int64_t>();
   }
-  model_.ranks().sum(optimizer_.gradient());
+  model_.ranks().sum(optimizer_.gradient().values);
 }
 
 // A gradient that overflowed only because of its scale is found again, so that fp16 skips no step.

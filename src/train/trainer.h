@@ -52,7 +52,7 @@ class Trainer {
   void run(const TrainerCallbacks& callbacks);
   int64_t steps_done() const { return steps_done_; }
 
-  // All of the state but the adapter: the moments go into `folder`, and the rest is returned.
+  // All of the state but the trained parameters: the moments go into `folder`, and the rest is returned.
   Json save(const fs::path& folder) const;
   void restore(const fs::path& folder, const Json& state);
 

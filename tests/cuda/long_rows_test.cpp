@@ -27,16 +27,16 @@ std::vector<float> gradient_with(const Savings& savings, LoadedModel& loaded) {
             .model = model,
             .batch = upload_batch(device, batch),
             .dropout = Random(0, Random::Stream::kDropout),
-            .gradient = device.tensor_like(model.adapter->parameters()),
+            .gradient = {&model.trained(), device.tensor_like(model.trained().values())},
             .mlp_tile = savings.mlp_tile};
   if (savings.spills)
     pass.spill = device.tensor_on_host(std::ssize(model.spec.layers) * kTokens, model.spec.hidden);
-  device.run(op::Zero{pass.gradient});
+  device.run(op::Zero{pass.gradient.values});
   const Decoder decoder(pass, savings.keep);
   score_targets(pass, decoder.output(), kTokens,
                 [&](const Tensor& /*log_probs*/, int64_t /*first*/) { return pass.batch.target_weights; });
   decoder.backward(decoder.output());
-  return device.download(pass.gradient);
+  return device.download(pass.gradient.values);
 }
 
 TEST(LongRows, TilesOfTheMlpAndInputsOnTheHostLeaveTheGradientAsItIs) {

@@ -27,10 +27,10 @@ class OnGpu : public TinyModel {
     Device memory(model.backend(), 4 << 20);
     SupervisedObjective objective(rows, {});
     Trainer trainer(memory, model.model(), objective, {plan});
-    while (trainer.optimizer().gradient_scale() > 1024) trainer.optimizer().lower_gradient_scale();
+    while (trainer.optimizer().gradient().scale > 1024) trainer.optimizer().lower_gradient_scale();
     const double loss = trainer.accumulate(batch, 0);
-    std::vector<float> gradient = memory.download(trainer.optimizer().gradient());
-    for (float& value : gradient) value /= trainer.optimizer().gradient_scale();
+    std::vector<float> gradient = memory.download(trainer.optimizer().gradient().values);
+    for (float& value : gradient) value /= trainer.optimizer().gradient().scale;
     return {loss, gradient};
   }
 

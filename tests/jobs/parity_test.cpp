@@ -22,18 +22,19 @@ TEST_P(TinyModel, LogitsMatchTransformers) {
 
 TEST_P(TinyModel, GradientsMatchPeft) {
   const Adapter& adapter = *loaded.model().adapter;
-  const Tensor gradient = device.copy_of(gradient_of({first_step()}, {1000, 16}).second);
+  const Gradient gradient{&adapter.parameter_set(),
+                          device.copy_of(gradient_of({first_step()}, {1000, 16}).second)};
   const fs::path path = folder / "expected.safetensors";
   const Safetensors theirs({&path, 1});
   size_t compared = 0;
   for (const auto& [index, linear] : adapter.linears()) {
     for (const LoraPair& pair : linear.pairs) {
       const std::string name = "base_model.model." + loaded.spec().module_prefix + pair.module;
-      const std::vector<float> up = device.download(adapter.gradient_of(pair.up, gradient));
+      const std::vector<float> up = device.download(gradient.of(pair.up));
       std::vector<float> b(up.size());
       for (int64_t i = 0; i < std::ssize(b); ++i)
         b[i] = up[i % pair.up.rows * pair.up.columns + i / pair.up.rows];
-      EXPECT_LT(relative_error(device.download(adapter.gradient_of(pair.down, gradient)),
+      EXPECT_LT(relative_error(device.download(gradient.of(pair.down)),
                                theirs.find(name + ".lora_A.weight")->read_floats()),
                 5e-5)
           << name;
@@ -42,6 +43,21 @@ TEST_P(TinyModel, GradientsMatchPeft) {
     }
   }
   EXPECT_EQ(compared + 1, theirs.tensors().size());
+}
+
+TEST_P(TinyModel, ABackwardPassWritesNoGradientForWhatIsNotInItsSet) {
+  const ParameterSet others(device, loaded.model().trained().values().columns);
+  const std::vector<float> untouched(others.values().columns, 7);
+  const Pass pass{.device = device,
+                  .model = loaded.model(),
+                  .batch = upload_batch(device, first_step()),
+                  .gradient = {&others, device.copy_of(untouched)}};
+  const Decoder decoder(pass, Keep::kEverything);
+  decoder.backward(decoder.output());
+  EXPECT_EQ(device.download(pass.gradient.values), untouched);
+  EXPECT_FALSE(pass.gradient.of(loaded.model().trained().members().front().values));
+  EXPECT_EQ(pass.gradient.of(others.values().view(5, 1, 2)).address,
+            pass.gradient.values.view(5, 1, 2).address);
 }
 
 TEST_P(TinyModel, OptimizerStepsMatchPeftHoweverTheyAreCut) {

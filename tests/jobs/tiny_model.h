@@ -30,7 +30,7 @@ class TinyModel : public testing::TestWithParam<const char*> {
     Trainer trainer(device, loaded.model(), objective, {plan});
     double loss = 0;
     for (const Batch& batch : batches) loss += trainer.accumulate(batch, 0);
-    return {loss, device.download(trainer.optimizer().gradient())};
+    return {loss, device.download(trainer.optimizer().gradient().values)};
   }
 
   const fs::path folder = fixture("models") / GetParam();
