@@ -260,6 +260,8 @@ struct Sampling {
   int64_t top_k = 0;      // 0 for all
   float top_p = 1;
   float min_p = 0;
+
+  bool operator==(const Sampling&) const = default;
 };
 
 // Draws a token for each row, or -1 if its fp32 logits are not finite, and spoils the logits.

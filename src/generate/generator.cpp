@@ -11,7 +11,8 @@ Generator::Generator(Device& device, const Model& model, const GeneratorLimits& 
       scheduler_(cache_, model.spec, limits),
       runner_(device, cache_, limits) {}
 
-void Generator::add(int64_t id, std::vector<TokenId> prompt, Random random) {
+void Generator::add(int64_t id, std::vector<TokenId> prompt, const GenerationOptions& options,
+                    Random random) {
   const int64_t length = std::ssize(prompt);
   if (length == 0 || length >= limits_.sequence_tokens) {
     throw InputError("a prompt of {} tokens: expected at least 1, and fewer than {}", length,
@@ -20,10 +21,10 @@ void Generator::add(int64_t id, std::vector<TokenId> prompt, Random random) {
   std::vector<TokenId> distinct = prompt;
   std::sort(distinct.begin(), distinct.end());
   distinct.erase(std::unique(distinct.begin(), distinct.end()), distinct.end());
-  scheduler_.add({id, random, std::move(prompt), std::move(distinct), length});
+  scheduler_.add({id, options, random, std::move(prompt), std::move(distinct), length});
 }
 
-Draw Generator::accept(Sequence& sequence, TokenId token, const GenerationOptions& options) {
+Draw Generator::accept(Sequence& sequence, TokenId token) {
   if (token < 0)
     throw NonFiniteLogits(
         "the model's logits are not finite. Its weights or its adapter hold NaN, or overflow");
@@ -32,9 +33,9 @@ Draw Generator::accept(Sequence& sequence, TokenId token, const GenerationOption
   if (place == sequence.distinct.end() || *place != token) sequence.distinct.insert(place, token);
 
   Draw draw{sequence.id, token};
-  if (std::ranges::count(options.stop_tokens, token) > 0) {
+  if (std::ranges::count(sequence.options.stop_tokens, token) > 0) {
     draw.finish = Finish::kStop;
-  } else if (sequence.length() - sequence.prompt_tokens >= options.max_new_tokens) {
+  } else if (sequence.length() - sequence.prompt_tokens >= sequence.options.max_new_tokens) {
     draw.finish = Finish::kLength;
   } else if (sequence.length() == limits_.sequence_tokens) {
     draw.finish = Finish::kFull;
@@ -43,14 +44,14 @@ Draw Generator::accept(Sequence& sequence, TokenId token, const GenerationOption
   return draw;
 }
 
-std::vector<Draw> Generator::step(const GenerationOptions& options) {
+std::vector<Draw> Generator::step() {
   const Model model{model_.spec, model_.weights, with_adapter_ ? model_.adapter : nullptr};
   const std::vector<Chunk> chunks = scheduler_.plan_pass(model.adapter != nullptr);
   if (chunks.empty()) return {};
-  const std::vector<TokenId> tokens = runner_.run(model, chunks, options.sampling);
+  const std::vector<TokenId> tokens = runner_.run(model, chunks);
   std::vector<Draw> draws;
   for (const Chunk& chunk : chunks) {
-    if (chunk.draws) draws.push_back(accept(*chunk.sequence, tokens[draws.size()], options));
+    if (chunk.draws) draws.push_back(accept(*chunk.sequence, tokens[draws.size()]));
   }
   return draws;
 }
@@ -65,9 +66,9 @@ std::vector<Completion> Generator::complete(std::span<const std::vector<TokenId>
   reset();
   std::vector<Completion> completions(prompts.size());
   for (int64_t i = 0; i < std::ssize(prompts) && options.max_new_tokens > 0; ++i)
-    add(i, prompts[i], options.random(i));
+    add(i, prompts[i], options, options.random(i));
   while (size() > 0) {
-    for (const Draw& draw : step(options)) {
+    for (const Draw& draw : step()) {
       Completion& completion = completions[draw.id];
       completion.ids.push_back(draw.token);
       completion.stopped = draw.finish == Finish::kStop || (listener && !listener(draw.id, draw.token));

@@ -9,18 +9,6 @@
 
 namespace burnish {
 
-struct GenerationOptions {
-  int64_t max_new_tokens = 0;
-  op::Sampling sampling;
-  std::vector<TokenId> stop_tokens;
-  uint64_t seed = 0;
-
-  // The stream of one sample of one prompt.
-  Random random(int64_t prompt, int64_t sample = 0) const {
-    return Random(seed, Random::Stream::kSampling).fork(prompt).fork(sample);
-  }
-};
-
 class NonFiniteLogits : public RunError {
  public:
   using RunError::RunError;
@@ -47,8 +35,9 @@ struct Completion {
 // Told of each token as it is drawn, but for a stop token. Returning false stops that prompt's completion.
 using TokenListener = std::function<bool(size_t prompt, TokenId token)>;
 
-// Completes prompts, many at once, in memory that is taken when it is made. Each sequence has a random stream
-// of its own, so its completion does not depend on the others. Those that start alike share their keys.
+// Completes prompts, many at once, in memory that is taken when it is made. Each sequence has its own
+// options and random stream, so its completion does not depend on the others. Sequences with a common prefix
+// share its pages of the KV cache.
 class Generator {
  public:
   // Takes the KV cache from the device's current scope.
@@ -60,9 +49,9 @@ class Generator {
   std::vector<Completion> complete(std::span<const std::vector<TokenId>> prompts,
                                    const GenerationOptions& options, const TokenListener& listener = {});
 
-  // Or a pass at a time. `id` is the caller's name for the sequence, which leaves with its last draw.
-  void add(int64_t id, std::vector<TokenId> prompt, Random random);
-  std::vector<Draw> step(const GenerationOptions& options);
+  // Or a pass at a time. `id` is the caller's name for the sequence, which is removed after its last draw.
+  void add(int64_t id, std::vector<TokenId> prompt, const GenerationOptions& options, Random random);
+  std::vector<Draw> step();
   // Ends a sequence early, if it has not ended.
   void remove(int64_t id) { scheduler_.remove(id); }
   // Sequences that have not ended, whether running or waiting.
@@ -80,7 +69,7 @@ class Generator {
   void rehearse() { runner_.rehearse(model_); }
 
  private:
-  Draw accept(Sequence& sequence, TokenId token, const GenerationOptions& options);
+  Draw accept(Sequence& sequence, TokenId token);
 
   Model model_;
   bool with_adapter_ = true;

@@ -6,25 +6,22 @@
 #include "model/head.h"
 
 namespace burnish {
-namespace {
 
-// All that chooses a pass's operations or their addresses. The first upload's address is the arena's
-// position.
-std::vector<int64_t> replay_key(const Pass& pass, const op::Sampling& sampling) {
+// All that decides a pass's operations or their addresses. The address of the first upload stands for the
+// arena's position.
+std::vector<int64_t> Runner::replay_key(const Pass& pass, const Inputs& inputs) {
   const Adapter* adapter = pass.model.adapter;
-  return {static_cast<int64_t>(pass.batch.tokens.address),
-          pass.batch.tokens.rows,
-          pass.batch.segments.rows,
-          pass.batch.target_rows.rows,
-          adapter == nullptr ? 0 : static_cast<int64_t>(adapter->parameters().address),
-          std::bit_cast<int32_t>(sampling.repetition_penalty),
-          std::bit_cast<int32_t>(sampling.temperature),
-          sampling.top_k,
-          std::bit_cast<int32_t>(sampling.top_p),
-          std::bit_cast<int32_t>(sampling.min_p)};
+  std::vector<int64_t> key = {static_cast<int64_t>(pass.batch.tokens.address), pass.batch.tokens.rows,
+                              pass.batch.segments.rows,
+                              adapter == nullptr ? 0 : static_cast<int64_t>(adapter->parameters().address)};
+  for (const auto& [sampling, draws] : inputs.groups) {
+    key.insert(key.end(), {draws, sampling.top_k});
+    for (const float value :
+         {sampling.repetition_penalty, sampling.temperature, sampling.top_p, sampling.min_p})
+      key.push_back(std::bit_cast<int32_t>(value));
+  }
+  return key;
 }
-
-}  // namespace
 
 void Runner::add_chunk(const Chunk& chunk, bool penalizes, Inputs& inputs) const {
   const Sequence& sequence = *chunk.sequence;
@@ -43,44 +40,52 @@ void Runner::add_chunk(const Chunk& chunk, bool penalizes, Inputs& inputs) const
   if (!chunk.draws) return;
   batch.add_target(std::ssize(batch.tokens) - 1);
   inputs.uniforms.push_back(sequence.random.uniform(sequence.length()));
+  if (inputs.groups.empty() || inputs.groups.back().first != sequence.options.sampling)
+    inputs.groups.emplace_back(sequence.options.sampling, 0);
+  ++inputs.groups.back().second;
   if (!penalizes) return;
   inputs.seen.insert(inputs.seen.end(), sequence.distinct.begin(), sequence.distinct.end());
   inputs.seen.resize(inputs.uniforms.size() * limits_.sequence_tokens, -1);
 }
 
-std::vector<TokenId> Runner::draw(const Model& model, const Inputs& inputs, const op::Sampling& sampling) {
+std::vector<TokenId> Runner::draw(const Model& model, const Inputs& inputs) {
   const auto scope = device_.scope();
   const int64_t draws = std::ssize(inputs.uniforms);
   const Pass pass{.device = device_,
                   .model = model,
                   .batch = upload_batch(device_, inputs.batch),
                   .cache = cache_.layers()};
-  op::Sample sample{.softcap = model.spec.logit_softcap,
-                    .sampling = sampling,
-                    .uniforms = device_.copy_of(inputs.uniforms),
-                    .tokens = device_.tensor(draws, 1, MemoryUse::kActivations, DType::kI32)};
-  if (!inputs.seen.empty())
-    sample.seen = device_.copy_of(inputs.seen).view(0, draws, limits_.sequence_tokens);
+  const Tensor uniforms = device_.copy_of(inputs.uniforms);
+  const Tensor tokens = device_.tensor(draws, 1, MemoryUse::kActivations, DType::kI32);
+  const Tensor seen =
+      inputs.seen.empty() ? Tensor{} : device_.copy_of(inputs.seen).view(0, draws, limits_.sequence_tokens);
 
   const auto work = [&] {
     const auto activations = device_.scope();
     const Decoder decoder(pass, Keep::kNothing);
     if (draws == 0) return;
-    sample.logits = compute_logits(pass, decoder.output());
-    device_.run(sample);
+    const Tensor logits = compute_logits(pass, decoder.output());
+    for (int64_t first = 0; const auto& group : inputs.groups) {
+      const auto own = [&](const Tensor& all) { return all ? all.slice_rows(first, group.second) : all; };
+      device_.run(op::Sample{own(logits), model.spec.logit_softcap, group.first, own(seen), own(uniforms),
+                             own(tokens)});
+      first += group.second;
+    }
   };
   // Ranks that share a model meet on the host during a pass, and a recording would leave that out.
   const Mesh& mesh = model.ranks().mesh();
-  mesh.size() > mesh.dp ? work() : replayer_.run(device_, replay_key(pass, sampling), work);
-  return model.ranks().from_first_part(device_.download<TokenId>(sample.tokens));
+  mesh.size() > mesh.dp ? work() : replayer_.run(device_, replay_key(pass, inputs), work);
+  return model.ranks().from_first_part(device_.download<TokenId>(tokens));
 }
 
-std::vector<TokenId> Runner::run(const Model& model, std::span<const Chunk> chunks,
-                                 const op::Sampling& sampling) {
+std::vector<TokenId> Runner::run(const Model& model, std::span<const Chunk> chunks) {
+  const bool penalizes = std::ranges::any_of(chunks, [](const Chunk& chunk) {
+    return chunk.draws && chunk.sequence->options.sampling.repetition_penalty != 1;
+  });
   Inputs inputs;
   inputs.batch.places.resize(cache_.pools());
-  for (const Chunk& chunk : chunks) add_chunk(chunk, sampling.repetition_penalty != 1, inputs);
-  return draw(model, inputs, sampling);
+  for (const Chunk& chunk : chunks) add_chunk(chunk, penalizes, inputs);
+  return draw(model, inputs);
 }
 
 void Runner::rehearse(const Model& model) {
@@ -93,7 +98,7 @@ void Runner::rehearse(const Model& model) {
   batch.places.assign(cache_.pools(), {std::vector<int32_t>(limits_.pass_tokens),
                                        std::vector<int32_t>(limits_.sequences * limits_.sequence_pages())});
   for (int64_t i = 0; i < limits_.sequences; ++i) batch.add_target(0);
-  draw(model, inputs, {.repetition_penalty = 2});
+  draw(model, inputs);
 }
 
 }  // namespace burnish

@@ -9,15 +9,15 @@
 namespace burnish {
 
 // Takes a planned pass through the model: uploads, then operations that can be replayed, then one download.
-// Tables have fixed widths, so passes with the same numbers of tokens, chunks and draws are the same
-// operations.
+// Tables have fixed widths, so passes with the same numbers of tokens, chunks and draws, and the same
+// sampling, are the same operations.
 class Runner {
  public:
   Runner(Device& device, const KvCache& cache, const GeneratorLimits& limits)
       : device_(device), cache_(cache), limits_(limits) {}
 
   // A token for each chunk that draws; -1 where the logits were not finite.
-  std::vector<TokenId> run(const Model& model, std::span<const Chunk> chunks, const op::Sampling& sampling);
+  std::vector<TokenId> run(const Model& model, std::span<const Chunk> chunks);
 
   // For a dry run: a pass that needs as much memory as any.
   void rehearse(const Model& model);
@@ -26,11 +26,14 @@ class Runner {
   struct Inputs {
     Batch batch;
     std::vector<float> uniforms;  // for each draw
-    std::vector<TokenId> seen;    // [draws, sequence_tokens], if repeats are penalized
+    std::vector<TokenId> seen;    // [draws, sequence_tokens], if any draw penalizes repeats
+    // Neighbouring draws that sample alike, and how many they are. One op::Sample serves each such group.
+    std::vector<std::pair<op::Sampling, int64_t>> groups;
   };
 
   void add_chunk(const Chunk& chunk, bool penalizes, Inputs& inputs) const;
-  std::vector<TokenId> draw(const Model& model, const Inputs& inputs, const op::Sampling& sampling);
+  static std::vector<int64_t> replay_key(const Pass& pass, const Inputs& inputs);
+  std::vector<TokenId> draw(const Model& model, const Inputs& inputs);
 
   Device& device_;
   const KvCache& cache_;

@@ -8,9 +8,23 @@
 
 namespace burnish {
 
+// How one sequence is sampled, and when it ends.
+struct GenerationOptions {
+  int64_t max_new_tokens = 0;
+  op::Sampling sampling;
+  std::vector<TokenId> stop_tokens;
+  uint64_t seed = 0;
+
+  // The random stream of one sample of one prompt.
+  Random random(int64_t prompt, int64_t sample = 0) const {
+    return Random(seed, Random::Stream::kSampling).fork(prompt).fork(sample);
+  }
+};
+
 // A prompt, and what has been drawn after it.
 struct Sequence {
   int64_t id = 0;
+  GenerationOptions options;
   Random random;
   std::vector<TokenId> tokens;
   std::vector<TokenId> distinct;  // the tokens, sorted, each once

@@ -43,11 +43,11 @@ std::vector<Answer> answer_prompts(LoadedModel& model, std::span<const std::vect
   while (builders.size() < prompts.size() || generator.size() > 0) {
     for (int64_t i = std::ssize(builders);
          i < std::ssize(prompts) && generator.size() < plan.limits.sequences; ++i) {
-      generator.add(i, prompts[i], rules.generation.random(i));
+      generator.add(i, prompts[i], rules.generation, rules.generation.random(i));
       builders.push_back(rules.start_answer());
     }
     callbacks.stop_if_cancelled();
-    for (Draw draw : generator.step(rules.generation)) {
+    for (Draw draw : generator.step()) {
       if (listener && !listener(draw.id, draw.token)) draw.finish = Finish::kStop;
       builders[draw.id].push(draw);
       if (builders[draw.id].is_finished()) generator.remove(draw.id);

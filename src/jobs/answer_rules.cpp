@@ -120,10 +120,10 @@ Answer answer_alone(Generator& generator, std::vector<TokenId> prompt, Random ra
     if (callbacks.on_text && !text.empty()) callbacks.on_text(text);
   };
   AnswerBuilder builder = rules.start_answer();
-  generator.add(0, std::move(prompt), random);
+  generator.add(0, std::move(prompt), rules.generation, random);
   try {
     while (!builder.is_finished() && !(callbacks.cancelled && callbacks.cancelled())) {
-      for (const Draw& draw : generator.step(rules.generation)) show(builder.push(draw));
+      for (const Draw& draw : generator.step()) show(builder.push(draw));
     }
   } catch (...) {
     generator.reset();

@@ -82,11 +82,11 @@ void attempt_problems(Generator& generator, const AnswerRules& rules, const Atte
     const int64_t end = std::min(total, passed + std::max(request.samples, batch * kWaitingAnswers));
     for (int64_t id = passed + std::ssize(open); id < end && generator.size() < batch; ++id) {
       const Problem& problem = *request.problems[id / request.samples];
-      generator.add(id, problem.prompt,
+      generator.add(id, problem.prompt, rules.generation,
                     rules.generation.random(problem.row, id % request.samples).fork(request.round));
       open.push_back(rules.start_answer());
     }
-    for (const Draw& draw : generator.step(rules.generation)) {
+    for (const Draw& draw : generator.step()) {
       open[draw.id - passed].push(draw);
       if (!open[draw.id - passed].is_finished()) continue;
       generator.remove(draw.id);

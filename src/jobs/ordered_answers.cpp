@@ -54,12 +54,12 @@ void OrderedAnswers::start(const AnswerRequest& request) {
   line.tools = request.tools;
   line.prompt_tokens = std::ssize(request.prompt);
   generator_.add(passed_on_ + std::ssize(lines_) - 1, {request.prompt.begin(), request.prompt.end()},
-                 rules_.generation.random(request.row, request.sample));
+                 rules_.generation, rules_.generation.random(request.row, request.sample));
 }
 
 void OrderedAnswers::step() {
   callbacks_.stop_if_cancelled();
-  for (const Draw& draw : generator_.step(rules_.generation)) {
+  for (const Draw& draw : generator_.step()) {
     Line& line = lines_[draw.id - passed_on_];
     line.answer->push(draw);
     ++line.new_tokens;

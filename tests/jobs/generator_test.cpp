@@ -98,9 +98,9 @@ class TinyGenerator : public TinyModel {
     std::vector<TokenId> answer(const std::vector<TokenId>& prompt, const GenerationOptions& options,
                                 int64_t row = 0) {
       std::vector<TokenId> ids;
-      generator.add(0, prompt, options.random(row));
+      generator.add(0, prompt, options, options.random(row));
       while (generator.size() > 0) {
-        for (const Draw& draw : generator.step(options)) ids.push_back(draw.token);
+        for (const Draw& draw : generator.step()) ids.push_back(draw.token);
       }
       return ids;
     }
@@ -226,30 +226,62 @@ TEST_P(GemmaGenerator, DecodingIsReplayedAndAnyChangeIsRecordedAnew) {
   Planned direct = planned({3, 100, 16});
   const auto tokens_of = [](Planned& side) {
     GenerationOptions options{90};
-    const std::function<void()> changes[] = {[] {},
-                                             [&] { options.sampling.temperature = 1; },
-                                             [&] { options.sampling.repetition_penalty = 3; },
-                                             [&] { options.sampling.top_k = 3; },
-                                             [&] { options.sampling.top_p = 0.4; },
-                                             [&] { options.sampling.min_p = 0.95; },
+    // Each change of sampling starts the three sequences again, so that only the sampling differs.
+    const auto restart = [&] {
+      side.generator.reset();
+      for (int64_t i = 0; i < 3; ++i) side.generator.add(i, random_ids(i, 2 + i), options, options.random(i));
+    };
+    const auto set = [&](auto& field, auto value) {
+      field = value;
+      restart();
+    };
+    const std::function<void()> changes[] = {restart,
+                                             [&] { set(options.sampling.temperature, 1.0F); },
+                                             [&] { set(options.sampling.repetition_penalty, 3.0F); },
+                                             [&] { set(options.sampling.top_k, 3); },
+                                             [&] { set(options.sampling.top_p, 0.4F); },
+                                             [&] { set(options.sampling.min_p, 0.95F); },
                                              [&] { side.generator.remove(1); },
                                              [&] { side.generator.use_adapter(false); }};
-    for (int64_t i = 0; i < 3; ++i) side.generator.add(i, random_ids(i, 2 + i), options.random(i));
     std::vector<TokenId> tokens;
     for (const std::function<void()>& change : changes) {
       change();
       for (int step = 0; step < 10; ++step) {
-        for (const Draw& draw : side.generator.step(options)) tokens.push_back(draw.token);
+        for (const Draw& draw : side.generator.step()) tokens.push_back(draw.token);
       }
     }
     return tokens;
   };
   EXPECT_EQ(tokens_of(replayed), tokens_of(direct));
   EXPECT_GE(backend.recordings, 8);
-  EXPECT_GE(backend.replays, 80 - 10 * (Replayer::kRecordedAtUse - 1));  // of 80 passes, in ten shapes
+  EXPECT_GE(backend.replays, 80 - 7 - 8 * (Replayer::kRecordedAtUse - 1));  // of 80 passes, 7 read prompts
 }
 
 // Pearson's statistic against the distribution that Transformers' filters leave, worked out here by sorting.
+TEST_P(GemmaGenerator, RequestsInOneBatchKeepTheirOwnSamplingSeedAndStops) {
+  const std::vector<TokenId> prompt = random_ids(0, 5);
+  const op::Sampling warm{.temperature = 2};
+  std::vector<GenerationOptions> requests = {{30},
+                                             {30, warm, {}, 1},
+                                             {30, warm, {}, 2},
+                                             {9, warm, {}, 2},
+                                             {30, {.repetition_penalty = 5}},
+                                             {30, {.temperature = 2, .top_k = 3}, {}, 1}};
+  requests.push_back({30, warm, {planned({1, 100, 16}).answer(prompt, requests[1])[4]}, 1});
+  ReplayingBackend backend(loaded.backend());
+  Planned together(backend, loaded.model(), {7, 100, 16});
+  for (int64_t i = 0; i < 7; ++i) together.generator.add(i, prompt, requests[i], requests[i].random(0));
+  Prompts answers(requests.size());
+  while (together.generator.size() > 0) {
+    for (const Draw& draw : together.generator.step()) answers[draw.id].push_back(draw.token);
+  }
+  for (size_t i = 0; i < requests.size(); ++i) {
+    EXPECT_EQ(answers[i], planned({1, 100, 16}).answer(prompt, requests[i])) << i;
+    EXPECT_EQ(std::ranges::count(answers, answers[i]), 1) << i;
+  }
+  EXPECT_GT(backend.replays, 0);
+}
+
 TEST_P(GemmaGenerator, SampledFrequenciesMatchTheDistribution) {
   constexpr int64_t kSamples = 1500;
   const std::vector<TokenId> prompt = {7};
@@ -286,9 +318,9 @@ TEST_P(GemmaGenerator, SampledFrequenciesMatchTheDistribution) {
 TEST_P(GemmaGenerator, ASequenceEndsAtTheLimitAndAPromptMustLeaveRoom) {
   Planned small = planned({1, 20, 20});
   EXPECT_EQ(small.answer(random_ids(5, 17), {100}).size(), 3);
-  EXPECT_THAT(input_error([&] { small.generator.add(0, random_ids(5, 20), {}); }),
+  EXPECT_THAT(input_error([&] { small.generator.add(0, random_ids(5, 20), {}, {}); }),
               testing::HasSubstr("20 tokens"));
-  EXPECT_THAT(input_error([&] { small.generator.add(0, {}, {}); }), testing::HasSubstr("at least 1"));
+  EXPECT_THAT(input_error([&] { small.generator.add(0, {}, {}, {}); }), testing::HasSubstr("at least 1"));
 }
 
 INSTANTIATE_TEST_SUITE_P(Gemma2, GemmaGenerator, testing::Values("gemma2"),
