@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "base/strings.h"
-#include "train/spread.h"
+#include "train/sample_statistics.h"
 
 namespace burnish {
 namespace {
@@ -27,7 +27,7 @@ std::optional<Gain> gain_between(const RunScore& before, const RunScore& after) 
     if (!std::isnan(rise)) gains.push_back(after.reward ? rise : -rise);
   }
   if (std::ssize(gains) < kFewestPrompts) return std::nullopt;
-  const Spread spread = spread_of(gains);
+  const SampleStatistics spread = statistics_of(gains);
   const double margin = students_t_for_95(static_cast<double>(gains.size() - 1)) * spread.error;
   return Gain{spread.mean, spread.mean - margin, spread.mean + margin, std::ssize(gains)};
 }

@@ -9,7 +9,7 @@
 #include "jobs/run_log.h"
 #include "jobs/untrained_tokens.h"
 #include "report/report.h"
-#include "train/sketch.h"
+#include "train/parameter_drift.h"
 
 namespace burnish {
 namespace {
@@ -280,7 +280,7 @@ class TrainingRun {
   }
 
   void measure_start(Device& device) {
-    start_ = sketch_of(device, model_.model().trained());
+    start_ = count_sketch_of(device, model_.model().trained());
     // The base model can be scored at any time, so the first step need not wait for it.
     owes_before_ = model_.claim_new_adapter();
     if (!owes_before_ && task_.scored_rows > 0) measure_before(device);
@@ -305,7 +305,7 @@ class TrainingRun {
   void restore(Device& device, Trainer& trainer) {
     const Json& state = resumption_->state;
     trainer.restore(resumption_->checkpoint.folder, state.at("trainer"));
-    start_ = state.at("start").get<Sketch>();
+    start_ = state.at("start").get<CountSketch>();
     result_.before = score_from_json(state.at("before"));
     samples_ = samples_from_json(state.at("samples"));
     owes_before_ = !result_.before;
@@ -418,8 +418,8 @@ class TrainingRun {
 
   void measure_end(Device& device) {
     device.begin_phase("");
-    result_.adapter_distance = distance_between(sketch_of(device, model_.model().trained()), start_);
-    result_.starting_norm = distance_between(start_, {});
+    result_.adapter_distance = estimate_distance(count_sketch_of(device, model_.model().trained()), start_);
+    result_.starting_norm = estimate_distance(start_, {});
     try {
       if (result_.cancelled) throw Cancelled();
       result_.after = score_ || task_.scored_rows == 0 ? score_ : score(device);
@@ -488,7 +488,7 @@ class TrainingRun {
   std::vector<RankTime> times_;
   std::optional<RunLog> run_log_;  // the leader's
 
-  Sketch start_;
+  CountSketch start_;
   std::vector<SampleAnswer> samples_;  // from before training
   std::optional<RunScore> score_;      // of the last step, if it was scored
   std::optional<int64_t> saved_step_;

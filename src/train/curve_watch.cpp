@@ -4,12 +4,12 @@
 #include <cmath>
 
 #include "base/strings.h"
-#include "train/spread.h"
+#include "train/sample_statistics.h"
 
 namespace burnish {
 namespace {
 
-double mean_of(const std::vector<double>& values) { return spread_of(values).mean; }
+double mean_of(const std::vector<double>& values) { return statistics_of(values).mean; }
 
 }  // namespace
 
@@ -24,7 +24,7 @@ double CurveWatch::Curve::sure_change() const {
   constexpr double kErrors = 3;
   if (count < 2 * first.size() || count == 0) return 0;
   const double change = mean_of(latest) - mean_of(first);
-  const double noise = kErrors * std::hypot(spread_of(first).error, spread_of(latest).error);
+  const double noise = kErrors * std::hypot(statistics_of(first).error, statistics_of(latest).error);
   return std::copysign(std::max(0.0, std::abs(change) - noise), change);
 }
 

@@ -7,7 +7,7 @@
 
 #include "data/batching.h"
 #include "train/held_out.h"
-#include "train/spread.h"
+#include "train/sample_statistics.h"
 
 namespace burnish {
 namespace {
@@ -63,10 +63,10 @@ double kl_term(double log_prob, double reference) {
 
 std::vector<std::vector<double>> PolicyObjective::advantages() const {
   constexpr double kLeastDeviation = 1e-4;  // TRL's
-  const Spread of_batch = spread_of(rewards_of(rollout_.groups));
+  const SampleStatistics of_batch = statistics_of(rewards_of(rollout_.groups));
   std::vector<std::vector<double>> all;
   for (const Group& group : rollout_.groups) {
-    const Spread own = spread_of(rewards_of({&group, 1}));
+    const SampleStatistics own = statistics_of(rewards_of({&group, 1}));
     const double deviation = (options_.scaling == PolicyOptions::Scaling::kGroup ? own : of_batch).deviation;
     const double divisor =
         options_.scaling == PolicyOptions::Scaling::kNone ? 1 : deviation + kLeastDeviation;
@@ -265,8 +265,8 @@ Json PolicyObjective::finish_step() {
   const std::vector<double> rewards = rewards_of(rollout_.groups);
   const double groups = std::ssize(rollout_.groups);
   Json metrics = {
-      {"reward", spread_of(rewards).mean},
-      {"reward_std", spread_of(rewards).deviation},
+      {"reward", statistics_of(rewards).mean},
+      {"reward_std", statistics_of(rewards).deviation},
       {"kl", options_.beta > 0 ? Json(kl / completion_tokens_) : Json()},
       {"completion_length", completion_tokens_ / (groups * std::ssize(rollout_.groups.front().completions))},
       {"no_signal_fraction", 1 - std::ranges::count_if(rollout_.groups, has_signal) / groups},

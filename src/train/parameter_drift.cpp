@@ -1,12 +1,12 @@
-#include "train/sketch.h"
+#include "train/parameter_drift.h"
 
 #include <cmath>
 
 namespace burnish {
 
-Sketch sketch_of(const Device& device, const ParameterSet& parameters) {
+CountSketch count_sketch_of(const Device& device, const ParameterSet& parameters) {
   constexpr Random kHash(0, Random::Stream::kData);
-  Sketch sums(1024);
+  CountSketch sums(1024);
   for_each_piece(parameters.values(), [&](const Tensor& piece, int64_t first) {
     const std::vector<float> values = device.download(piece);
     for (size_t i = 0; i < values.size(); ++i) {
@@ -17,7 +17,7 @@ Sketch sketch_of(const Device& device, const ParameterSet& parameters) {
   return sums;
 }
 
-double distance_between(const Sketch& a, const Sketch& b) {
+double estimate_distance(const CountSketch& a, const CountSketch& b) {
   double squares = 0;
   for (size_t i = 0; i < a.size(); ++i) squares += std::pow(a[i] - (i < b.size() ? b[i] : 0), 2);
   return std::sqrt(squares);

@@ -6,13 +6,13 @@
 
 namespace burnish {
 
-struct Spread {
+struct SampleStatistics {
   double mean = 0;
-  double deviation = 0;  // of a sample; 0 for one value
-  double error = 0;      // the mean's standard error
+  double deviation = 0;  // the sample standard deviation; 0 for one value
+  double error = 0;      // the standard error of the mean
 };
 
-inline Spread spread_of(std::span<const double> values) {
+inline SampleStatistics statistics_of(std::span<const double> values) {
   const auto count = static_cast<double>(values.size());
   const double mean = std::accumulate(values.begin(), values.end(), 0.0) / count;
   double squares = 0;
