@@ -97,12 +97,8 @@ Json describe_model(LoadedModel& model) {
                 {"adapter", nullptr}};
   model.generation_config();  // fetches it
   if (const std::optional<AdapterSpec>& adapter = model.adapter_spec()) {
-    facts["adapter"] = {{"r", adapter->rank},
-                        {"lora_alpha", adapter->alpha},
-                        {"lora_dropout", adapter->dropout},
-                        {"use_rslora", adapter->rank_stabilized},
-                        {"target_modules", target_names(model.spec(), *adapter)},
-                        {"parameters", adapter_parameters(model.spec(), *adapter)}};
+    facts["adapter"] = lora_config(model.spec(), *adapter);
+    facts["adapter"]["parameters"] = adapter_parameters(model.spec(), *adapter);
   }
   return facts;
 }

@@ -12,6 +12,7 @@ namespace burnish {
 namespace {
 
 constexpr const char* kPeftConfig = "adapter_config.json";
+constexpr const char* kRankStabilized = "use_rslora";
 
 JsonFields read_peft_config(const fs::path& folder) {
   if (fs::exists(folder / kPeftConfig)) return JsonFields(folder / kPeftConfig);
@@ -85,7 +86,7 @@ PeftAdapter::PeftAdapter(const fs::path& folder, const ModelSpec& model, const L
   refuse_lora_variants(config);
   spec_.rank = config.size("r", 8, 1, 1 << 16);
   spec_.alpha = config.positive("lora_alpha", 8);
-  spec_.rank_stabilized = config.flag("use_rslora", false);
+  spec_.rank_stabilized = config.flag(kRankStabilized, false);
   spec_.freezes_up =
       config.raw("init_lora_weights").is_string() && ascii_lower(config.text("init_lora_weights")) == "mica";
   spec_.dropout = config.raw("lora_dropout") == 0 ? 0 : config.positive("lora_dropout", 0);
@@ -180,6 +181,15 @@ std::string PeftAdapter::digest() const {
   return fmt::format("{:016x}", hash.bits(0));
 }
 
+Json lora_config(const ModelSpec& model, const AdapterSpec& spec) {
+  return {{"r", spec.rank},
+          {"lora_alpha",
+           spec.alpha == std::floor(spec.alpha) ? Json(std::llround(spec.alpha)) : Json(spec.alpha)},
+          {"lora_dropout", spec.dropout},
+          {kRankStabilized, spec.rank_stabilized},
+          {"target_modules", target_names(model, spec)}};
+}
+
 void save_peft_adapter(const fs::path& folder, const Device& device, const ModelSpec& model,
                        const Adapter& adapter, const PeftBase& base) {
   std::vector<TensorToWrite> tensors;
@@ -203,22 +213,16 @@ void save_peft_adapter(const fs::path& folder, const Device& device, const Model
   }
   write_safetensors(folder / kPeftWeights, tensors);
 
-  const AdapterSpec& spec = adapter.spec();
-  const Json config = {{"peft_type", "LORA"},
-                       {"task_type", "CAUSAL_LM"},
-                       {"base_model_name_or_path", base.name},
-                       {"revision", base.revision ? Json(*base.revision) : Json()},
-                       {"r", spec.rank},
-                       {"lora_alpha", spec.alpha == std::floor(spec.alpha) ? Json(std::llround(spec.alpha))
-                                                                           : Json(spec.alpha)},
-                       {"lora_dropout", spec.dropout},
-                       {"use_rslora", spec.rank_stabilized},
-                       {"target_modules", target_names(model, spec)},
-                       {"bias", "none"},
-                       {"fan_in_fan_out", false},
-                       {"init_lora_weights", true},
-                       {"modules_to_save", nullptr},
-                       {"inference_mode", true}};
+  Json config = {{"peft_type", "LORA"},
+                 {"task_type", "CAUSAL_LM"},
+                 {"base_model_name_or_path", base.name},
+                 {"revision", base.revision ? Json(*base.revision) : Json()}};
+  config.update(lora_config(model, adapter.spec()));
+  config.update({{"bias", "none"},
+                 {"fan_in_fan_out", false},
+                 {"init_lora_weights", true},
+                 {"modules_to_save", nullptr},
+                 {"inference_mode", true}});
   write_file(folder / kPeftConfig, dump_json(config, 2) + "\n");
 }
 

@@ -43,6 +43,9 @@ class PeftAdapter {
   std::map<std::string, StoredTensor> tensors_;  // by "layers.0.mlp.up_proj.lora_A"
 };
 
+// The keys of PEFT's LoraConfig that an AdapterSpec decides.
+Json lora_config(const ModelSpec& model, const AdapterSpec& spec);
+
 // Writes adapter_model.safetensors and adapter_config.json into an existing folder.
 void save_peft_adapter(const fs::path& folder, const Device& device, const ModelSpec& model,
                        const Adapter& adapter, const PeftBase& base);
