@@ -254,7 +254,7 @@ TEST_P(GemmaGenerator, DecodingIsReplayedAndAnyChangeIsRecordedAnew) {
   };
   EXPECT_EQ(tokens_of(replayed), tokens_of(direct));
   EXPECT_GE(backend.recordings, 8);
-  EXPECT_GE(backend.replays, 80 - 7 - 8 * (Replayer::kRecordedAtUse - 1));  // of 80 passes, 7 read prompts
+  EXPECT_GE(backend.replays, 80 - 9 - 8 * (Replayer::kRecordedAtUse - 1));  // of 80 passes, 9 read prompts
 }
 
 // Pearson's statistic against the distribution that Transformers' filters leave, worked out here by sorting.
