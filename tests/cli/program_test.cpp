@@ -206,6 +206,13 @@ TEST_F(Program, AnAdapterOfAnotherKindOrBaseIsRefused) {
   EXPECT_THAT(refusal(sft({"adapter=model/start"})), HasSubstr("may change the base model"));
 }
 
+TEST_F(Program, AMicaAdapterIsMergedButNotTrainedFurther) {
+  edit_json("model/start/adapter_config.json", {{"init_lora_weights", "mica"}});
+  EXPECT_THAT(refusal(sft({"adapter=model/start"})), AllOf(HasSubstr("MiCA"), HasSubstr("burnish export")));
+  const Outcome merged = run({"export", "model=model", "adapter=model/start", "output=merged"});
+  EXPECT_EQ(merged.status, 0) << merged.err;
+}
+
 TEST_F(Program, WithoutATokenizerOnlyIdsAreRead) {
   fs::remove("model/tokenizer.json");
   EXPECT_THAT(refusal(sft({})), HasSubstr("model.tokenizer"));
