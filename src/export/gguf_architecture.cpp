@@ -30,8 +30,8 @@ bool all_equal(const std::vector<float>& divisors, float value) {
 
 class ArchitectureWriter {
  public:
-  ArchitectureWriter(const GgufArchitecture& graph, const ModelSpec& spec, GgufFile& file, const Log& log)
-      : graph_(graph), spec_(spec), file_(file), log_(log) {}
+  ArchitectureWriter(const ModelSpec& spec, GgufFile& file, const Log& log)
+      : graph_(spec.gguf), spec_(spec), file_(file), log_(log) {}
 
   void add_sizes() {
     count("vocab_size", spec_.vocabulary);
@@ -152,7 +152,7 @@ class ArchitectureWriter {
 
 }  // namespace
 
-const GgufArchitecture& gguf_architecture(const ModelSpec& spec, bool has_own_head) {
+void check_architecture(const ModelSpec& spec, bool has_own_head) {
   const GgufArchitecture& graph = spec.gguf;
   if (spec.mlp().activation != graph.activation)
     refuse_for_graph(graph.name, "an activation that is not its family's");
@@ -162,20 +162,18 @@ const GgufArchitecture& gguf_architecture(const ModelSpec& spec, bool has_own_he
     refuse_for_graph(graph.name, "a head that is not tied to its embedding");
   if (graph.square_attention && spec.attention().query_width() != spec.hidden)
     refuse_for_graph(graph.name, "a head_dim other than hidden_size / num_attention_heads");
-  return graph;
 }
 
-void describe_architecture(const GgufArchitecture& architecture, const ModelSpec& spec, GgufFile& file,
-                           const Log& log) {
-  ArchitectureWriter writer(architecture, spec, file, log);
+void describe_architecture(const ModelSpec& spec, GgufFile& file, const Log& log) {
+  ArchitectureWriter writer(spec, file, log);
   writer.add_sizes();
   writer.add_rope();
   writer.add_windows();
 }
 
-float query_factor(const GgufArchitecture& architecture, const ModelSpec& spec) {
+float query_factor(const ModelSpec& spec) {
   const AttentionSpec& attention = spec.attention();
-  const double factor = attention.scale * architecture.score_divisor.value_or(std::sqrt(attention.head_size));
+  const double factor = attention.scale * spec.gguf.score_divisor.value_or(std::sqrt(attention.head_size));
   return std::abs(factor - 1) < 1e-6 ? 1 : static_cast<float>(factor);
 }
 

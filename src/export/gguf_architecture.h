@@ -10,13 +10,12 @@
 namespace burnish {
 
 // Throws an InputError if the family's graph would compute something else than `spec`.
-const GgufArchitecture& gguf_architecture(const ModelSpec& spec, bool has_own_head);
+void check_architecture(const ModelSpec& spec, bool has_own_head);
 
 // Adds the keys of the model's shape, and RoPE's tensors if it needs any.
-void describe_architecture(const GgufArchitecture& architecture, const ModelSpec& spec, GgufFile& file,
-                           const Log& log);
+void describe_architecture(const ModelSpec& spec, GgufFile& file, const Log& log);
 
 // What queries must be multiplied by, for llama.cpp's scale of the scores to act as the model's.
-float query_factor(const GgufArchitecture& architecture, const ModelSpec& spec);
+float query_factor(const ModelSpec& spec);
 
 }  // namespace burnish

@@ -58,19 +58,17 @@ GgmlType type_that_fits(GgmlType wanted, int64_t width) {
   return GgmlType::kF16;
 }
 
-Adjustment adjustment_of(const Parameter& weight, std::string_view part, const GgufArchitecture& architecture,
-                         const ModelSpec& spec) {
+Adjustment adjustment_of(const Parameter& weight, std::string_view part, const ModelSpec& spec) {
   // A norm of the queries would undo a factor in their projection.
   const bool ends_queries = part == (spec.attention().query_norm.empty() ? "attn_q" : "attn_q_norm");
-  return {.interleave_heads = architecture.interleaved_rope && (part == "attn_q" || part == "attn_k"),
+  return {.interleave_heads = spec.gguf.interleaved_rope && (part == "attn_q" || part == "attn_k"),
           .offset = weight.offset,
-          .factor = ends_queries ? query_factor(architecture, spec) : 1};
+          .factor = ends_queries ? query_factor(spec) : 1};
 }
 
 }  // namespace
 
-void add_gguf_weights(const Encoder& encoder, const GgufArchitecture& architecture, const GgufMix& mix,
-                      GgufFile& file, const Log& log) {
+void add_gguf_weights(const Encoder& encoder, const GgufMix& mix, GgufFile& file, const Log& log) {
   const MergedModel& model = encoder.model;
   int64_t vision_tensors = 0;
   int64_t misfits = 0;
@@ -80,7 +78,7 @@ void add_gguf_weights(const Encoder& encoder, const GgufArchitecture& architectu
       ++vision_tensors;
       continue;
     }
-    const std::string_view part = gguf_part(weight.sections.front(), architecture);
+    const std::string_view part = gguf_part(weight.sections.front(), model.spec.gguf);
     const GgmlType wanted = wanted_type(model, weight, part, mix);
     const GgmlType type = type_that_fits(wanted, weight.shape.back());
     if (type != wanted) {
@@ -88,7 +86,7 @@ void add_gguf_weights(const Encoder& encoder, const GgufArchitecture& architectu
       stand_ins.insert(fmt::format("{} for {} at width {}", layout_of(type).name, layout_of(wanted).name,
                                    weight.shape.back()));
     }
-    const Adjustment adjustment = adjustment_of(weight, part, architecture, model.spec);
+    const Adjustment adjustment = adjustment_of(weight, part, model.spec);
     const auto write = [&encoder, &weight, type, adjustment](const ByteSink& sink) {
       encoder.write(weight, type, sink, adjustment);
     };

@@ -19,7 +19,6 @@ inline constexpr GgufMix kGgufMixes[] = {
     {"q5_k_m", 17, GgmlType::kQ5K, GgmlType::kQ6K}, {"q4_k_m", 15, GgmlType::kQ4K, GgmlType::kQ6K}};
 
 // Adds the decoder's weights under llama.cpp's names. The encoder must outlive the file.
-void add_gguf_weights(const Encoder& encoder, const GgufArchitecture& architecture, const GgufMix& mix,
-                      GgufFile& file, const Log& log);
+void add_gguf_weights(const Encoder& encoder, const GgufMix& mix, GgufFile& file, const Log& log);
 
 }  // namespace burnish

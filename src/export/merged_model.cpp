@@ -28,6 +28,7 @@ ParameterTable list_exported(const ModelSpec& spec, const Checkpoint* checkpoint
     if (!is_of_vision_half(name) || is_nf4_part || name.ends_with("position_ids")) continue;
     table.push_back({Parameter::Role::kVision, name,
                      is_quantized(files, name) ? read_nf4_shape(files, name) : tensor.shape});
+    checkpoint->find_storage(table.back());
   }
   return table;
 }
@@ -36,24 +37,8 @@ bool MergedModel::has_own_head() const {
   return std::ranges::count(weights, Parameter::Role::kHead, &Parameter::role) > 0;
 }
 
-std::optional<Nf4Blocks> MergedModel::stored_blocks(const Parameter& weight) const {
-  if (checkpoint == nullptr) return weight.may_quantize ? spec.storage.nf4 : std::nullopt;
-  const std::string& name = weight.stored_name;
-  if (weight.shape.size() != 2 || !is_quantized(checkpoint->files(), name)) return std::nullopt;
-  return read_nf4_blocks(checkpoint->files(), name);
-}
-
-bool MergedModel::has_four_bit_base(const Parameter& weight) const {
-  // What a 4-bit checkpoint left in 16 bits, it left so on purpose.
-  return stored_blocks(weight) || (quantize && !spec.storage.nf4 && weight.may_quantize);
-}
-
 void MergedModel::check(const Log& log) const {
-  if (checkpoint == nullptr) return;
-  for (const Parameter& weight : weights) {
-    if (!stored_blocks(weight)) checkpoint->tensor(weight.stored_name, weight.shape);
-  }
-  checkpoint->warn_of_unused(weights, log);
+  if (checkpoint != nullptr) checkpoint->warn_of_unused(weights, log);
 }
 
 uint64_t MergedModel::held_bytes() const {
@@ -68,15 +53,8 @@ uint64_t MergedModel::held_bytes() const {
 }
 
 MergedWeight::MergedWeight(const MergedModel& model, const Parameter& weight)
-    : stored_(model.checkpoint->files().find(weight.stored_name)) {
-  if (model.stored_blocks(weight)) {
-    four_bit_base_ =
-        read_nf4(model.checkpoint->files(), weight.stored_name, weight.shape[0], weight.shape[1]);
-  } else if (model.has_four_bit_base(weight)) {
-    four_bit_base_ =
-        quantize_nf4(weight.shape[0], weight.shape[1],
-                     [&](int64_t first, std::span<float> values) { read_stored(first, values); });
-  }
+    : stored_(&model.checkpoint->tensor(weight)) {
+  if (model.has_four_bit_base(weight)) four_bit_base_ = model.checkpoint->read_as_nf4(weight);
   if (!model.is_adapted(weight)) return;
   columns_ = weight.shape[1];
   rank_ = model.adapter->spec().rank;
@@ -86,15 +64,8 @@ MergedWeight::MergedWeight(const MergedModel& model, const Parameter& weight)
   for (float& value : up_) value *= scale;
 }
 
-void MergedWeight::read_stored(int64_t first, std::span<float> values) const {
-  const DType type = stored_->float_type();
-  std::vector<std::byte> bytes(values.size() * size_of(type));
-  stored_->read(first * size_of(type), bytes);
-  widen(type, bytes.data(), values);
-}
-
 void MergedWeight::read_base(int64_t first, std::span<float> values) const {
-  if (!four_bit_base_) return read_stored(first, values);
+  if (!four_bit_base_) return stored_->read_floats(first, values);
   const Nf4Matrix& base = *four_bit_base_;
   const int64_t end = first + std::ssize(values);
   for (int64_t at = first; at < end;) {

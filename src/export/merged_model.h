@@ -25,12 +25,12 @@ struct MergedModel {
     return adapter != nullptr && adapter->spec().adapts(weight);
   }
   bool has_own_head() const;
-  // The blocks of a weight that the checkpoint holds in NF4.
-  std::optional<Nf4Blocks> stored_blocks(const Parameter& weight) const;
   // Whether the base of this weight is in NF4, as stored or by `quantize`.
-  bool has_four_bit_base(const Parameter& weight) const;
+  bool has_four_bit_base(const Parameter& weight) const {
+    return weight.blocks_in_use(spec, quantize).has_value();
+  }
 
-  // Checks the checkpoint against the config, and warns of tensors that the export will lack.
+  // Warns of tensors in the checkpoint that the export will lack.
   void check(const Log& log) const;
   // The most that a MergedWeight holds.
   uint64_t held_bytes() const;
@@ -56,8 +56,6 @@ class MergedWeight {
   const std::optional<Nf4Matrix>& four_bit_base() const { return four_bit_base_; }
 
  private:
-  void read_stored(int64_t first, std::span<float> values) const;
-
   const StoredTensor* stored_ = nullptr;
   std::optional<Nf4Matrix> four_bit_base_;
   int64_t columns_ = 0;

@@ -19,7 +19,7 @@ std::vector<StreamedTensor> tensors_of(const Encoder& encoder, const Parameter& 
   }
   // A 4-bit weight that the adapter does not touch is copied, and keeps its blocks.
   const Nf4Blocks blocks =
-      model.is_adapted(weight) ? Nf4Blocks{} : model.stored_blocks(weight).value_or(Nf4Blocks{});
+      model.is_adapted(weight) ? Nf4Blocks{} : weight.stored_blocks.value_or(Nf4Blocks{});
   return nf4_tensors(weight.name, weight.shape, blocks, format.type,
                      [&encoder, &weight] { return encoder.quantize(weight); });
 }
@@ -61,7 +61,7 @@ void state_rope_scale(Json& config, const RopeSpec& rope) {
 
 bool is_written_in_nf4(const MergedModel& model, const Parameter& weight, const TransformersFormat& format) {
   if (!format.nf4) return false;
-  return model.spec.storage.nf4 ? model.stored_blocks(weight).has_value() : weight.may_quantize;
+  return model.spec.storage.nf4 ? weight.stored_blocks.has_value() : weight.may_quantize;
 }
 
 Shards::Shards(const Encoder& encoder, const TransformersFormat& format) {

@@ -140,8 +140,14 @@ std::vector<std::byte> StoredTensor::read() const {
 
 std::vector<float> StoredTensor::read_floats() const {
   std::vector<float> values(bytes / size_of(float_type()));
-  if (!values.empty()) widen(float_type(), read().data(), values);
+  if (!values.empty()) read_floats(0, values);
   return values;
+}
+
+void StoredTensor::read_floats(int64_t first_element, std::span<float> into) const {
+  std::vector<std::byte> narrow(into.size() * size_of(float_type()));
+  read(first_element * size_of(float_type()), narrow);
+  widen(float_type(), narrow.data(), into);
 }
 
 Safetensors::Safetensors(std::span<const fs::path> files) {

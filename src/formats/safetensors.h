@@ -39,6 +39,7 @@ struct StoredTensor {
   std::vector<std::byte> read() const;
   void read(uint64_t first_byte, std::span<std::byte> into) const { file->read(offset + first_byte, into); }
   std::vector<float> read_floats() const;
+  void read_floats(int64_t first_element, std::span<float> into) const;
 };
 
 // The tensors of one file, or of the shards of one checkpoint. Opening checks each header against its file.

@@ -87,18 +87,18 @@ ExportPlan plan_transformers_folder(ExportSource& source, const Encoder& encoder
 // Sets the result's paths, and that of the Modelfile again when it is written.
 ExportPlan plan_gguf(const ExportSource& source, const Encoder& encoder, const GgufMix& mix,
                      const Destination& destination, ExportResult& result, const Log& log) {
-  const GgufArchitecture& architecture = gguf_architecture(source.spec, encoder.model.has_own_head());
+  check_architecture(source.spec, encoder.model.has_own_head());
   const bool named = destination.kind == Destination::Kind::kFile;
   const std::string name = named ? destination.path.filename() : "model.gguf";
   result.gguf = destination.folder() / name;
 
   const auto file = std::make_shared<GgufFile>();
-  file->metadata.add_text("general.architecture", architecture.name);
+  file->metadata.add_text("general.architecture", source.spec.gguf.name);
   file->metadata.add_text("general.type", "model");
   file->metadata.add_count("general.file_type", mix.file_type);
   file->metadata.add_count("general.quantization_version", 2);  // of the blocks' layouts
-  describe_architecture(architecture, source.spec, *file, log);
-  add_gguf_weights(encoder, architecture, mix, *file, log);
+  describe_architecture(source.spec, *file, log);
+  add_gguf_weights(encoder, mix, *file, log);
   if (!source.text) {
     const std::string lack =
         fmt::format("{} has no tokenizer, and a GGUF needs one. Give it as model.tokenizer", result.base);

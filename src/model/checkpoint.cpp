@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/strings.h"
+#include "formats/nf4_files.h"
 
 namespace burnish {
 namespace {
@@ -45,17 +46,29 @@ Checkpoint::Checkpoint(std::span<const fs::path> files, std::string name, const 
   }
 }
 
-const StoredTensor& Checkpoint::tensor(const std::string& name, const Shape& shape) const {
+void Checkpoint::find_storage(Parameter& parameter) const {
+  const std::string& name = parameter.stored_name;
   const StoredTensor* found = files_.find(name);
   if (found == nullptr) {
     throw InputError(
         "{}: tensor {} is missing; the config implies it, with shape {}. Check that every shard is there, "
         "and that the config came with these weights",
-        name_, name, format_shape(shape));
+        name_, name, format_shape(parameter.shape));
   }
-  found->float_type();
-  found->expect_shape(shape);
-  return *found;
+  if (parameter.shape.size() == 2 && is_quantized(files_, name)) {
+    parameter.stored_blocks = read_nf4_blocks(files_, name);
+  } else {
+    parameter.stored_type = found->float_type();
+    found->expect_shape(parameter.shape);
+  }
+}
+
+Nf4Matrix Checkpoint::read_as_nf4(const Parameter& parameter) const {
+  const Shape& shape = parameter.shape;
+  if (parameter.stored_blocks) return read_nf4(files_, parameter.stored_name, shape[0], shape[1]);
+  const StoredTensor& stored = tensor(parameter);
+  return quantize_nf4(shape[0], shape[1],
+                      [&](int64_t first, std::span<float> into) { stored.read_floats(first, into); });
 }
 
 void Checkpoint::warn_of_unused(const ParameterTable& table, const Log& log) const {

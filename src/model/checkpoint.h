@@ -22,8 +22,11 @@ class Checkpoint {
   // The embedding's name if the two are one matrix.
   const std::string& head_name() const { return head_name_; }
 
-  // Throws an InputError that gives the expected shape if the tensor is missing or has another.
-  const StoredTensor& tensor(const std::string& name, const Shape& shape) const;
+  // Sets the parameter's stored type or blocks. Throws an InputError if it is missing or has another shape.
+  void find_storage(Parameter& parameter) const;
+  const StoredTensor& tensor(const Parameter& parameter) const { return *files_.find(parameter.stored_name); }
+  // Reads a matrix that is stored in NF4, or else quantizes it.
+  Nf4Matrix read_as_nf4(const Parameter& parameter) const;
   // Warns of tensors that the table does not list: they suggest that the config describes some other model.
   void warn_of_unused(const ParameterTable& table, const Log& log) const;
 

@@ -22,19 +22,16 @@ std::vector<Sample> take_samples(const ModelSpec& spec, const Checkpoint& checkp
   const auto take = [&](const StoredTensor& tensor, int64_t extent) {
     for (int64_t i = 1; i <= kSamplesPerTensor; ++i) {
       Sample sample{&tensor, i * extent / (kSamplesPerTensor + 1), 0};
-      std::vector<std::byte> bytes(size_of(tensor.float_type()));
-      tensor.read(sample.element * bytes.size(), bytes);
-      widen(tensor.float_type(), bytes.data(), {&sample.value, 1});
+      tensor.read_floats(sample.element, {&sample.value, 1});
       samples.push_back(sample);
     }
   };
   const ParameterTable table = list_parameters(spec, &checkpoint);
   const Parameter& final_norm = *std::ranges::find(table.begin() + 1, table.end(), -1, &Parameter::layer);
-  take(checkpoint.tensor(final_norm.name, final_norm.shape), spec.hidden);
+  take(checkpoint.tensor(final_norm), spec.hidden);
   // Only the early rows: copies of a model differ in the padding and the reserved tokens at the end.
   constexpr int64_t kEarlyRows = 16384;
-  take(checkpoint.tensor(checkpoint.embedding_name(), {spec.vocabulary, spec.hidden}),
-       std::min(spec.vocabulary, kEarlyRows) * spec.hidden);
+  take(checkpoint.tensor(table.front()), std::min(spec.vocabulary, kEarlyRows) * spec.hidden);
   return samples;
 }
 
@@ -44,7 +41,7 @@ bool are_copies(double a, double b) { return std::abs(a - b) <= 0x1p-7 * std::ab
 // Hashes of the start of every projection, rounded to bf16 and to fp16: a copy in another type shares one of
 // them, and a model with an adapter merged in shares neither. Null for a quantized model.
 Json hash_projections(const ModelSpec& spec, const Checkpoint& checkpoint) {
-  constexpr uint64_t kValues = 1024;
+  constexpr int64_t kValues = 1024;
   constexpr float kLeastInBothTypes = 0x1p-13F;
   if (spec.storage.nf4) return nullptr;
   std::array<Random, 2> hashes;
@@ -53,12 +50,9 @@ Json hash_projections(const ModelSpec& spec, const Checkpoint& checkpoint) {
   std::ranges::sort(table, {}, &Parameter::name);  // the order that stored hashes were made in
   for (const Parameter& parameter : table) {
     if (parameter.role != Parameter::Role::kProjection) continue;
-    const StoredTensor& tensor = checkpoint.tensor(parameter.name, parameter.shape);
     ++count;
-    std::vector<std::byte> bytes(std::min<uint64_t>(tensor.bytes, kValues * size_of(tensor.float_type())));
-    std::vector<float> values(bytes.size() / size_of(tensor.float_type()));
-    tensor.read(0, bytes);
-    widen(tensor.float_type(), bytes.data(), values);
+    std::vector<float> values(std::min(parameter.size(), kValues));
+    checkpoint.tensor(parameter).read_floats(0, values);
     for (const float value : values) {
       const std::array rounded = {from_bf16(to_bf16(value)), from_f16(to_f16(value))};
       for (size_t i = 0; i < hashes.size(); ++i)

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <numeric>
 
 #include "model/checkpoint.h"
@@ -10,6 +11,11 @@ namespace burnish {
 
 int64_t Parameter::size() const {
   return std::accumulate(shape.begin(), shape.end(), int64_t{1}, std::multiplies<>());
+}
+
+std::optional<Nf4Blocks> Parameter::blocks_in_use(const ModelSpec& spec, bool quantize) const {
+  // What a 4-bit checkpoint left in 16 bits, it left so on purpose.
+  return !stored_blocks && quantize && may_quantize && !spec.storage.nf4 ? Nf4Blocks{} : stored_blocks;
 }
 
 Parameter& ParameterLister::add(Parameter::Role role, std::string_view name, Shape shape,
@@ -22,7 +28,8 @@ Parameter& ParameterLister::add(Parameter::Role role, std::string_view name, Sha
                 .module = module,
                 .local_name = name,
                 .layer = layer,
-                .sections = std::move(sections)});
+                .sections = std::move(sections),
+                .stored_type = spec.storage.type});
 }
 
 void ParameterLister::add_norm(std::string_view name, std::string_view gguf_name, int64_t size) {
@@ -62,6 +69,16 @@ ParameterTable list_parameters(const ModelSpec& spec, const Checkpoint* checkpoi
   if (stored ? checkpoint->head_name() != checkpoint->embedding_name() : !spec.tied_head) {
     Parameter& head = list.add(Parameter::Role::kHead, "lm_head", by_token, {{"output"}});
     head.name = head.stored_name = stored ? checkpoint->head_name() : "lm_head.weight";
+  }
+  for (Parameter& parameter : list.table) {
+    const auto covers = [&](const std::string& module) {
+      return parameter.name.find(module + ".") != std::string::npos;
+    };
+    if (stored) {
+      checkpoint->find_storage(parameter);
+    } else if (parameter.may_quantize && std::ranges::none_of(spec.storage.unquantized_modules, covers)) {
+      parameter.stored_blocks = spec.storage.nf4;
+    }
   }
   return std::move(list.table);
 }

@@ -3,9 +3,11 @@
 // The one list of a model's tensors. Loading, LoRA, tensor parallelism, counting, the fingerprint and the
 // exports all walk it, so a block names each of its tensors once.
 
+#include <optional>
 #include <string>
 #include <vector>
 
+#include "formats/nf4.h"
 #include "formats/safetensors.h"
 
 namespace burnish {
@@ -45,13 +47,20 @@ struct Parameter {
   size_t linear = 0;      // among all the model's Linears
   size_t projection = 0;  // among that Linear's projections
 
+  // How the checkpoint stores it; or without a checkpoint, how the config says that it does.
+  DType stored_type = DType::kBf16;
+  std::optional<Nf4Blocks> stored_blocks;  // if that is in NF4
+
   int64_t size() const;
+  // Its blocks if the model computes with it in NF4: as it is stored, or because `quantize` asks for that.
+  std::optional<Nf4Blocks> blocks_in_use(const ModelSpec& spec, bool quantize) const;
 };
 
 using ParameterTable = std::vector<Parameter>;
 
 // In the order in which the model uses them: the embedding, the layers, the final norm, and the head unless
-// it is tied. With a checkpoint, they have that checkpoint's names.
+// it is tied. With a checkpoint, they have that checkpoint's names and types, and a tensor that is missing
+// from it or has another shape is an InputError.
 ParameterTable list_parameters(const ModelSpec& spec, const Checkpoint* checkpoint = nullptr);
 
 // What a block declares its tensors to. Names are relative to the layer, and must be string literals.

@@ -18,7 +18,8 @@ ModelSpec spec_from(const std::string& json) { return read_model_spec({parse_jso
 
 test::GgufReader described(const ModelSpec& spec, const Log& log = {}) {
   GgufFile file;
-  describe_architecture(gguf_architecture(spec, !spec.tied_head), spec, file, log);
+  check_architecture(spec, !spec.tied_head);
+  describe_architecture(spec, file, log);
   return test::GgufReader(file);
 }
 
@@ -26,8 +27,7 @@ std::map<std::string, GgmlType> q4_k_m_types(const std::string& json) {
   const ModelSpec spec = spec_from(json);
   const MergedModel model{spec};
   GgufFile file;
-  add_gguf_weights({model}, gguf_architecture(spec, false),
-                   *std::ranges::find(kGgufMixes, "q4_k_m", &GgufMix::name), file, {});
+  add_gguf_weights({model}, *std::ranges::find(kGgufMixes, "q4_k_m", &GgufMix::name), file, {});
   std::map<std::string, GgmlType> types;
   for (const GgufTensor& tensor : file.tensors) types[tensor.name] = tensor.type;
   return types;
@@ -84,10 +84,7 @@ TEST(GgufArchitecture, WindowsAreCarriedOrWarnedOf) {
 }
 
 TEST(GgufArchitecture, TheScaleOfScoresIsFoldedInOnlyWhereItDiffers) {
-  const auto factor = [](const std::string& json) {
-    const ModelSpec spec = spec_from(json);
-    return query_factor(gguf_architecture(spec, false), spec);
-  };
+  const auto factor = [](const std::string& json) { return query_factor(spec_from(json)); };
   EXPECT_EQ(factor(R"({"model_type": "gemma2"})"), 1);
   EXPECT_EQ(factor(R"({"model_type": "gemma2", "query_pre_attn_scalar": 64})"), 2);
   EXPECT_EQ(factor(R"({"model_type": "gemma2", "num_hidden_layers": 46, "hidden_size": 4608, "head_dim": 128,

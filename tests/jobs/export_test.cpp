@@ -96,9 +96,9 @@ TEST_P(TinyExport, GgufHoldsTheMergedWeightsInLlamaCppsArrangement) {
   const Checkpoint checkpoint({&merged_path, 1}, "merged", spec);
   const MergedModel model{spec, &checkpoint};
   const Encoder encoder{model};
-  const GgufArchitecture& architecture = gguf_architecture(spec, model.has_own_head());
+  check_architecture(spec, model.has_own_head());
   GgufFile file;
-  add_gguf_weights(encoder, architecture, *std::ranges::find(kGgufMixes, "f32", &GgufMix::name), file, {});
+  add_gguf_weights(encoder, *std::ranges::find(kGgufMixes, "f32", &GgufMix::name), file, {});
   const GgufReader gguf(file);
   const auto merged = [&](const std::string& name) {
     return checkpoint.files().find(checkpoint.prefix() + name + ".weight")->read_floats();
@@ -115,7 +115,7 @@ TEST_P(TinyExport, GgufHoldsTheMergedWeightsInLlamaCppsArrangement) {
   EXPECT_EQ(gguf.values("blk.1.ffn_down.weight"), in_layer(mlp.output_projection));
   EXPECT_EQ(gguf.tensors.contains("output.weight"), !spec.tied_head);
   EXPECT_EQ(gguf.values("blk.1.ffn_norm.weight")[3], in_layer(mlp.input_norm)[3] + spec.norm_offset);
-  if (architecture.name == "phi3") {
+  if (spec.gguf.name == "phi3") {
     EXPECT_EQ(gguf.values("blk.1.attn_qkv.weight"), joined(spec.attention(1).branch));
     EXPECT_EQ(gguf.values("blk.1.ffn_up.weight"), joined(mlp));
     return;
@@ -126,7 +126,7 @@ TEST_P(TinyExport, GgufHoldsTheMergedWeightsInLlamaCppsArrangement) {
   // The second row of the last head: RoPE pairs it with the first.
   const int64_t head_size = spec.attention(1).head_size;
   const int64_t head = spec.attention(1).key_width() - head_size;
-  const int64_t source = head + (architecture.interleaved_rope ? head_size / 2 : 1);
+  const int64_t source = head + (spec.gguf.interleaved_rope ? head_size / 2 : 1);
   EXPECT_EQ(gguf.values("blk.1.attn_k.weight")[(head + 1) * spec.hidden + 5],
             in_layer("self_attn.k_proj")[source * spec.hidden + 5]);
 }
