@@ -19,8 +19,8 @@ std::vector<float> read_finite_factor(const StoredTensor& tensor) {
 }  // namespace
 
 ParameterTable list_exported(const ModelSpec& spec, const Checkpoint* checkpoint) {
-  ParameterTable table = list_parameters(spec, checkpoint);
-  if (checkpoint == nullptr) return table;
+  if (checkpoint == nullptr) return list_parameters(spec);
+  ParameterTable table = checkpoint->parameters();
   // No config that Burnish reads describes the vision half, so its tensors are taken as they are found.
   const Safetensors& files = checkpoint->files();
   for (const auto& [name, tensor] : files.tensors()) {
@@ -35,10 +35,6 @@ ParameterTable list_exported(const ModelSpec& spec, const Checkpoint* checkpoint
 
 bool MergedModel::has_own_head() const {
   return std::ranges::count(weights, Parameter::Role::kHead, &Parameter::role) > 0;
-}
-
-void MergedModel::check(const Log& log) const {
-  if (checkpoint != nullptr) checkpoint->warn_of_unused(weights, log);
 }
 
 uint64_t MergedModel::held_bytes() const {

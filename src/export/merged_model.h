@@ -30,8 +30,6 @@ struct MergedModel {
     return weight.blocks_in_use(spec, quantize).has_value();
   }
 
-  // Warns of tensors in the checkpoint that the export will lack.
-  void check(const Log& log) const;
   // The most that a MergedWeight holds.
   uint64_t held_bytes() const;
 };

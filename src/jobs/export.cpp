@@ -185,7 +185,7 @@ ExportResult run_export(const ModelOptions& model, const ExportOptions& options,
     source.open_weights();
   const MergedModel merged{source.spec, source.checkpoint ? &*source.checkpoint : nullptr,
                            source.adapter ? &*source.adapter : nullptr, model.quantize};
-  merged.check(log);
+  if (source.checkpoint) source.checkpoint->warn_of_unused(log);
   if (model.check_base && source.checkpoint)
     check_adapter_base(model.source, source.repository.folder(), source.spec, *source.checkpoint, log);
 

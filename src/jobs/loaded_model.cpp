@@ -99,9 +99,7 @@ void LoadedModel::record_prompting(Json prompting, const std::optional<TemplateN
 void LoadedModel::open_weights() {
   if (checkpoint_) return;
   checkpoint_.emplace(fetch_weights(repository_), repository_.name(), spec_);
-  dry_run(*backend_, [&](Device& device) {
-    const Weights checked(device, spec_, {.checkpoint = &*checkpoint_, .log = callbacks_.log});
-  });
+  checkpoint_->warn_of_unused(callbacks_.log);
   if (options_.check_base)
     check_adapter_base(options_.source, repository_.folder(), spec_, *checkpoint_, callbacks_.log);
 }

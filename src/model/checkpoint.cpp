@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <set>
+#include <utility>
 
 #include "base/error.h"
 #include "base/strings.h"
@@ -25,25 +26,29 @@ bool have_same_bytes(const StoredTensor& a, const StoredTensor& b) {
 
 }  // namespace
 
-Checkpoint::Checkpoint(std::span<const fs::path> files, std::string name, const ModelSpec& spec)
-    : files_(files), name_(std::move(name)), prefix_(spec.module_prefix) {
-  const ParameterTable table = list_parameters(spec);  // the embedding, and then a tensor of the first layer
+Checkpoint::Checkpoint(std::span<const fs::path> files, std::string name, ModelSpec spec)
+    : files_(files), name_(std::move(name)) {
+  // Versions of Transformers differ in the decoder's prefix. The first layer's first tensor shows which it
+  // is.
+  const std::string first = list_parameters(spec)[1].module + ".weight";
   for (const std::string prefix : {"model.", "language_model.model.", "model.language_model.", ""}) {
-    if (files_.find(prefix + table[1].module + ".weight") != nullptr) prefix_ = prefix;
+    if (files_.find(prefix + first) != nullptr) spec.module_prefix = prefix;
   }
-  embedding_name_ = prefix_ + table[0].module + ".weight";
-  head_name_ = files_.find("language_model.lm_head.weight") != nullptr ? "language_model.lm_head.weight"
-                                                                       : "lm_head.weight";
-  if (!spec.tied_head) return;
+  const bool tied = std::exchange(spec.tied_head, false);
+  parameters_ = list_parameters(spec);
+  Parameter& head = parameters_.back();
+  if (files_.find("language_model." + head.name) != nullptr)
+    head.name = head.stored_name = "language_model." + head.name;
 
-  // A tied checkpoint may keep either name, or both. If both differ, Transformers leaves them untied.
-  const StoredTensor* embedding = files_.find(embedding_name_);
-  const StoredTensor* head = files_.find(head_name_);
-  if (embedding == nullptr && head != nullptr) {
-    embedding_name_ = head_name_;
-  } else if (head == nullptr || have_same_bytes(*embedding, *head)) {
-    head_name_ = embedding_name_;
-  }
+  // A tied checkpoint may keep either name, or both. If the two differ, Transformers leaves them untied.
+  const StoredTensor* stored_embedding = files_.find(parameters_.front().name);
+  const StoredTensor* stored_head = files_.find(head.name);
+  if (tied && stored_embedding == nullptr && stored_head != nullptr)
+    parameters_.front().stored_name = head.name;
+  if (tied && (stored_embedding == nullptr || stored_head == nullptr ||
+               have_same_bytes(*stored_embedding, *stored_head)))
+    parameters_.pop_back();
+  for (Parameter& parameter : parameters_) find_storage(parameter);
 }
 
 void Checkpoint::find_storage(Parameter& parameter) const {
@@ -58,6 +63,7 @@ void Checkpoint::find_storage(Parameter& parameter) const {
   if (parameter.shape.size() == 2 && is_quantized(files_, name)) {
     parameter.stored_blocks = read_nf4_blocks(files_, name);
   } else {
+    parameter.stored_blocks.reset();
     parameter.stored_type = found->float_type();
     found->expect_shape(parameter.shape);
   }
@@ -71,9 +77,9 @@ Nf4Matrix Checkpoint::read_as_nf4(const Parameter& parameter) const {
                       [&](int64_t first, std::span<float> into) { stored.read_floats(first, into); });
 }
 
-void Checkpoint::warn_of_unused(const ParameterTable& table, const Log& log) const {
+void Checkpoint::warn_of_unused(const Log& log) const {
   std::set<std::string_view> used;
-  for (const Parameter& parameter : table) used.insert(parameter.stored_name);
+  for (const Parameter& parameter : parameters_) used.insert(parameter.stored_name);
   std::vector<std::string> unused;
   for (const auto& [name, tensor] : files_.tensors()) {
     const size_t nf4_part = name.find(".weight.");  // such as NAME.weight.absmax

@@ -26,7 +26,7 @@ std::vector<Sample> take_samples(const ModelSpec& spec, const Checkpoint& checkp
       samples.push_back(sample);
     }
   };
-  const ParameterTable table = list_parameters(spec, &checkpoint);
+  const ParameterTable& table = checkpoint.parameters();
   const Parameter& final_norm = *std::ranges::find(table.begin() + 1, table.end(), -1, &Parameter::layer);
   take(checkpoint.tensor(final_norm), spec.hidden);
   // Only the early rows: copies of a model differ in the padding and the reserved tokens at the end.
@@ -46,7 +46,7 @@ Json hash_projections(const ModelSpec& spec, const Checkpoint& checkpoint) {
   if (spec.storage.nf4) return nullptr;
   std::array<Random, 2> hashes;
   int64_t count = 0;
-  ParameterTable table = list_parameters(spec, &checkpoint);
+  ParameterTable table = checkpoint.parameters();
   std::ranges::sort(table, {}, &Parameter::name);  // the order that stored hashes were made in
   for (const Parameter& parameter : table) {
     if (parameter.role != Parameter::Role::kProjection) continue;

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "model/checkpoint.h"
+#include "model/spec.h"
 
 namespace burnish {
 
@@ -23,7 +23,7 @@ Parameter& ParameterLister::add(Parameter::Role role, std::string_view name, Sha
   const std::string module = layer < 0 ? std::string(name) : fmt::format("layers.{}.{}", layer, name);
   return table.emplace_back(
       Parameter{.role = role,
-                .name = prefix + module + (role == Parameter::Role::kBias ? ".bias" : ".weight"),
+                .name = spec.module_prefix + module + (role == Parameter::Role::kBias ? ".bias" : ".weight"),
                 .shape = std::move(shape),
                 .module = module,
                 .local_name = name,
@@ -56,29 +56,24 @@ void ParameterLister::add_linear(const std::vector<std::string_view>& names,
   ++linears;
 }
 
-ParameterTable list_parameters(const ModelSpec& spec, const Checkpoint* checkpoint) {
-  const bool stored = checkpoint != nullptr;
-  ParameterLister list{spec, stored ? checkpoint->prefix() : spec.module_prefix};
+ParameterTable list_parameters(const ModelSpec& spec) {
+  ParameterLister list{spec};
   const Shape by_token = {spec.vocabulary, spec.hidden};
   list.add(Parameter::Role::kEmbedding, "embed_tokens", by_token, {{"token_embd"}});
-  if (stored) list.table.back().stored_name = checkpoint->embedding_name();
   for (list.layer = 0; list.layer < std::ssize(spec.layers); ++list.layer)
     spec.layers[list.layer].for_each_block([&](const auto& block) { block.list_parameters(list); });
   list.layer = -1;
   list.add_norm("norm", "output_norm", spec.hidden);
-  if (stored ? checkpoint->head_name() != checkpoint->embedding_name() : !spec.tied_head) {
+  if (!spec.tied_head) {
     Parameter& head = list.add(Parameter::Role::kHead, "lm_head", by_token, {{"output"}});
-    head.name = head.stored_name = stored ? checkpoint->head_name() : "lm_head.weight";
+    head.name = head.stored_name = "lm_head.weight";  // it lies outside the decoder's prefix
   }
   for (Parameter& parameter : list.table) {
     const auto covers = [&](const std::string& module) {
       return parameter.name.find(module + ".") != std::string::npos;
     };
-    if (stored) {
-      checkpoint->find_storage(parameter);
-    } else if (parameter.may_quantize && std::ranges::none_of(spec.storage.unquantized_modules, covers)) {
+    if (parameter.may_quantize && std::ranges::none_of(spec.storage.unquantized_modules, covers))
       parameter.stored_blocks = spec.storage.nf4;
-    }
   }
   return std::move(list.table);
 }

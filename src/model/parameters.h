@@ -13,7 +13,6 @@
 namespace burnish {
 
 struct ModelSpec;
-class Checkpoint;
 
 // The axis along which tensor parallelism splits a matrix of [outputs, inputs].
 enum class Axis { kNone, kOutputs, kInputs };
@@ -59,9 +58,8 @@ struct Parameter {
 using ParameterTable = std::vector<Parameter>;
 
 // In the order in which the model uses them: the embedding, the layers, the final norm, and the head unless
-// it is tied. With a checkpoint, they have that checkpoint's names and types, and a tensor that is missing
-// from it or has another shape is an InputError.
-ParameterTable list_parameters(const ModelSpec& spec, const Checkpoint* checkpoint = nullptr);
+// it is tied. Checkpoint::parameters() is the same table, with one checkpoint's own names and types.
+ParameterTable list_parameters(const ModelSpec& spec);
 
 // What a block declares its tensors to. Names are relative to the layer, and must be string literals.
 struct ParameterLister {
@@ -74,7 +72,6 @@ struct ParameterLister {
   Parameter& add(Parameter::Role role, std::string_view name, Shape shape, std::vector<Section> sections);
 
   const ModelSpec& spec;
-  std::string prefix;  // of every name: "model."
   int64_t layer = -1;
   size_t linears = 0;
   ParameterTable table;

@@ -93,7 +93,8 @@ Weights::Weights(Device& device, const ModelSpec& whole, const WeightSource& sou
       spec(spec_of_part(whole, ranks.part(), ranks.mesh().tp)),
       layers_(spec.layers.size()) {
   using enum Parameter::Role;
-  const ParameterTable table = list_parameters(whole, source.checkpoint);
+  const ParameterTable table =
+      source.checkpoint != nullptr ? source.checkpoint->parameters() : list_parameters(whole);
   WeightReader reader(device, whole, source);
   BundleList list{device.backend(), ranks, reader, std::vector<MatrixBundle>(layers_.size())};
   // Norms and biases are small, so every rank reads them at once. Matrices wait for their bundles' addresses.
@@ -134,7 +135,6 @@ Weights::Weights(Device& device, const ModelSpec& whole, const WeightSource& sou
     rope_frequencies.push_back(
         device.copy_of(both, MemoryUse::kWeights).view(0, 2, std::ssize(rope.frequencies)));
   }
-  if (source.checkpoint != nullptr) source.checkpoint->warn_of_unused(table, source.log);
 }
 
 const LayerWeights& Weights::acquire(size_t layer) const {

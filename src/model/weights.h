@@ -5,7 +5,6 @@
 #include <memory>
 #include <vector>
 
-#include "base/log.h"
 #include "model/checkpoint.h"
 #include "model/shards.h"
 #include "model/split.h"
@@ -38,15 +37,14 @@ struct VocabularySlice {
 struct WeightSource {
   const Checkpoint* checkpoint = nullptr;  // a dry run can do without
   bool quantize = false;                   // the layers' matrices, to NF4
-  Log log;
-  std::function<void(double)> progress;  // the share loaded; may be empty, and may throw to cancel
+  std::function<void(double)> progress;    // the share loaded; may be empty, and may throw to cancel
   Ranks ranks;
 };
 
 // The frozen model, in device memory; or as much of it as falls to one rank.
 class Weights {
  public:
-  // In a dry run this checks the checkpoint's names, types and shapes, and reads none of its data.
+  // A dry run only takes the room for them, and reads none of the checkpoint's data.
   Weights(Device& device, const ModelSpec& whole, const WeightSource& source);
 
   Ranks ranks;

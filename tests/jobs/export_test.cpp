@@ -100,10 +100,10 @@ TEST_P(TinyExport, GgufHoldsTheMergedWeightsInLlamaCppsArrangement) {
   GgufFile file;
   add_gguf_weights(encoder, *std::ranges::find(kGgufMixes, "f32", &GgufMix::name), file, {});
   const GgufReader gguf(file);
-  const auto merged = [&](const std::string& name) {
-    return checkpoint.files().find(checkpoint.prefix() + name + ".weight")->read_floats();
+  const auto in_layer = [&](std::string_view name) {
+    const auto found = std::ranges::find(model.weights, fmt::format("layers.1.{}", name), &Parameter::module);
+    return checkpoint.tensor(*found).read_floats();
   };
-  const auto in_layer = [&](std::string_view name) { return merged(fmt::format("layers.1.{}", name)); };
   const auto joined = [&](const BranchSpec& branch) {
     std::vector<float> values;
     for (const std::string_view name : branch.input_projections)

@@ -5,17 +5,6 @@
 #include "base/strings.h"
 
 namespace burnish {
-namespace {
-
-op::Activation read_activation(const JsonFields& config, const FamilyDefaults& defaults) {
-  const std::string name = config.text(defaults.activation_key, defaults.activation);
-  if (name == "silu" || name == "swish") return op::Activation::kSilu;
-  if (name == "gelu_pytorch_tanh" || name == "gelu_new") return op::Activation::kGeluTanh;
-  config.refuse(defaults.activation_key,
-                "this activation is not supported. Supported: silu, gelu_pytorch_tanh");
-}
-
-}  // namespace
 
 DenseModel::DenseModel(const JsonFields& fields, const FamilyDefaults& defaults) : config(fields) {
   spec.vocabulary = config.size("vocab_size", defaults.vocabulary, 1, 1 << 22);
@@ -37,7 +26,13 @@ DenseModel::DenseModel(const JsonFields& fields, const FamilyDefaults& defaults)
     config.refuse("head_dim", fmt::format("heads of 2 to {} are supported, and these have {}",
                                           op::kMaxHeadSize, attention.head_size));
   }
-  mlp.activation = read_activation(config, defaults);
+  const std::string activation = config.text(defaults.activation_key, defaults.activation);
+  if (activation == "gelu_pytorch_tanh" || activation == "gelu_new") {
+    mlp.activation = op::Activation::kGeluTanh;
+  } else if (activation != "silu" && activation != "swish") {
+    config.refuse(defaults.activation_key,
+                  "this activation is not supported. Supported: silu, gelu_pytorch_tanh");
+  }
 }
 
 void DenseModel::read_shared_rope(const Log& log, RopeDefaults defaults) {
