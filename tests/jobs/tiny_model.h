@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cmath>
+#include <set>
 
 #include "data/loading.h"
 #include "jobs/sft.h"
@@ -10,14 +11,17 @@
 
 namespace burnish::test {
 
-// The folders that tests/peers/make_model_fixtures.py writes.
+// A folder for each case in the table of tests/peers/oracle.py, as make_model_fixtures.py writes them.
 inline auto tiny_model_names() {
-  return testing::Values("llama", "llama_biases", "llama3", "mistral", "qwen2", "qwen3", "phi3", "phi3_split",
-                         "gemma2", "gemma3", "gemma3_multimodal", "nf4_nested", "nf4_plain");
+  std::set<std::string> names;
+  for (const fs::directory_entry& entry : fs::directory_iterator(fixture("models"))) {
+    if (entry.is_directory()) names.insert(entry.path().filename());
+  }
+  return testing::ValuesIn(names);
 }
 
 // A tiny model with its starting adapter, and what Transformers and PEFT computed from them.
-class TinyModel : public testing::TestWithParam<const char*> {
+class TinyModel : public testing::TestWithParam<std::string> {
  protected:
   void SetUp() override { loaded.load(); }
 

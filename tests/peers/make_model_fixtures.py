@@ -1,8 +1,12 @@
-"""Rewrites tests/fixtures/models, so that the usual test run needs no PyTorch."""
+"""Rewrites tests/fixtures/models, so that the usual test run needs no PyTorch.
+
+Given names of cases in oracle.py, it writes only those.
+"""
 
 import json
 import random
 import shutil
+import sys
 from pathlib import Path
 
 import bitsandbytes
@@ -24,6 +28,7 @@ def edit_json(path, edit):
 
 def write_case(name, case, rows):
     folder = FOLDER / name
+    shutil.rmtree(folder, ignore_errors=True)
     oracle.write_model(case, folder, HEAD_DIM, MLP_WIDTH)
     model = oracle.with_adapter(folder, folder / "start")
     prompt = rows[0]["input_ids"][:26]
@@ -97,12 +102,19 @@ def write_policy():
     (FOLDER / "policy.json").write_text(json.dumps({"batches": batches, "cases": results}) + "\n")
 
 
-if __name__ == "__main__":
+def write_all(cases, rows):
     shutil.rmtree(FOLDER, ignore_errors=True)
     FOLDER.mkdir()
-    rows = oracle.make_rows(longest=75)
     oracle.write_rows(rows, FOLDER / "rows.jsonl")
     write_quantized_matrix()
-    for name, case in oracle.cases(HEAD_DIM).items():
+    for name, case in cases.items():
         write_case(name, case, rows)
     write_policy()
+
+
+if __name__ == "__main__":
+    cases, rows = oracle.cases(HEAD_DIM), oracle.make_rows(longest=75)
+    for name in sys.argv[1:]:
+        write_case(name, cases[name], rows)
+    if not sys.argv[1:]:
+        write_all(cases, rows)

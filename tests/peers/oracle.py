@@ -44,6 +44,8 @@ class Case:
     rslora: bool = False
     shard_size: str = "1GB"
     nf4: dict | None = None
+    # For exports: a tokenizer's fixture, and a real template. The cases cover every kind of tokenizer.
+    text: tuple = ("smollm2", None)
 
 
 def longrope(pairs):
@@ -55,7 +57,10 @@ def longrope(pairs):
 
 
 def cases(head_dim):
-    """Rows are longer than each window, and lie on both sides of LongRoPE's line."""
+    """The table of tiny models. Every family's tests run on each, the C++ ones through tests/fixtures/models.
+
+    Rows are longer than each window, and lie on both sides of LongRoPE's line.
+    """
     gemma3 = {
         "num_hidden_layers": 3,
         "layer_types": ["sliding_attention", "full_attention", "sliding_attention"],
@@ -69,17 +74,27 @@ def cases(head_dim):
     llama3 = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
     original = {"original_max_position_embeddings": 32}
     return {
-        "llama": Case("llama", {"vocab_size": 512, "tie_word_embeddings": True}),
+        "llama": Case(
+            "llama",
+            {"vocab_size": 512, "tie_word_embeddings": True},
+            text=("smollm2", "Qwen-Qwen2.5-7B-Instruct"),
+        ),
         "llama_biases": Case(
-            "llama", {"attention_bias": True, "mlp_bias": True}, torch.float16, rslora=True, shard_size="20KB"
+            "llama",
+            {"attention_bias": True, "mlp_bias": True},
+            torch.float16,
+            rslora=True,
+            shard_size="20KB",
+            text=("llama2", None),
         ),
         "llama3": Case(
             "llama",
             {"rope_parameters": {**llama3, **original, "rope_theta": 50.0}},
             torch.float32,
             targets=["q_proj", "v_proj", "up_proj"],
+            text=("llama3", "meta-llama-Llama-3.1-8B-Instruct"),
         ),
-        "mistral": Case("mistral", {"sliding_window": 9}),
+        "mistral": Case("mistral", {"sliding_window": 9}, text=("mistral", "Mistral-7B-Instruct-v0.3")),
         "qwen2": Case(
             "qwen2",
             {
@@ -88,8 +103,11 @@ def cases(head_dim):
                 "max_window_layers": 1,
                 "rope_parameters": {"rope_type": "yarn", "factor": 8.0, "rope_theta": 100.0, **original},
             },
+            text=("qwen", "Qwen-Qwen2.5-7B-Instruct"),
         ),
-        "qwen3": Case("qwen3", {"head_dim": head_dim + 4, "tie_word_embeddings": True}),
+        "qwen3": Case(
+            "qwen3", {"head_dim": head_dim + 4, "tie_word_embeddings": True}, text=("qwen", "Qwen3")
+        ),
         "phi3": Case(
             "phi3",
             {
@@ -98,9 +116,12 @@ def cases(head_dim):
                 **original,
             },
             targets=["qkv_proj", "o_proj", "gate_up_proj", "down_proj"],
+            text=("phi3", "microsoft-Phi-3.5-mini-instruct"),
         ),
         "phi3_split": Case(
-            "llama", {"rope_parameters": {**longrope(head_dim // 2), "factor": 8.0, **original}}
+            "llama",
+            {"rope_parameters": {**longrope(head_dim // 2), "factor": 8.0, **original}},
+            text=("phi3", "Phi-3"),
         ),
         "gemma2": Case(
             "gemma2",
@@ -110,9 +131,10 @@ def cases(head_dim):
                 "attn_logit_softcapping": 2.0,
                 "final_logit_softcapping": 3.0,
             },
+            text=("gemma", "google-gemma-2-2b-it"),
         ),
-        "gemma3": Case("gemma3_text", {**gemma3, "num_key_value_heads": 1}),
-        "gemma3_multimodal": Case("gemma3", gemma3),
+        "gemma3": Case("gemma3_text", {**gemma3, "num_key_value_heads": 1}, text=("gemma", "gemma-3-it")),
+        "gemma3_multimodal": Case("gemma3", gemma3, text=("gemma", "gemma-3-it")),
         "nf4_nested": Case(
             "llama",
             dtype=torch.float32,
@@ -120,8 +142,11 @@ def cases(head_dim):
                 "bnb_4bit_use_double_quant": True,
                 "llm_int8_skip_modules": ["lm_head", "model.layers.1.self_attn.k_proj"],
             },
+            text=("nemo", "mistralai-Mistral-Nemo-Instruct-2407"),
         ),
-        "nf4_plain": Case("qwen2", dtype=torch.float32, nf4={"bnb_4bit_quant_storage": torch.bfloat16}),
+        "nf4_plain": Case(
+            "qwen2", dtype=torch.float32, nf4={"bnb_4bit_quant_storage": torch.bfloat16}, text=("gpt2", None)
+        ),
     }
 
 

@@ -25,23 +25,6 @@ HEAD_DIM = 24
 CASES = oracle.cases(HEAD_DIM)
 PROMPT = torch.tensor([oracle.make_rows(longest=60)[0]["input_ids"]])
 
-# A tokenizer and a real template for each family. Together they cover every kind of tokenizer.
-TEXT_FILES = {
-    "llama": ("smollm2", "Qwen-Qwen2.5-7B-Instruct"),
-    "llama_biases": ("llama2", None),
-    "llama3": ("llama3", "meta-llama-Llama-3.1-8B-Instruct"),
-    "mistral": ("mistral", "Mistral-7B-Instruct-v0.3"),
-    "qwen2": ("qwen", "Qwen-Qwen2.5-7B-Instruct"),
-    "qwen3": ("qwen", "Qwen3"),
-    "phi3": ("phi3", "microsoft-Phi-3.5-mini-instruct"),
-    "phi3_split": ("phi3", "Phi-3"),
-    "gemma2": ("gemma", "google-gemma-2-2b-it"),
-    "gemma3": ("gemma", "gemma-3-it"),
-    "gemma3_multimodal": ("gemma", "gemma-3-it"),
-    "nf4_nested": ("nemo", "mistralai-Mistral-Nemo-Instruct-2407"),
-    "nf4_plain": ("gpt2", None),
-}
-
 
 def conversation(*turns, system=None):
     messages = [{"role": "system", "content": system}] if system else []
@@ -83,7 +66,7 @@ def write_tiny_model(name, folder, head_dim=HEAD_DIM, mlp_width=328, **config):
     case = oracle.cases(head_dim)[name]
     case = dataclasses.replace(case, config=case.config | {"vocab_size": 520} | config)
     oracle.write_model(case, folder, head_dim, mlp_width)
-    tokenizer, template = TEXT_FILES[name]
+    tokenizer, template = case.text
     for file in ["tokenizer.json", "tokenizer_config.json"]:
         shutil.copy(FIXTURES / tokenizer / file, folder)
     if template:
