@@ -74,6 +74,7 @@ void count(const op::LogSoftmaxGather& op) { count("Log-softmax", {op.logits}); 
 void count(const op::LogSoftmaxBackward& op) { count("Log-softmax", {op.logits, op.logits}); }
 void count(const op::Zero& op) { count("Copies", {op.y}); }
 void count(const op::Copy& op) { count(op.x.rows == 1 ? "Rounding LoRA" : "Copies", {op.x, op.y}); }
+void count(const op::Scale& op) { count("Copies", {op.x, op.addend, op.y}); }
 void count(const op::Embed& op) { count("Copies", {op.y}, 0, 2.0 * op.y.size()); }
 void count(const op::GatherRows& op) { count("Copies", {op.y, op.y}); }
 void count(const op::ScatterRows& op) { count("Copies", {op.x, op.x, op.x}); }

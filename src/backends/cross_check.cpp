@@ -40,6 +40,10 @@ std::vector<Trial> row_trials() {
        [](Workbench& b) {
          b.run(op::Copy{stream_rows(b), operand_rows(b)});
        }},
+      {"Scale",
+       [](Workbench& b) {
+         b.run(op::Scale{stream_rows(b), 0.3, stream_rows(b), stream_rows(b)});
+       }},
       {"GatherRows",
        [](Workbench& b) {
          b.run(op::GatherRows{stream_rows(b), b.indices(kRows, 9), stream_rows(b)});

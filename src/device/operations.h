@@ -28,6 +28,14 @@ struct Copy {
   Tensor y;
 };
 
+// y = addend + factor * x, rounded to y's type
+struct Scale {
+  Tensor x;
+  float factor = 1;
+  Tensor addend;
+  Tensor y;  // may be x
+};
+
 // y[i] = scale * table[tokens[i]]
 struct Embed {
   Matrix table;
@@ -316,7 +324,7 @@ struct AdamW8 {
 namespace burnish {
 
 using Operation =
-    std::variant<op::Zero, op::Copy, op::Embed, op::GatherRows, op::ScatterRows, op::Matmul,
+    std::variant<op::Zero, op::Copy, op::Scale, op::Embed, op::GatherRows, op::ScatterRows, op::Matmul,
                  op::MatmulBackward, op::Product, op::Norm, op::NormBackward, op::RotaryAngles, op::Rotate,
                  op::RotateBackward, op::Gate, op::GateBackward, op::Dropout, op::Attend, op::AttendBackward,
                  op::AppendKv, op::LogSoftmaxGather, op::LogSoftmaxBackward, op::PolicyGradient, op::Sample,

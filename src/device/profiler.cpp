@@ -12,6 +12,7 @@ namespace {
 
 constexpr std::array kOperationNames = {"Zero",
                                         "Copy",
+                                        "Scale",
                                         "Embed",
                                         "GatherRows",
                                         "ScatterRows",

@@ -68,12 +68,14 @@ void Encoder::write(const Parameter& weight, GgmlType type, const ByteSink& sink
                     Adjustment adjustment) const {
   const MergedWeight source(model, weight);
   const GgmlLayout layout = layout_of(type);
-  const int64_t size = weight.size();
-  const auto encode_piece = [&](int64_t first) {
-    std::vector<float> values(std::min(kPieceValues, size - first));
+  const int64_t columns = weight.size() / weight.shape[0];
+  const Extent rows = adjustment.rows.value_or(Extent{0, weight.shape[0]});
+  const int64_t size = rows.count * columns;
+  const auto encode_piece = [&](int64_t before) {
+    const int64_t first = rows.first * columns + before;
+    std::vector<float> values(std::min(kPieceValues, size - before));
     if (adjustment.interleave_heads) {
-      read_interleaved(source, size / weight.shape[0], model.spec.attention(weight.layer).head_size, first,
-                       values);
+      read_interleaved(source, columns, model.spec.attention(weight.layer).head_size, first, values);
     } else {
       source.read(first, values);
     }

@@ -5,6 +5,7 @@
 #include "base/random.h"
 #include "export/merged_model.h"
 #include "formats/ggml_types.h"
+#include "model/split.h"
 
 namespace burnish {
 
@@ -14,6 +15,7 @@ struct Adjustment {
   bool interleave_heads = false;
   float offset = 0;  // added first
   float factor = 1;
+  std::optional<Extent> rows;  // only these are written
 };
 
 // Turns the merged model's weights into bytes. The result does not depend on the number of threads.

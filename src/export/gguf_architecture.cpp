@@ -169,6 +169,7 @@ void describe_architecture(const ModelSpec& spec, GgufFile& file, const Log& log
   writer.add_sizes();
   writer.add_rope();
   writer.add_windows();
+  if (spec.gguf.add_own_keys) spec.gguf.add_own_keys(file.metadata);
 }
 
 float query_factor(const ModelSpec& spec) {

@@ -13,6 +13,20 @@ std::string_view gguf_part(const Section& section, const GgufArchitecture& archi
   return renamed == architecture.renamed.end() ? section.gguf_name : renamed->second;
 }
 
+// The rows of a weight that go under each name. A fused projection is taken apart, unless llama.cpp fuses it
+// too.
+std::vector<std::pair<std::string_view, Extent>> gguf_parts(const Parameter& weight,
+                                                            const GgufArchitecture& architecture) {
+  const std::string_view part = gguf_part(weight.sections.front(), architecture);
+  if (part == gguf_part(weight.sections.back(), architecture)) return {{part, {0, weight.shape[0]}}};
+  std::vector<std::pair<std::string_view, Extent>> parts;
+  for (int64_t first = 0; const Section& section : weight.sections) {
+    parts.emplace_back(gguf_part(section, architecture), Extent{first, section.size});
+    first += section.size;
+  }
+  return parts;
+}
+
 // Tensors that follow each other under one name are joined, row after row.
 void add_or_extend(GgufTensor tensor, std::vector<GgufTensor>& tensors) {
   if (tensors.empty() || tensors.back().name != tensor.name) return tensors.push_back(std::move(tensor));
@@ -58,12 +72,13 @@ GgmlType type_that_fits(GgmlType wanted, int64_t width) {
   return GgmlType::kF16;
 }
 
-Adjustment adjustment_of(const Parameter& weight, std::string_view part, const ModelSpec& spec) {
+Adjustment adjustment_of(const Parameter& weight, std::string_view part, Extent rows, const ModelSpec& spec) {
   // A norm of the queries would undo a factor in their projection.
   const bool ends_queries = part == (spec.attention().query_norm.empty() ? "attn_q" : "attn_q_norm");
   return {.interleave_heads = spec.gguf.interleaved_rope && (part == "attn_q" || part == "attn_k"),
           .offset = weight.offset,
-          .factor = ends_queries ? query_factor(spec) : 1};
+          .factor = ends_queries ? query_factor(spec) : 1,
+          .rows = rows};
 }
 
 }  // namespace
@@ -78,19 +93,22 @@ void add_gguf_weights(const Encoder& encoder, const GgufMix& mix, GgufFile& file
       ++vision_tensors;
       continue;
     }
-    const std::string_view part = gguf_part(weight.sections.front(), model.spec.gguf);
-    const GgmlType wanted = wanted_type(model, weight, part, mix);
-    const GgmlType type = type_that_fits(wanted, weight.shape.back());
-    if (type != wanted) {
-      ++misfits;
-      stand_ins.insert(fmt::format("{} for {} at width {}", layout_of(type).name, layout_of(wanted).name,
-                                   weight.shape.back()));
+    for (const auto& [part, rows] : gguf_parts(weight, model.spec.gguf)) {
+      const GgmlType wanted = wanted_type(model, weight, part, mix);
+      const GgmlType type = type_that_fits(wanted, weight.shape.back());
+      if (type != wanted) {
+        ++misfits;
+        stand_ins.insert(fmt::format("{} for {} at width {}", layout_of(type).name, layout_of(wanted).name,
+                                     weight.shape.back()));
+      }
+      const Adjustment adjustment = adjustment_of(weight, part, rows, model.spec);
+      const auto write = [&encoder, &weight, type, adjustment](const ByteSink& sink) {
+        encoder.write(weight, type, sink, adjustment);
+      };
+      Shape shape = weight.shape;
+      shape[0] = rows.count;
+      add_or_extend({gguf_name(weight, part), type, shape, write}, file.tensors);
     }
-    const Adjustment adjustment = adjustment_of(weight, part, model.spec);
-    const auto write = [&encoder, &weight, type, adjustment](const ByteSink& sink) {
-      encoder.write(weight, type, sink, adjustment);
-    };
-    add_or_extend({gguf_name(weight, part), type, weight.shape, write}, file.tensors);
   }
   if (misfits > 0) {
     log.info("The rows of {} do not divide into {}'s blocks, and take more bits, as in llama.cpp: {}",

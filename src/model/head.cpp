@@ -3,7 +3,14 @@
 namespace burnish {
 namespace {
 
-// The norm's backward is linear in its dy, so it also adds up the shares of the head's slices.
+// The logits are linear in the head's input, so their scale is applied to that, which is far narrower.
+void apply_logit_scale(const Pass& pass, const Tensor& normed) {
+  if (const float scale = pass.model.spec.logit_scale; scale != 1)
+    pass.device.run(op::Scale{normed, scale, {}, normed});
+}
+
+// The head may be sharded by vocabulary. NormBackward is linear in its dy, so it also adds up the shards'
+// shares.
 void logits_backward(const Pass& pass, const Tensor& d_logits, const Tensor& hidden) {
   Device& device = pass.device;
   const Weights& weights = pass.model.weights;
@@ -16,6 +23,7 @@ void logits_backward(const Pass& pass, const Tensor& d_logits, const Tensor& hid
     device.run(op::MatmulBackward{.dy = d_logits.slice_columns(slice.first, slice.matrix.rows),
                                   .weights = {&slice.matrix, 1},
                                   .dx = d_normed});
+    apply_logit_scale(pass, d_normed);
     device.run(op::NormBackward{.x = hidden,
                                 .weight = weights.final_norm,
                                 .epsilon = pass.model.spec.norm_epsilon,
@@ -31,6 +39,7 @@ void logits_forward(const Pass& pass, const Tensor& hidden, const Tensor& logits
   const Tensor normed = pass.device.operand(hidden.rows, hidden.columns);
   pass.device.run(op::Norm{
       .x = hidden, .weight = weights.final_norm, .epsilon = pass.model.spec.norm_epsilon, .y = normed});
+  apply_logit_scale(pass, normed);
   weights.for_each_slice(Walk::kHead, [&](const VocabularySlice& slice) {
     const op::MatmulPart part{.weight = slice.matrix};
     pass.device.run(op::Matmul{

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/token.h"
+#include "formats/gguf.h"
 #include "formats/nf4.h"
 #include "model/blocks/attention.h"
 #include "model/blocks/mlp.h"
@@ -62,6 +63,7 @@ struct GgufArchitecture {
   bool always_caps = false;        // soft-caps cannot be switched off
   int64_t window_period = 0;  // by default all but the last of this many layers slide; 0 if none ever does
   std::optional<double> score_divisor;  // what it divides attention's scores by, if not by sqrt(head_size)
+  std::function<void(GgufMetadata&)> add_own_keys;  // those that only this architecture has; may be empty
 };
 
 // All that differs between families. A reader in model/families/ fills it, and no other code branches on a
@@ -77,6 +79,7 @@ struct ModelSpec {
   float norm_epsilon = 0;
   float norm_offset = 0;  // added to every norm's stored weights
   float embedding_scale = 1;
+  float logit_scale = 1;  // multiplies the logits, before the cap
   float logit_softcap = 0;
   bool tied_head = false;
 

@@ -77,6 +77,16 @@ TEST(Operations, DeepThinProduct) {
   }
 }
 
+TEST(Operations, Scale) {
+  expect_reference([](Workbench& bench) {
+    const Tensor stream = bench.random(9, 301);
+    const Tensor operand = bench.operand(9, 301);
+    bench.run(op::Scale{bench.random(9, 301), 0.22, stream, stream});
+    bench.run(op::Scale{bench.random(9, 301), 0.22, {}, bench.operand(9, 301)});
+    bench.run(op::Scale{operand, 0.3, {}, operand});
+  });
+}
+
 TEST(Operations, RowsMove) {
   expect_reference([](Workbench& bench) {
     const Tensor many = bench.random(150, 301);

@@ -67,6 +67,11 @@ void define(const op::Copy& op) {
   fill(op.y, [&](int64_t i, int64_t j) { return at(op.x, i, j); });
 }
 
+void define(const op::Scale& op) {
+  fill(op.y,
+       [&](int64_t i, int64_t j) { return or_zero(op.addend, i, j) + double{op.factor} * at(op.x, i, j); });
+}
+
 void define(const op::Embed& op) {
   fill(op.y,
        [&](int64_t i, int64_t j) { return double{op.scale} * at(op.table, at<int32_t>(op.tokens, i), j); });

@@ -47,7 +47,7 @@ Backward AttentionSpec::forward(const LayerView& layer, const Tensor& x, const T
   // RoPE works in place, unless there are head norms: their backward pass needs their input.
   const Tensor unrotated = qkv.slice_columns(0, rotated_width);
   const Tensor rotated = query_norm.empty() ? unrotated : device.tensor_like(unrotated);
-  const op::Rotation rotation{layer.angles[rope],
+  const op::Rotation rotation{rope ? layer.angles[*rope] : Tensor{},
                               head_size,
                               heads,
                               layer.weights.norm(query_norm),
@@ -63,7 +63,8 @@ Backward AttentionSpec::forward(const LayerView& layer, const Tensor& x, const T
                                    .window = window};
 
   residual.enter(qkv);
-  device.run(op::Rotate{rotation, unrotated, rotated});
+  assert(rope || query_norm.empty());  // op::Rotate applies the head norms
+  if (rope) device.run(op::Rotate{rotation, unrotated, rotated});
   device.run(
       op::Attend{layer.pass.cache.empty() ? inputs : through_cache(layer, inputs), attended, log_sums});
   residual.leave(attended, y);
@@ -82,7 +83,7 @@ Backward AttentionSpec::forward(const LayerView& layer, const Tensor& x, const T
                                   .d_keys = d_qkv.slice_columns(query_width(), key_width()),
                                   .d_values = d_qkv.slice_columns(rotated_width, key_width()),
                                   .scratch = device.tensor_like(log_sums)});
-    device.run(op::RotateBackward{rotation, unrotated, d_qkv.slice_columns(0, rotated_width)});
+    if (rope) device.run(op::RotateBackward{rotation, unrotated, d_qkv.slice_columns(0, rotated_width)});
     residual.enter_backward(d_qkv, dx);
   };
 }

@@ -4,7 +4,7 @@
 
 namespace burnish {
 
-// Causal grouped-query attention with RoPE. The default names are Llama's.
+// Causal grouped-query attention. The default names are Llama's.
 struct AttentionSpec {
   BranchSpec branch{
       "input_layernorm", {"self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"}, "self_attn.o_proj"};
@@ -14,9 +14,10 @@ struct AttentionSpec {
   int64_t key_heads = 0;
   int64_t head_size = 0;
   int64_t window = 0;  // a query sees this many tokens, its own included; 0 for all
-  size_t rope = 0;     // an index into ModelSpec::ropes
-  float scale = 0;     // of the scores
-  float softcap = 0;   // likewise; 0 for none
+  std::optional<size_t> rope =
+      0;              // an index into ModelSpec::ropes; none for no RoPE, which rules out head norms
+  float scale = 0;    // of the scores
+  float softcap = 0;  // likewise; 0 for none
 
   int64_t query_width() const { return heads * head_size; }
   int64_t key_width() const { return key_heads * head_size; }

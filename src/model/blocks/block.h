@@ -34,6 +34,7 @@ struct BranchSpec {
   std::string_view output_norm;  // applied before x is added; empty for none
   bool input_bias = false;
   bool output_bias = false;
+  float output_scale = 1;  // multiplies the branch before x is added; only without an output norm
 };
 
 // Keys and values for each past token.

@@ -10,7 +10,10 @@ ResidualBranch::ResidualBranch(const LayerView& layer, const BranchSpec& spec, c
       input_(layer, spec.input_projections.front()),
       output_(layer, spec.output_projection),
       output_norm_(layer.weights.norm(spec.output_norm)),
-      unnormed_(output_norm_ ? device_.tensor_like(x) : Tensor{}) {}
+      unnormed_(output_norm_ ? device_.tensor_like(x) : Tensor{}),
+      output_scale_(spec.output_scale) {
+  assert(!output_norm_ || output_scale_ == 1);
+}
 
 Tensor ResidualBranch::normed_input() const {
   const Tensor y = device_.operand(x_.rows, x_.columns);
@@ -24,20 +27,28 @@ void ResidualBranch::enter(const Tensor& projected) const {
 }
 
 void ResidualBranch::leave(const Tensor& inner, const Tensor& y) const {
-  if (!output_norm_) return output_.forward(inner, x_, y);
-  output_.forward(inner, {}, unnormed_);
-  if (y) device_.run(op::Norm{unnormed_, output_norm_, epsilon_, x_, y});
+  if (output_norm_) {
+    output_.forward(inner, {}, unnormed_);
+    if (y) device_.run(op::Norm{unnormed_, output_norm_, epsilon_, x_, y});
+  } else if (output_scale_ != 1 && y) {
+    const auto scope = device_.scope();
+    const Tensor unscaled = device_.tensor_like(y);
+    output_.forward(inner, {}, unscaled);
+    device_.run(op::Scale{unscaled, output_scale_, x_, y});
+  } else {
+    output_.forward(inner, x_, y);
+  }
 }
 
 void ResidualBranch::leave_backward(const Tensor& dy, const Tensor& d_inner) const {
-  if (!output_norm_ && dy.type == d_inner.type) return output_.backward(dy, d_inner);
+  if (!output_norm_ && output_scale_ == 1 && dy.type == d_inner.type) return output_.backward(dy, d_inner);
   const auto scope = device_.scope();
   const Tensor d_output = device_.operand(dy.rows, dy.columns);
   if (output_norm_) {
     device_.run(op::NormBackward{
         .x = unnormed_, .weight = output_norm_, .epsilon = epsilon_, .dy = dy, .dx = d_output});
   } else {
-    device_.run(op::Copy{dy, d_output});
+    device_.run(op::Scale{dy, output_scale_, {}, d_output});
   }
   output_.backward(d_output, d_inner);
 }

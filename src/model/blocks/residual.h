@@ -35,6 +35,7 @@ class ResidualBranch {
   Linear output_;
   Tensor output_norm_;
   Tensor unnormed_;  // with an output norm: its input
+  float output_scale_;
 };
 
 }  // namespace burnish

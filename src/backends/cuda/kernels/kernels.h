@@ -14,6 +14,7 @@ cudaError_t probe_machine_code();
 
 void execute(const Queue& queue, const op::Zero& op);
 void execute(const Queue& queue, const op::Copy& op);
+void execute(const Queue& queue, const op::Scale& op);
 void execute(const Queue& queue, const op::Embed& op);
 void execute(const Queue& queue, const op::GatherRows& op);
 void execute(const Queue& queue, const op::ScatterRows& op);

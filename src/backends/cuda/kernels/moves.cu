@@ -12,6 +12,12 @@ __global__ void add_bias_kernel(const Tensor addend, const Tensor bias, const Te
   if (is_inside) store8(load8(addend, row, column) + load8(bias, 0, column), y, row, column);
 }
 
+__global__ void scale_kernel(const op::Scale op) {
+  const auto [row, column, is_inside] = place_in(op.y);
+  if (is_inside)
+    store8(load8(op.x, row, column) * op.factor + load8(op.addend, row, column), op.y, row, column);
+}
+
 __global__ void widen_kernel(const WeightView weight, int64_t first_row, const Tensor y) {
   const auto [row, column, is_inside] = place_in(y);
   if (is_inside) store8(load8(weight, first_row + row, column), y, row, column);
@@ -59,6 +65,10 @@ void widen(const Queue& queue, const WeightView& weight, int64_t first_row, cons
 void execute(const Queue& queue, const op::Zero& op) { add_bias(queue, {}, {}, op.y); }
 
 void execute(const Queue& queue, const op::Copy& op) { add_bias(queue, op.x, {}, op.y); }
+
+void execute(const Queue& queue, const op::Scale& op) {
+  launch(queue, grid_over_eights(op.y), scale_kernel, op);
+}
 
 void execute(const Queue& queue, const op::Embed& op) {
   launch(queue, grid_over_eights(op.y), gather_kernel, view_of(op.table, queue.operand_type), op.tokens,
