@@ -63,13 +63,13 @@ ExportPlan plan_transformers_folder(ExportSource& source, const Encoder& encoder
   if (!source.text)
     log.info("The model has no tokenizer, so the export has none. @model.tokenizer names one");
   std::vector<fs::path> copies;
-  if (std::ranges::count(model.weights, Weight::Kind::kVision, &Weight::kind) > 0) {
+  if (std::ranges::count(model.weights, Parameter::Role::kVision, &Parameter::role) > 0) {
     for (const char* name : {"preprocessor_config.json", "processor_config.json"}) {
       if (const std::optional<fs::path> file = source.repository.find(name)) copies.push_back(*file);
     }
   }
   int64_t largest_nf4 = 0;
-  for (const Weight& weight : model.weights) {
+  for (const Parameter& weight : model.weights) {
     if (is_written_in_nf4(model, weight, format)) largest_nf4 = std::max(largest_nf4, weight.size());
   }
   const Shards shards(encoder, format);
@@ -88,18 +88,18 @@ ExportPlan plan_transformers_folder(ExportSource& source, const Encoder& encoder
 // Sets the result's paths, and that of the Modelfile again when it is written.
 ExportPlan plan_gguf(const ExportSource& source, const Encoder& encoder, const GgufMix& mix,
                      const Destination& destination, ExportResult& result, const Log& log) {
-  const GgufArchitecture& architecture = gguf_architecture(source.spec, encoder.model.has_own_head());
+  check_architecture(source.spec, encoder.model.has_own_head());
   const bool named = destination.kind == Destination::Kind::kFile;
   const std::string name = named ? destination.path.filename() : "model.gguf";
   result.gguf = destination.folder() / name;
 
   const auto file = std::make_shared<GgufFile>();
-  file->metadata.add_text("general.architecture", architecture.name);
+  file->metadata.add_text("general.architecture", source.spec.gguf.name);
   file->metadata.add_text("general.type", "model");
   file->metadata.add_count("general.file_type", mix.file_type);
   file->metadata.add_count("general.quantization_version", 2);  // of the blocks' layouts
-  describe_architecture(architecture, source.spec, *file, log);
-  add_gguf_weights(encoder, architecture, mix, *file, log);
+  describe_architecture(source.spec, *file, log);
+  add_gguf_weights(encoder, mix, *file, log);
   if (!source.text) {
     const std::string lack =
         phrase("{} has no tokenizer, and a GGUF needs one. Give it as @model.tokenizer", result.base);
@@ -143,8 +143,8 @@ uint64_t fit_to_memory(Encoder& encoder, const ExportPlan& plan, std::optional<u
 std::function<void(int64_t)> progress_over(const MergedModel& model, ExportFormat format,
                                            const JobCallbacks& callbacks) {
   int64_t total = 0;
-  for (const Weight& weight : model.weights)
-    total += format == ExportFormat::kGguf && weight.kind == Weight::Kind::kVision ? 0 : weight.size();
+  for (const Parameter& weight : model.weights)
+    total += format == ExportFormat::kGguf && weight.role == Parameter::Role::kVision ? 0 : weight.size();
   return [total, done = int64_t{0}, report = callbacks.phase("Exporting")](int64_t values) mutable {
     done += values;
     report(static_cast<double>(done) / total);
@@ -186,7 +186,7 @@ ExportResult run_export(const ModelOptions& model, const ExportOptions& options,
     source.open_weights();
   const MergedModel merged{source.spec, source.checkpoint ? &*source.checkpoint : nullptr,
                            source.adapter ? &*source.adapter : nullptr, model.quantize};
-  merged.check(log);
+  if (source.checkpoint) source.checkpoint->warn_of_unused(log);
   if (model.check_base && source.checkpoint)
     check_adapter_base(model.source, source.repository.folder(), source.spec, *source.checkpoint, log);
 

@@ -28,6 +28,14 @@ struct Copy {
   Tensor y;
 };
 
+// y = addend + factor * x, rounded to y's type
+struct Scale {
+  Tensor x;
+  float factor = 1;
+  Tensor addend;
+  Tensor y;  // may be x
+};
+
 // y[i] = scale * table[tokens[i]]
 struct Embed {
   Matrix table;
@@ -260,6 +268,8 @@ struct Sampling {
   int64_t top_k = 0;      // 0 for all
   float top_p = 1;
   float min_p = 0;
+
+  bool operator==(const Sampling&) const = default;
 };
 
 // Draws a token for each row, or -1 if its fp32 logits are not finite, and spoils the logits.
@@ -314,7 +324,7 @@ struct AdamW8 {
 namespace burnish {
 
 using Operation =
-    std::variant<op::Zero, op::Copy, op::Embed, op::GatherRows, op::ScatterRows, op::Matmul,
+    std::variant<op::Zero, op::Copy, op::Scale, op::Embed, op::GatherRows, op::ScatterRows, op::Matmul,
                  op::MatmulBackward, op::Product, op::Norm, op::NormBackward, op::RotaryAngles, op::Rotate,
                  op::RotateBackward, op::Gate, op::GateBackward, op::Dropout, op::Attend, op::AttendBackward,
                  op::AppendKv, op::LogSoftmaxGather, op::LogSoftmaxBackward, op::PolicyGradient, op::Sample,

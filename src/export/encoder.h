@@ -5,6 +5,7 @@
 #include "base/random.h"
 #include "export/merged_model.h"
 #include "formats/ggml_types.h"
+#include "model/split.h"
 
 namespace burnish {
 
@@ -14,6 +15,7 @@ struct Adjustment {
   bool interleave_heads = false;
   float offset = 0;  // added first
   float factor = 1;
+  std::optional<Extent> rows;  // only these are written
 };
 
 // Turns the merged model's weights into bytes. The result does not depend on the number of threads.
@@ -28,9 +30,9 @@ struct Encoder {
   std::function<void(int64_t)> on_progress = [](int64_t) {};
   Random dice;
 
-  void write(const Weight& weight, GgmlType type, const ByteSink& sink, Adjustment adjustment = {}) const;
+  void write(const Parameter& weight, GgmlType type, const ByteSink& sink, Adjustment adjustment = {}) const;
 
-  Nf4Matrix quantize(const Weight& weight) const;
+  Nf4Matrix quantize(const Parameter& weight) const;
 
   // The most that `write` takes, beside the MergedWeight.
   uint64_t buffer_bytes() const;

@@ -1,6 +1,5 @@
 #include "export/gguf_weights.h"
 
-#include <map>
 #include <set>
 
 #include "base/strings.h"
@@ -8,38 +7,27 @@
 namespace burnish {
 namespace {
 
-// What llama.cpp calls a weight within its layer, or within the model if it belongs to none.
-std::string_view gguf_part(const Weight& weight, const ModelSpec& spec) {
-  static const std::map<std::string_view, std::string_view> kParts = {
-      {"input_layernorm", "attn_norm"},
-      {"self_attn.q_proj", "attn_q"},
-      {"self_attn.k_proj", "attn_k"},
-      {"self_attn.v_proj", "attn_v"},
-      {"self_attn.qkv_proj", "attn_qkv"},
-      {"self_attn.q_norm", "attn_q_norm"},
-      {"self_attn.k_norm", "attn_k_norm"},
-      {"self_attn.o_proj", "attn_output"},
-      {"pre_feedforward_layernorm", "ffn_norm"},
-      {"mlp.gate_proj", "ffn_gate"},
-      {"mlp.up_proj", "ffn_up"},
-      {"mlp.gate_up_proj", "ffn_up"},
-      {"mlp.down_proj", "ffn_down"},
-      {"post_feedforward_layernorm", "post_ffw_norm"},
-      {"norm", "output_norm"}};
-  if (weight.kind == Weight::Kind::kEmbedding) return "token_embd";
-  if (weight.kind == Weight::Kind::kHead) return "output";
-  if (weight.part == "post_attention_layernorm")
-    return spec.branch_norms ? "post_attention_norm" : "ffn_norm";
-  return kParts.at(weight.part);
+// What llama.cpp calls a section within its layer, or within the model if it belongs to none.
+std::string_view gguf_part(const Section& section, const GgufArchitecture& architecture) {
+  const auto renamed = architecture.renamed.find(section.gguf_name);
+  return renamed == architecture.renamed.end() ? section.gguf_name : renamed->second;
 }
 
-// The tensor of which a weight is the whole, or the next rows.
-std::string_view part_in(const GgufArchitecture& architecture, std::string_view part) {
-  if (!architecture.fused) return part;
-  if (part == "attn_q" || part == "attn_k" || part == "attn_v") return "attn_qkv";
-  return part == "ffn_gate" ? "ffn_up" : part;
+// The rows of a weight that go under each name. A fused projection is taken apart, unless llama.cpp fuses it
+// too.
+std::vector<std::pair<std::string_view, Extent>> gguf_parts(const Parameter& weight,
+                                                            const GgufArchitecture& architecture) {
+  const std::string_view part = gguf_part(weight.sections.front(), architecture);
+  if (part == gguf_part(weight.sections.back(), architecture)) return {{part, {0, weight.shape[0]}}};
+  std::vector<std::pair<std::string_view, Extent>> parts;
+  for (int64_t first = 0; const Section& section : weight.sections) {
+    parts.emplace_back(gguf_part(section, architecture), Extent{first, section.size});
+    first += section.size;
+  }
+  return parts;
 }
 
+// Tensors that follow each other under one name are joined, row after row.
 void add_or_extend(GgufTensor tensor, std::vector<GgufTensor>& tensors) {
   if (tensors.empty() || tensors.back().name != tensor.name) return tensors.push_back(std::move(tensor));
   GgufTensor& whole = tensors.back();
@@ -50,9 +38,9 @@ void add_or_extend(GgufTensor tensor, std::vector<GgufTensor>& tensors) {
   };
 }
 
-std::string gguf_name(const Weight& weight, std::string_view part) {
+std::string gguf_name(const Parameter& weight, std::string_view part) {
   return fmt::format("{}{}.{}", weight.layer < 0 ? "" : fmt::format("blk.{}.", weight.layer), part,
-                     weight.kind == Weight::Kind::kBias ? "bias" : "weight");
+                     weight.role == Parameter::Role::kBias ? "bias" : "weight");
 }
 
 // The first and last eighths of the model, and every third layer between them.
@@ -60,7 +48,7 @@ bool is_sensitive_layer(int64_t layer, int64_t layers) {
   return layer < layers / 8 || layer >= 7 * layers / 8 || (layer - layers / 8) % 3 == 2;
 }
 
-GgmlType wanted_type(const MergedModel& model, const Weight& weight, std::string_view part,
+GgmlType wanted_type(const MergedModel& model, const Parameter& weight, std::string_view part,
                      const GgufMix& mix) {
   if (weight.shape.size() == 1) return GgmlType::kF32;
   if (weight.layer < 0) return part == "output" || !model.has_own_head() ? mix.sensitive : mix.usual;
@@ -68,7 +56,7 @@ GgmlType wanted_type(const MergedModel& model, const Weight& weight, std::string
   const bool makes_values = part == "attn_v" || part == "attn_qkv";
   if ((makes_values || part == "ffn_down") && is_sensitive_layer(weight.layer, layers)) return mix.sensitive;
   // In the 70B models eight heads share each value head, so a further bit for those costs almost nothing.
-  const bool is_70b = layers == 80 && model.spec.key_heads < model.spec.heads;
+  const bool is_70b = layers == 80 && model.spec.attention().key_heads < model.spec.attention().heads;
   return makes_values && is_70b && mix.usual == GgmlType::kQ4K ? GgmlType::kQ5K : mix.usual;
 }
 
@@ -84,41 +72,43 @@ GgmlType type_that_fits(GgmlType wanted, int64_t width) {
   return GgmlType::kF16;
 }
 
-Adjustment adjustment_of(const Weight& weight, std::string_view part, const GgufArchitecture& architecture,
-                         const ModelSpec& spec) {
+Adjustment adjustment_of(const Parameter& weight, std::string_view part, Extent rows, const ModelSpec& spec) {
   // A norm of the queries would undo a factor in their projection.
-  const bool ends_queries = part == (spec.head_norms ? "attn_q_norm" : "attn_q");
-  return {.interleave_heads = architecture.interleaved_rope && (part == "attn_q" || part == "attn_k"),
-          .offset = weight.kind == Weight::Kind::kNorm ? spec.norm_offset : 0,
-          .factor = ends_queries ? query_factor(architecture, spec) : 1};
+  const bool ends_queries = part == (spec.attention().query_norm.empty() ? "attn_q" : "attn_q_norm");
+  return {.interleave_heads = spec.gguf.interleaved_rope && (part == "attn_q" || part == "attn_k"),
+          .offset = weight.offset,
+          .factor = ends_queries ? query_factor(spec) : 1,
+          .rows = rows};
 }
 
 }  // namespace
 
-void add_gguf_weights(const Encoder& encoder, const GgufArchitecture& architecture, const GgufMix& mix,
-                      GgufFile& file, const Log& log) {
+void add_gguf_weights(const Encoder& encoder, const GgufMix& mix, GgufFile& file, const Log& log) {
   const MergedModel& model = encoder.model;
   int64_t vision_tensors = 0;
   int64_t misfits = 0;
   std::set<std::string> stand_ins;
-  for (const Weight& weight : model.weights) {
-    if (weight.kind == Weight::Kind::kVision) {
+  for (const Parameter& weight : model.weights) {
+    if (weight.role == Parameter::Role::kVision) {
       ++vision_tensors;
       continue;
     }
-    const std::string_view part = part_in(architecture, gguf_part(weight, model.spec));
-    const GgmlType wanted = wanted_type(model, weight, part, mix);
-    const GgmlType type = type_that_fits(wanted, weight.shape.back());
-    if (type != wanted) {
-      ++misfits;
-      stand_ins.insert(fmt::format("{} for {} at width {}", layout_of(type).name, layout_of(wanted).name,
-                                   weight.shape.back()));
+    for (const auto& [part, rows] : gguf_parts(weight, model.spec.gguf)) {
+      const GgmlType wanted = wanted_type(model, weight, part, mix);
+      const GgmlType type = type_that_fits(wanted, weight.shape.back());
+      if (type != wanted) {
+        ++misfits;
+        stand_ins.insert(fmt::format("{} for {} at width {}", layout_of(type).name, layout_of(wanted).name,
+                                     weight.shape.back()));
+      }
+      const Adjustment adjustment = adjustment_of(weight, part, rows, model.spec);
+      const auto write = [&encoder, &weight, type, adjustment](const ByteSink& sink) {
+        encoder.write(weight, type, sink, adjustment);
+      };
+      Shape shape = weight.shape;
+      shape[0] = rows.count;
+      add_or_extend({gguf_name(weight, part), type, shape, write}, file.tensors);
     }
-    const Adjustment adjustment = adjustment_of(weight, part, architecture, model.spec);
-    const auto write = [&encoder, &weight, type, adjustment](const ByteSink& sink) {
-      encoder.write(weight, type, sink, adjustment);
-    };
-    add_or_extend({gguf_name(weight, part), type, weight.shape, write}, file.tensors);
   }
   if (misfits > 0) {
     log.info("The rows of {} do not divide into {}'s blocks, and take more bits, as in llama.cpp: {}",

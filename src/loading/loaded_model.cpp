@@ -23,7 +23,7 @@ LoadedModel::LoadedModel(ModelOptions options, JobCallbacks callbacks)
   text_ = load_text_files(options_.source, repository_, callbacks_);
   read_notes(options_.source.adapter);
   if (has_local_weights()) open_weights();
-  verify_kernels(*backend_, spec_.head_size);  // before any plan, since it also loads their code
+  verify_kernels(*backend_, spec_.attention().head_size);  // before any plan: it also loads their code
 }
 
 JsonFields LoadedModel::generation_config() {
@@ -118,9 +118,7 @@ void LoadedModel::record_prompting(Json prompting, const std::optional<TemplateN
 void LoadedModel::open_weights() {
   if (checkpoint_) return;
   checkpoint_.emplace(fetch_weights(repository_), repository_.name(), spec_);
-  dry_run(*backend_, [&](Device& device) {
-    const Weights checked(device, spec_, {.checkpoint = &*checkpoint_, .log = callbacks_.log});
-  });
+  checkpoint_->warn_of_unused(callbacks_.log);
   if (options_.check_base)
     check_adapter_base(options_.source, repository_.folder(), spec_, *checkpoint_, callbacks_.log);
 }

@@ -11,7 +11,7 @@
 #include "loop/untrained_tokens.h"
 #include "report/report.h"
 #include "runs/prompting.h"
-#include "train/sketch.h"
+#include "train/parameter_drift.h"
 
 namespace burnish {
 namespace {
@@ -251,7 +251,7 @@ class TrainingRun {
   }
 
   void measure_start(Device& device) {
-    first_parameters_ = sketch_of(device, model_.model().adapter->parameters());
+    first_parameters_ = count_sketch_of(device, model_.model().trained());
     // The base model can be scored at any time, so the first step need not wait for it.
     owes_before_ = model_.claim_new_adapter();
     if (!owes_before_ && task_.scored_rows > 0) measure_before(device);
@@ -276,7 +276,7 @@ class TrainingRun {
   void restore(Device& device, Trainer& trainer) {
     const Json& state = resumption_->state;
     trainer.restore(resumption_->checkpoint.folder, state.at("trainer"));
-    first_parameters_ = state.at("start").get<Sketch>();
+    first_parameters_ = state.at("start").get<CountSketch>();
     result_.before = score_from_json(state.at("before"), task_.measure);
     samples_ = samples_from_json(state.at("samples"));
     owes_before_ = !result_.before;
@@ -393,8 +393,8 @@ class TrainingRun {
   void measure_end(Device& device) {
     device.begin_phase("");
     result_.adapter_distance =
-        distance_between(sketch_of(device, model_.model().adapter->parameters()), first_parameters_);
-    result_.starting_norm = distance_between(first_parameters_, {});
+        estimate_distance(count_sketch_of(device, model_.model().trained()), first_parameters_);
+    result_.starting_norm = estimate_distance(first_parameters_, {});
     try {
       if (result_.cancelled) throw Cancelled();
       result_.after = score_ || task_.scored_rows == 0 ? score_ : score(device);
@@ -465,7 +465,7 @@ class TrainingRun {
   std::vector<RankTime> times_;
   std::optional<RunLog> run_log_;  // the leader's
 
-  Sketch first_parameters_;
+  CountSketch first_parameters_;
   std::vector<SampleAnswer> samples_;  // from before training
   std::optional<RunScore> score_;      // of the last step, if it was scored
   std::optional<int64_t> saved_step_;

@@ -1,32 +1,31 @@
 #pragma once
 
-#include <array>
 #include <functional>
+#include <map>
 #include <memory>
 #include <vector>
 
-#include "base/log.h"
 #include "model/checkpoint.h"
 #include "model/shards.h"
 #include "model/split.h"
 
 namespace burnish {
 
-// This rank's part of one Site, with an element for each cut. A bias is absent where the model has none.
+// This rank's part of one Linear. The three vectors have an element for each cut.
 struct LinearWeights {
+  size_t index = 0;  // among all the model's Linears
+  Axis split_axis = Axis::kNone;
   std::vector<MatrixCut> cuts;
   std::vector<Matrix> matrices;
-  std::vector<Tensor> biases;
+  std::vector<Tensor> biases;  // absent where there is none to add
 };
 
+// By their names within the layer. A Linear goes by that of its first projection.
 struct LayerWeights {
-  std::array<LinearWeights, kSites.size()> linears;
-  Tensor attention_norm;
-  Tensor mlp_norm;
-  Tensor query_norm;  // with head_norms
-  Tensor key_norm;
-  Tensor attention_branch_norm;  // with branch_norms
-  Tensor mlp_branch_norm;
+  std::map<std::string_view, LinearWeights> linears;
+  std::map<std::string_view, Tensor> norms;
+
+  Tensor norm(std::string_view name) const { return name.empty() ? Tensor{} : norms.at(name); }
 };
 
 // Some rows of the embedding or of the head: all of them, unless the weights are sharded.
@@ -38,15 +37,14 @@ struct VocabularySlice {
 struct WeightSource {
   const Checkpoint* checkpoint = nullptr;  // a dry run can do without
   bool quantize = false;                   // the layers' matrices, to NF4
-  Log log;
-  std::function<void(double)> progress;  // the share loaded; may be empty, and may throw to cancel
+  std::function<void(double)> progress;    // the share loaded; may be empty, and may throw to cancel
   Ranks ranks;
 };
 
 // The frozen model, in device memory; or as much of it as falls to one rank.
 class Weights {
  public:
-  // In a dry run this checks the checkpoint's names, types and shapes, and reads none of its data.
+  // A dry run only takes the room for them, and reads none of the checkpoint's data.
   Weights(Device& device, const ModelSpec& whole, const WeightSource& source);
 
   Ranks ranks;
@@ -64,10 +62,8 @@ class Weights {
   std::vector<float> read_row(Device& device, Walk table, TokenId token) const;
 
  private:
-  void place(size_t bundle, std::span<Matrix> matrices, const MatrixCut& first_cut);
-
-  std::vector<LayerWeights> layers_;     // these are the first bundles,
-  std::vector<VocabularySlice> slices_;  // and these the rest
+  std::vector<LayerWeights> layers_;     // bundle i is layer i
+  std::vector<VocabularySlice> slices_;  // the bundles after the layers'
   std::unique_ptr<WeightShards> shards_;
 };
 

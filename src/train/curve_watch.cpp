@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "base/strings.h"
-#include "train/spread.h"
+#include "train/sample_statistics.h"
 
 namespace burnish {
 
@@ -15,14 +15,14 @@ void CurveWatch::Curve::add(double value, size_t window) {
   latest.push_back(value);
 }
 
-double CurveWatch::Curve::first_mean() const { return spread_of(first).mean; }
-double CurveWatch::Curve::latest_mean() const { return spread_of(latest).mean; }
+double CurveWatch::Curve::first_mean() const { return statistics_of(first).mean; }
+double CurveWatch::Curve::latest_mean() const { return statistics_of(latest).mean; }
 
 double CurveWatch::Curve::sure_change() const {
   constexpr double kErrors = 3;
   if (count < 2 * first.size() || count == 0) return 0;
   const double change = latest_mean() - first_mean();
-  const double noise = kErrors * std::hypot(spread_of(first).error, spread_of(latest).error);
+  const double noise = kErrors * std::hypot(statistics_of(first).error, statistics_of(latest).error);
   return std::copysign(std::max(0.0, std::abs(change) - noise), change);
 }
 

@@ -1,7 +1,7 @@
 // Whole models on the GPU, against the CPU and against what Transformers and PEFT computed.
 
-#include "generate/generator.h"
 #include "commands/tiny_model.h"
+#include "generate/generator.h"
 
 namespace burnish::test {
 namespace {
@@ -27,10 +27,10 @@ class OnGpu : public TinyModel {
     Device memory(model.backend(), 4 << 20);
     SupervisedObjective objective(rows, {});
     Trainer trainer(memory, model.model(), objective, {plan});
-    while (trainer.optimizer().gradient_scale() > 1024) trainer.optimizer().lower_gradient_scale();
+    while (trainer.optimizer().gradient().scale > 1024) trainer.optimizer().lower_gradient_scale();
     const double loss = trainer.accumulate(batch, 0);
-    std::vector<float> gradient = memory.download(trainer.optimizer().gradient());
-    for (float& value : gradient) value /= trainer.optimizer().gradient_scale();
+    std::vector<float> gradient = memory.download(trainer.optimizer().gradient().values);
+    for (float& value : gradient) value /= trainer.optimizer().gradient().scale;
     return {loss, gradient};
   }
 

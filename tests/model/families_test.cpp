@@ -9,6 +9,7 @@ namespace burnish {
 namespace {
 
 using testing::AllOf;
+using testing::DoubleEq;
 using testing::ElementsAre;
 using testing::HasSubstr;
 
@@ -18,7 +19,9 @@ ModelSpec spec_of(const std::string& json, const Log& log = {}) {
 
 std::vector<int64_t> windows_of(const std::string& json) {
   std::vector<int64_t> windows;
-  for (const LayerSpec& layer : spec_of(json).layers) windows.push_back(layer.window);
+  const ModelSpec spec = spec_of(json);
+  windows.reserve(spec.layers.size());
+  for (size_t layer = 0; layer < spec.layers.size(); ++layer) windows.push_back(spec.attention(layer).window);
   return windows;
 }
 
@@ -90,6 +93,14 @@ TEST(Families, OlderSpellingsOfRopeMeanTheSame) {
       EXPECT_EQ(a.ropes[i].scale, b.ropes[i].scale) << older;
     }
   }
+}
+
+TEST(Families, Gemma3HonoursRopeParametersBesideAnEmptyRopeScaling) {
+  const ModelSpec spec = spec_of(R"({"model_type": "gemma3_text", "head_dim": 4, "rope_scaling": {},
+      "rope_parameters": {"sliding_attention": {"rope_theta": 25},
+                          "full_attention": {"rope_type": "linear", "factor": 8, "rope_theta": 100}}})");
+  EXPECT_THAT(spec.ropes[spec.attention(0).rope].frequencies, ElementsAre(1, DoubleEq(0.2)));
+  EXPECT_THAT(spec.ropes[spec.attention(5).rope].frequencies, ElementsAre(0.125, DoubleEq(0.1 / 8)));
 }
 
 TEST(Families, WhatIsNotSupportedIsRefusedByName) {
