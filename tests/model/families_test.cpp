@@ -99,8 +99,8 @@ TEST(Families, Gemma3HonoursRopeParametersBesideAnEmptyRopeScaling) {
   const ModelSpec spec = spec_of(R"({"model_type": "gemma3_text", "head_dim": 4, "rope_scaling": {},
       "rope_parameters": {"sliding_attention": {"rope_theta": 25},
                           "full_attention": {"rope_type": "linear", "factor": 8, "rope_theta": 100}}})");
-  EXPECT_THAT(spec.ropes[spec.attention(0).rope].frequencies, ElementsAre(1, DoubleEq(0.2)));
-  EXPECT_THAT(spec.ropes[spec.attention(5).rope].frequencies, ElementsAre(0.125, DoubleEq(0.1 / 8)));
+  EXPECT_THAT(spec.ropes[*spec.attention(0).rope].frequencies, ElementsAre(1, DoubleEq(0.2)));
+  EXPECT_THAT(spec.ropes[*spec.attention(5).rope].frequencies, ElementsAre(0.125, DoubleEq(0.1 / 8)));
 }
 
 TEST(Families, WhatIsNotSupportedIsRefusedByName) {

@@ -18,16 +18,6 @@ inline void execute(ThreadPool& pool, const op::Copy& op) {
                [&](int64_t row) { std::copy_n(row_of(op.x, row), op.y.columns, row_of(op.y, row)); });
 }
 
-inline void execute(ThreadPool& pool, const op::Scale& op) {
-  for_each_row(pool, op.y, [&](int64_t row) {
-    const float* x = row_of(op.x, row);
-    const float* addend = optional_row(op.addend, row);
-    for (int64_t i = 0, n = op.y.columns; i < n; i += kLanes)
-      store(hn::MulAdd(load(x + i, n - i), splat(op.factor), load_optional(addend, i, n - i)),
-            row_of(op.y, row) + i, n - i);
-  });
-}
-
 inline void execute(ThreadPool& pool, const op::Embed& op) {
   for_each_row(pool, op.y, [&](int64_t row) {
     float* y = row_of(op.y, row);

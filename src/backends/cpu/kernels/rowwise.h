@@ -1,6 +1,6 @@
 #pragma once
 
-// Norms, rotations, activations and dropout: one pass over each row.
+// Norms, rotations, activations, scaling and dropout: one pass over each row.
 
 #include "backends/cpu/kernels/simd.h"
 
@@ -164,6 +164,16 @@ inline void execute(ThreadPool& pool, const op::GateBackward& op) {
       store(gradient * up * gate.slope, dx + i, n - i);
       store(gradient * gate.value, dx + n + i, n - i);
     }
+  });
+}
+
+inline void execute(ThreadPool& pool, const op::Scale& op) {
+  for_each_row(pool, op.y, [&](int64_t row) {
+    const float* x = row_of(op.x, row);
+    const float* addend = optional_row(op.addend, row);
+    for (int64_t i = 0, n = op.y.columns; i < n; i += kLanes)
+      store(hn::MulAdd(load(x + i, n - i), splat(op.factor), load_optional(addend, i, n - i)),
+            row_of(op.y, row) + i, n - i);
   });
 }
 
