@@ -2,22 +2,11 @@
 
 #include "base/strings.h"
 
-// Each supported model_type, and its class in Transformers. Its reader is read_TYPE, in model/families/.
-#define BURNISH_FAMILIES(FAMILY)           \
-  FAMILY(llama, "LlamaForCausalLM")        \
-  FAMILY(mistral, "MistralForCausalLM")    \
-  FAMILY(qwen2, "Qwen2ForCausalLM")        \
-  FAMILY(qwen3, "Qwen3ForCausalLM")        \
-  FAMILY(phi3, "Phi3ForCausalLM")          \
-  FAMILY(gemma2, "Gemma2ForCausalLM")      \
-  FAMILY(gemma3_text, "Gemma3ForCausalLM") \
-  FAMILY(gemma3, "Gemma3ForConditionalGeneration")
-
 namespace burnish {
 
-#define BURNISH_DECLARE_READER(type, architecture) \
-  ModelSpec read_##type(const JsonFields& config, const Log& log);
-BURNISH_FAMILIES(BURNISH_DECLARE_READER)
+#define BURNISH_FAMILY(type, architecture) ModelSpec read_##type(const JsonFields& config, const Log& log);
+#include "model/families/list.h"
+#undef BURNISH_FAMILY
 
 namespace {
 
@@ -27,8 +16,10 @@ struct Family {
   ModelSpec (*read)(const JsonFields&, const Log&);
 };
 
-#define BURNISH_LIST_FAMILY(type, architecture) {#type, architecture, read_##type},
-constexpr Family kFamilies[] = {BURNISH_FAMILIES(BURNISH_LIST_FAMILY)};
+constexpr Family kFamilies[] = {
+#define BURNISH_FAMILY(type, architecture) {#type, architecture, read_##type},
+#include "model/families/list.h"
+};
 
 // `model_type` decides, as in Transformers. An unknown class under a known type is a classifier or a variant
 // with code of its own, and would load without computing what it should.

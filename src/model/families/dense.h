@@ -1,7 +1,7 @@
 #pragma once
 
 // What the families' readers share. Each reader turns a config.json into a ModelSpec as Transformers would
-// read it, and has a line in model/families.cpp.
+// read it, and has a line in model/families/list.h.
 
 #include "model/rope.h"
 
