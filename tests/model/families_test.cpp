@@ -122,6 +122,11 @@ TEST(Families, WhatIsNotSupportedIsRefusedByName) {
   EXPECT_THAT(refusal(R"({"model_type": "llama", "hidden_size": "big"})"),
               HasSubstr("config.json: hidden_size"));
   EXPECT_THAT(refusal(R"({"model_type": "llama", "num_key_value_heads": 5})"), HasSubstr("divide"));
+  EXPECT_THAT(refusal(R"({"model_type": "granitemoehybrid", "layer_types": ["attention", "mamba"]})"),
+              HasSubstr("Mamba layers are not supported"));
+  EXPECT_THAT(
+      refusal(R"({"model_type": "granitemoehybrid", "num_hidden_layers": 1, "layer_types": ["attention"]})"),
+      HasSubstr("num_local_experts is missing: mixtures of experts"));
 }
 
 TEST(Targets, APartOfAFusedProjectionAdaptsAllOfIt) {

@@ -71,6 +71,19 @@ def cases(head_dim):
             "sliding_attention": {"rope_type": "default", "rope_theta": 100.0},
         },
     }
+    granite = {
+        "embedding_multiplier": 3.0,
+        "attention_multiplier": 0.2,
+        "residual_multiplier": 0.6,
+        "logits_scaling": 0.7,
+    }
+    granite4 = {
+        **granite,
+        "layer_types": ["attention"] * 2,
+        "num_local_experts": 0,
+        "mamba_n_heads": 4,
+        "shared_intermediate_size": 6 * head_dim,
+    }
     llama3 = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
     original = {"original_max_position_embeddings": 32}
     return {
@@ -135,6 +148,13 @@ def cases(head_dim):
         ),
         "gemma3": Case("gemma3_text", {**gemma3, "num_key_value_heads": 1}, text=("gemma", "gemma-3-it")),
         "gemma3_multimodal": Case("gemma3", gemma3, text=("gemma", "gemma-3-it")),
+        "granite": Case("granite", {**granite, "attention_bias": True, "mlp_bias": True}),
+        "granite4": Case(
+            "granitemoehybrid",
+            {**granite4, "position_embedding_type": "rope", "tie_word_embeddings": True},
+            targets=["q_proj", "k_proj", "v_proj", "o_proj", "input_linear", "output_linear"],
+        ),
+        "granite4_nope": Case("granitemoehybrid", granite4, targets=["k_proj", "v_proj", "input_linear"]),
         "nf4_nested": Case(
             "llama",
             dtype=torch.float32,
