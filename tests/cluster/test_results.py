@@ -25,6 +25,7 @@ def name_of(value):
         ({"fsdp": 4}, "nf4_nested", [RECOMPUTE]),
         ({"tp": 2}, "llama_biases", ["model.lora_dropout=0"]),
         ({"tp": 2}, "phi3", [NF4]),  # fused projections
+        ({"tp": 2}, "granite4", []),  # scaled branches, and a fused MLP beside separate q, k and v
         ({"tp": 4}, "gemma3", [NF4, RECOMPUTE]),  # one key head, and norms that close the branches
         ({"tp": 4}, "nf4_nested", ["model.lora_targets=[v_proj,down_proj]"]),
         ({"fsdp": 2, "tp": 2}, "qwen3", [NF4, SMALL_PASSES]),
