@@ -13,7 +13,7 @@ Matrix WeightReader::describe(const Parameter& parameter, const MatrixCut& cut) 
   return format;
 }
 
-// Reads whole rows, some at a time, and closes each up to the cut's columns before it is packed.
+// Reads whole rows, some at a time. Before packing, it moves the cut's columns of each row together.
 void WeightReader::fill_dense(const StoredTensor& stored, const MatrixCut& cut, const Matrix& matrix) {
   const int64_t columns = stored.shape[1];
   constexpr int64_t kElementsAtOnce = 1 << 20;

@@ -33,6 +33,8 @@ struct BundleList {
   }
 
   void add_projection(const Parameter& projection, LinearWeights& linear) {
+    linear.index = projection.linear;
+    linear.split_axis = projection.split_axis;
     for (const MatrixCut& cut : cuts_of(projection, ranks.part(), ranks.mesh().tp)) {
       add_matrix(bundles[projection.layer], projection, cut, &linear);
       linear.cuts.push_back(cut);
@@ -103,9 +105,7 @@ Weights::Weights(Device& device, const ModelSpec& whole, const WeightSource& sou
       (parameter.layer < 0 ? final_norm : layers_[parameter.layer].norms[parameter.local_name]) =
           reader.read_vector(parameter, {0, parameter.size()});
     } else if (parameter.role == kProjection) {
-      if (parameter.projection == 0)
-        linear = &(layers_[parameter.layer].linears[parameter.local_name] = {parameter.linear,
-                                                                             parameter.split_axis});
+      if (parameter.projection == 0) linear = &layers_[parameter.layer].linears[parameter.local_name];
       list.add_projection(parameter, *linear);
     } else if (parameter.role == kBias) {
       list.read_bias(parameter, *linear);

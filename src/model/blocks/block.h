@@ -9,7 +9,7 @@
 //   forward(layer, x, y)    computes y = x + block(x), for fp32 [rows, hidden], and returns its Backward
 //   cache()                 mixers only: what it keeps of earlier tokens while decoding
 //
-// The model takes it up once it is an alternative of LayerSpec's `mixer` or `feed_forward`.
+// To make a new block available, add it to the variant `mixer` or `feed_forward` in LayerSpec.
 
 #include <functional>
 
