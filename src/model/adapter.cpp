@@ -28,7 +28,7 @@ std::string in_own_names(const ParameterTable& table, const std::string& target)
     if (parameter.may_adapt && std::ranges::count(names, name) == 0) names.emplace_back(name);
   }
   throw InputError(
-      "model.lora_targets: '{}' is not a projection that can be adapted. Choose from {}, or all-linear",
+      "@model.lora_targets: '{}' is not a projection that can be adapted. Choose from {}, or all-linear",
       excerpt(target), join(names));
 }
 
@@ -43,7 +43,7 @@ ParameterTable adapted_parameters(const ModelSpec& model, const AdapterSpec& spe
 std::set<std::string> select_modules(const ModelSpec& model, const std::vector<std::string>& targets,
                                      const Log& log) {
   if (targets.empty())
-    throw InputError("model.lora_targets is empty. Name a projection, such as [q_proj,v_proj]");
+    throw InputError("@model.lora_targets is empty. Name a projection, such as [q_proj,v_proj]");
   const ParameterTable table = list_parameters(model);
   std::set<std::string> modules;
   std::vector<std::string> renamed;

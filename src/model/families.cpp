@@ -49,17 +49,17 @@ StorageSpec read_storage(const JsonFields& config) {
                                                   : DType::kBf16};
   if (!config.has("quantization_config")) return storage;
 
-  constexpr std::string_view kRemedy =
+  const std::string remedy = phrase(
       "this quantization is not supported. Supported: NF4 from bitsandbytes. Use the 16-bit model with "
-      "model.quantization=nf4";
+      "@model.quantization=nf4");
   const JsonFields quantization = config.section("quantization_config");
   if (quantization.text("quant_method", quantization.has("load_in_4bit") ? "bitsandbytes" : "") !=
       "bitsandbytes") {
-    quantization.refuse("quant_method", kRemedy);
+    quantization.refuse("quant_method", remedy);
   }
-  if (quantization.flag("load_in_8bit", false)) quantization.refuse("load_in_8bit", kRemedy);
+  if (quantization.flag("load_in_8bit", false)) quantization.refuse("load_in_8bit", remedy);
   if (quantization.text("bnb_4bit_quant_type", "nf4") != "nf4")
-    quantization.refuse("bnb_4bit_quant_type", kRemedy);
+    quantization.refuse("bnb_4bit_quant_type", remedy);
   storage.nf4 = Nf4Blocks{.nested_size = quantization.flag("bnb_4bit_use_double_quant", false) ? 256 : 0};
   storage.unquantized_modules = quantization.texts("llm_int8_skip_modules");
   return storage;

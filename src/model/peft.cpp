@@ -17,10 +17,10 @@ constexpr const char* kRankStabilized = "use_rslora";
 JsonFields read_peft_config(const fs::path& folder) {
   if (fs::exists(folder / kPeftConfig)) return JsonFields(folder / kPeftConfig);
   if (fs::exists(folder / "adapter" / kPeftConfig)) {
-    throw InputError("adapter={0} is a run's folder. Use adapter={1}", folder.string(),
+    throw InputError("@adapter={0} is a run's folder. Use @adapter={1}", folder.string(),
                      (folder / "adapter").string());
   }
-  throw InputError("adapter={}: {}. Give the folder that holds {} and {}", folder.string(),
+  throw InputError("@adapter={}: {}. Give the folder that holds {} and {}", folder.string(),
                    fs::is_directory(folder) ? "no adapter is there" : "there is no such folder", kPeftConfig,
                    kPeftWeights);
 }

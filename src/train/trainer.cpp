@@ -113,7 +113,7 @@ void Trainer::skip_update(const Step& step, const StepMetrics& metrics, const Lo
       fmt::format("{}{}",
                   ++skipped_in_a_row_ == metrics.step
                       ? "No update has been made yet, so check those rows, and the model's weights for NaN"
-                      : "Lower optimizer.learning_rate",
+                      : phrase("Lower @optimizer.learning_rate"),
                   device_.backend().operand_type() == DType::kF16 ? ", or try precision=fp32" : "");
   if (skipped_in_a_row_ >= std::min(kMostInARow, options_.schedule.steps))
     throw Diverged("{}, and training cannot go on. {}", evidence, remedy);

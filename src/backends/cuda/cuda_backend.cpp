@@ -109,7 +109,7 @@ uintptr_t CudaBackend::reserve_on_host(size_t bytes) {
     return reinterpret_cast<uintptr_t>(memory);
   cudaGetLastError();
   throw ResourceError(
-      "the system refused to pin {} for saved activations. Free some, or lower data.max_length",
+      "the system refused to pin {} for saved activations. Free some, or lower @data.max_length",
       format_bytes(bytes));
 }
 
