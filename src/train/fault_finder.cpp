@@ -20,8 +20,9 @@ bool has_finite_norm(Device& device, const Tensor& tensor) {
 // The backward pass meets the last layer first.
 std::string find_in_gradient(Device& device, const Gradient& gradient) {
   const std::vector<ParameterSet::Member>& members = gradient.set->members();
-  for (auto member = members.rbegin(); member != members.rend(); ++member) {
-    if (!has_finite_norm(device, gradient.of(member->values))) return "the gradient of " + member->module;
+  for (size_t i = members.size(); i-- > 0;) {
+    if (!has_finite_norm(device, gradient.of(members[i].values)))
+      return "the gradient of " + members[i].module;
   }
   return "the loss";
 }
