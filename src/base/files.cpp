@@ -104,6 +104,39 @@ fs::path expand_home(std::string_view path) {
   return home_folder().concat(path.substr(1));
 }
 
+namespace {
+
+fs::file_status status_of(const fs::path& path) {
+  std::error_code unreachable;
+  return fs::status(path, unreachable);
+}
+
+}  // namespace
+
+bool is_there(const fs::path& path) { return fs::exists(status_of(path)); }
+bool is_folder(const fs::path& path) { return fs::is_directory(status_of(path)); }
+bool is_file(const fs::path& path) { return fs::is_regular_file(status_of(path)); }
+bool is_same_place(const fs::path& a, const fs::path& b) {
+  std::error_code unreachable;
+  return fs::equivalent(a, b, unreachable);
+}
+
+bool is_taken(const fs::path& path) {
+  std::error_code unreachable;
+  return fs::exists(fs::symlink_status(path, unreachable));
+}
+
+fs::path nearest_existing(const fs::path& path) {
+  return is_taken(fs::absolute(path)) ? fs::absolute(path)
+                                      : nearest_existing(fs::absolute(path).parent_path());
+}
+
+std::string why_unwritable(const fs::path& folder) {
+  const fs::path existing = nearest_existing(folder);
+  if (!is_folder(existing)) return existing.string() + " is a file";
+  return access(existing.c_str(), W_OK | X_OK) == 0 ? "" : std::generic_category().message(errno);
+}
+
 fs::path user_cache_folder() {
   const char* caches = std::getenv("XDG_CACHE_HOME");
   return expand_home(caches != nullptr && *caches != '\0' ? caches : "~/.cache") / "burnish";

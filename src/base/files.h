@@ -53,6 +53,19 @@ class AtomicFile {
   int descriptor_ = -1;
 };
 
+// Unlike std::filesystem's, these never throw: what cannot be reached is not there.
+bool is_there(const fs::path& path);
+bool is_folder(const fs::path& path);
+bool is_file(const fs::path& path);
+bool is_same_place(const fs::path& a, const fs::path& b);
+// A dangling link counts too, so that reading it says what is wrong, and nothing is written over it.
+bool is_taken(const fs::path& path);
+
+// The path itself if it is taken, or else the nearest folder above it that is.
+fs::path nearest_existing(const fs::path& path);
+// Why no files can be made in `folder`, which need not exist yet. Empty if they can.
+std::string why_unwritable(const fs::path& folder);
+
 // Replaces a leading ~ with the user's home, which a shell does not always do after an =.
 fs::path expand_home(std::string_view path);
 

@@ -12,8 +12,6 @@
 #include <fstream>
 #include <limits>
 #include <optional>
-#include <string>
-#include <vector>
 
 #include "base/files.h"
 

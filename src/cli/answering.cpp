@@ -1,6 +1,5 @@
-#include "cli/answering.h"
-
 #include "base/strings.h"
+#include "cli/invocation.h"
 #include "cli/reports.h"
 #include "commands/chat.h"
 

@@ -1,6 +1,5 @@
-#include "cli/doctor_report.h"
-
 #include "base/strings.h"
+#include "cli/reports.h"
 
 namespace burnish {
 namespace {

@@ -2,8 +2,6 @@
 
 #include <sstream>
 
-#include "base/strings.h"
-
 namespace burnish {
 namespace {
 

@@ -1,14 +1,12 @@
 #pragma once
 
-#include <string>
-
 #include "cli/invocation.h"
 
 namespace burnish {
 
 std::string general_help();
 
-// Lists the command's keys with their defaults, and with the comments that they have in conf/.
+// Lists the keys that it reads, with their defaults.
 std::string command_help(const Command& command);
 
 }  // namespace burnish

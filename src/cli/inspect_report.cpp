@@ -1,8 +1,7 @@
-#include "cli/inspect_report.h"
-
 #include <algorithm>
 
 #include "base/strings.h"
+#include "cli/reports.h"
 
 namespace burnish {
 namespace {

@@ -3,12 +3,7 @@
 #include <cstdlib>
 
 #include "base/strings.h"
-#include "cli/answering.h"
-#include "cli/doctor_report.h"
-#include "cli/inspect_report.h"
-#include "cli/report_command.h"
 #include "cli/reports.h"
-#include "cli/training_report.h"
 #include "loop/training_run.h"
 
 namespace burnish {
@@ -76,6 +71,14 @@ void inspect_command(const Invocation& call) {
   });
   call.console.clear_status();
   if (!call.arguments.json) call.out.text << describe(statistics);
+}
+
+void report_command(const Invocation& call) {
+  ReportOptions options = read_keys(call.settings, declare_report_keys);
+  for (const std::string& folder : call.arguments.folders) options.folders.push_back(expand_home(folder));
+  options.dry_run = call.arguments.dry_run;
+  warn_of_unread_keys(call);
+  print_result(call, run_report(options, call.callbacks.log));
 }
 
 void doctor_command(const Invocation& call) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "answering/generation_plan.h"
 #include "cli/arguments.h"
 #include "cli/console.h"
 #include "cli/line_reader.h"
@@ -27,6 +28,12 @@ void print_result(const Invocation& call, const Json& json, const std::string& t
 
 // Once every option has been read.
 void warn_of_unread_keys(const Invocation& call);
+
+// Throws a ResourceError afterwards if it does not fit.
+void print_plan(const Invocation& call, const GenerationPlan& plan);
+
+void generate_command(const Invocation& call);
+void chat_command(const Invocation& call);
 
 // Runs the command, and prints what comes of it.
 void run_command(const Invocation& call);

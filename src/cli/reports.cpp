@@ -69,4 +69,11 @@ std::string describe(const ExportResult& result) {
                                       shell_word(*result.gguf), shell_word(*result.modelfile)));
 }
 
+std::string describe(const ReportResult& result) {
+  std::string text = fmt::format("{} {}, on {}:\n", result.dry_run ? "Would write" : "Wrote",
+                                 result.output.string(), counted(std::ssize(result.runs), "run"));
+  for (const fs::path& run : result.runs) text += fmt::format("  {}\n", run.string());
+  return printable(text);
+}
+
 }  // namespace burnish

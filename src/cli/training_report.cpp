@@ -1,5 +1,3 @@
-#include "cli/training_report.h"
-
 #include <cmath>
 
 #include "base/strings.h"

@@ -1,7 +1,5 @@
 #include "commands/evaluated_rows.h"
 
-#include <algorithm>
-
 #include "base/strings.h"
 #include "runs/saved_runs.h"
 

@@ -45,14 +45,20 @@ Interval interval_of_share(int64_t count, int64_t total) {
 }
 
 LossEvaluation evaluate_losses(std::span<const RowLoss> rows) {
-  const HeldOutScore score = sum_up(rows);
+  LossEvaluation score{.rows = std::ssize(rows)};
+  for (const RowLoss& row : rows) {
+    score.loss += row.sum;
+    score.trained_tokens += row.targets;
+  }
+  score.loss /= score.trained_tokens;
   // A row's tokens rise and fall together, so the error is that of a ratio of sums over rows.
   double squares = 0;
   for (const RowLoss& row : rows) squares += std::pow(row.sum - score.loss * row.targets, 2);
-  const double margin =
-      score.rows > 1 ? kErrorsFor95 * std::sqrt(squares * score.rows / (score.rows - 1)) / score.targets
-                     : NAN;
-  return {score.loss, {std::max(score.loss - margin, 0.0), score.loss + margin}, score.rows, score.targets};
+  const double margin = score.rows > 1 ? kErrorsFor95 * std::sqrt(squares * score.rows / (score.rows - 1)) /
+                                             score.trained_tokens
+                                       : NAN;
+  score.interval = {std::max(score.loss - margin, 0.0), score.loss + margin};
+  return score;
 }
 
 Json figures_to_json(const EvaluationFigures& figures) {

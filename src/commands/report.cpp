@@ -1,7 +1,5 @@
 #include "commands/report.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <cstring>
 #include <set>
@@ -56,7 +54,7 @@ std::vector<fs::path> runs_to_report(const std::vector<fs::path>& folders, const
 
 fs::path run_that_trained_last(const Log& log) {
   std::vector<fs::path> runs;
-  if (std::error_code ignored; fs::is_directory("outputs", ignored)) collect_runs_below("outputs", runs, log);
+  if (is_folder("outputs")) collect_runs_below("outputs", runs, log);
   if (runs.empty())
     throw InputError("there is no run below outputs/. Name one with run=FOLDER, or train with `burnish sft`");
   return std::ranges::max(runs, {},
@@ -73,14 +71,11 @@ void check_report_page(const fs::path& page) {
     throw InputError("cannot write the report to {}: {}. Choose another file with output=FILE.html",
                      page.string(), cause);
   };
-  std::error_code ignored;
-  if (!page.has_filename() || fs::is_directory(page, ignored)) refuse("it is a folder");
-  if (fs::exists(fs::symlink_status(page, ignored)) && !is_report_page(page))
+  if (!page.has_filename() || is_folder(page)) refuse("it is a folder");
+  if (is_taken(page) && !is_report_page(page))
     refuse("it exists, and only an earlier report is ever replaced");
-  fs::path folder = fs::absolute(page).parent_path();
-  while (!fs::exists(folder, ignored)) folder = folder.parent_path();
-  if (!fs::is_directory(folder)) refuse(folder.string() + " is a file");
-  if (access(folder.c_str(), W_OK | X_OK) != 0) refuse(std::generic_category().message(errno));
+  if (const std::string cause = why_unwritable(fs::absolute(page).parent_path()); !cause.empty())
+    refuse(cause);
 }
 
 std::vector<fs::path> parse_folders(const Settings& settings, std::string_view key) {

@@ -52,8 +52,7 @@ class Composer {
       key_overrides_.push_back({std::move(argument)});
     } else if (may_be_short && !(value && (value->is_map() || value->is_list())) &&
                !is_option(argument.key, text)) {
-      std::error_code error;
-      if (text.find('/') == std::string::npos && !fs::exists(text, error)) {
+      if (text.find('/') == std::string::npos && !is_there(text)) {
         throw InputError("{}: {}. No file or folder has that name either; for any other name write {}={}",
                          argument.shown, describe_unknown_option(library_, argument.key, text),
                          shorthand->second, excerpt(text));

@@ -107,8 +107,7 @@ std::string ConfigFile::group() const { return fs::path(name).parent_path(); }
 ConfigLibrary::ConfigLibrary(const ConfigRequest& request) : builtin_(request.builtin) {
   if (!request.user_folder && !request.looks_in_working_folder) return;
   const fs::path folder = request.user_folder.value_or("conf");
-  std::error_code error;
-  if (fs::is_directory(folder, error)) {
+  if (is_folder(folder)) {
     user_folder_ = folder;
   } else if (request.user_folder) {
     throw InputError("--config-dir {}: there is no such folder. Name the folder that holds the YAML files",
@@ -126,10 +125,9 @@ const ConfigFile* ConfigLibrary::find_builtin(const std::string& name) {
 const ConfigFile* ConfigLibrary::find_user(const std::string& name) {
   if (const auto parsed = user_files_.find(name); parsed != user_files_.end()) return &parsed->second;
   if (!user_folder_) return nullptr;
-  std::error_code error;
   fs::path path = *user_folder_ / (name + std::string(kYamlSuffix));
-  if (!fs::exists(path, error)) path.replace_extension(".yml");
-  if (!fs::exists(path, error)) return nullptr;
+  if (!is_there(path)) path.replace_extension(".yml");
+  if (!is_there(path)) return nullptr;
   if (InputFile(path).size() > kMaxConfigBytes) {
     throw InputError("{}: a config may be {} at most", path.string(), format_bytes(kMaxConfigBytes));
   }
@@ -186,8 +184,7 @@ std::vector<std::string> ConfigLibrary::groups() const {
   for (int depth = 0; depth < kDeepestGroup && user_folder_; ++depth) {
     for (const fs::path& group : std::exchange(level, {})) {
       for (const fs::path& path : visible_entries(*user_folder_ / group)) {
-        std::error_code error;
-        if (fs::is_directory(path, error)) level.push_back(group / path.filename());
+        if (is_folder(path)) level.push_back(group / path.filename());
       }
     }
     folders.insert(level.begin(), level.end());

@@ -1,6 +1,5 @@
 #include "data/loading.h"
 
-#include <algorithm>
 #include <cmath>
 #include <utility>
 

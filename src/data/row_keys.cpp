@@ -76,7 +76,7 @@ uint64_t sequence_key(std::span<const TokenId> ids) {
 KeySet::KeySet(std::vector<uint64_t> keys) : keys_(std::move(keys)) { std::ranges::sort(keys_); }
 
 KeySet KeySet::read(const fs::path& file) {
-  if (std::error_code ignored; !fs::exists(file, ignored)) return {};
+  if (!is_there(file)) return {};
   const InputFile input(file);
   std::vector<uint64_t> keys(input.size() / sizeof(uint64_t));
   input.read(0, std::as_writable_bytes(std::span(keys)));

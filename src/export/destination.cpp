@@ -26,17 +26,6 @@ constexpr const char* kStagingSuffix = ".burnish-partial";
   throw InputError("output={} cannot be written: {}. Choose another", path.string(), cause);
 }
 
-bool is_taken(const fs::path& path) {
-  std::error_code ignored;
-  return fs::exists(fs::symlink_status(path, ignored));
-}
-
-fs::path existing_ancestor(const fs::path& path) {
-  fs::path folder = fs::absolute(path);
-  while (!is_taken(folder)) folder = folder.parent_path();
-  return folder;
-}
-
 std::vector<fs::path> entries_of(const fs::path& folder) { return {fs::directory_iterator(folder), {}}; }
 
 void move_without_replacing(const fs::path& from, const fs::path& to) {
@@ -55,17 +44,13 @@ void sync_folder(const fs::path& folder) {
 
 }  // namespace
 
-Destination check_destination(const fs::path& path, bool is_file) {
+Destination check_destination(const fs::path& path, bool is_one_file) {
   Destination destination{path.has_filename() || !path.has_relative_path() ? path : path.parent_path(),
-                          is_file ? Destination::Kind::kFile : Destination::Kind::kNewFolder};
-  std::error_code ignored;
-  const fs::path ancestor = existing_ancestor(destination.path);
+                          is_one_file ? Destination::Kind::kFile : Destination::Kind::kNewFolder};
   const bool taken = is_taken(destination.path);
-  if (taken && (is_file || !fs::is_directory(ancestor, ignored))) refuse_taken_output(destination.path);
-  if (!fs::is_directory(ancestor, ignored))
-    refuse_unwritable_output(path, ancestor.string() + " is not a folder");
-  if (access(ancestor.c_str(), W_OK | X_OK) != 0)
-    refuse_unwritable_output(path, std::generic_category().message(errno));
+  if (taken && (is_one_file || !is_folder(destination.path))) refuse_taken_output(destination.path);
+  if (const std::string cause = why_unwritable(destination.path); !cause.empty())
+    refuse_unwritable_output(path, cause);
   if (!taken) return destination;
 
   for (const fs::path& entry : entries_of(destination.path)) {
@@ -80,7 +65,7 @@ Destination check_destination(const fs::path& path, bool is_file) {
 }
 
 void check_space(const Destination& destination, uint64_t bytes) {
-  const uint64_t free = fs::space(existing_ancestor(destination.path)).available;
+  const uint64_t free = fs::space(nearest_existing(destination.path)).available;
   if (free >= bytes) return;
   throw RunError("output={} needs {}, and its disk has {} free. Free some space, or write to another disk",
                  destination.path.string(), format_bytes(bytes), format_bytes(free));

@@ -19,7 +19,7 @@ struct Destination {
 };
 
 // Refuses a path that is taken, or that cannot be written. It writes nothing.
-Destination check_destination(const fs::path& path, bool is_file);
+Destination check_destination(const fs::path& path, bool is_one_file);
 
 // Throws a RunError unless the destination's disk has room.
 void check_space(const Destination& destination, uint64_t bytes);

@@ -3,8 +3,6 @@
 #include <deque>
 #include <future>
 
-#include "base/tensor.h"
-
 namespace burnish {
 namespace {
 

@@ -1,7 +1,6 @@
 #include "export/transformers_files.h"
 
 #include <algorithm>
-#include <cmath>
 
 #include "formats/nf4_files.h"
 

@@ -1,7 +1,6 @@
 #include "formats/nf4_files.h"
 
 #include <algorithm>
-#include <bit>
 #include <utility>
 
 #include "base/error.h"

@@ -47,21 +47,18 @@ std::optional<bool> RepositoryCache::lists_file(std::string_view commit, const s
 std::optional<std::string> RepositoryCache::cached_commit(const std::string& revision) const {
   std::error_code error;
   std::string commit = revision;
-  if (!is_commit(commit) && fs::is_regular_file(ref(revision), error))
-    commit = trim(read_file(ref(revision)));
+  if (!is_commit(commit) && is_file(ref(revision))) commit = trim(read_file(ref(revision)));
   if (!is_commit(commit) || fs::is_empty(snapshot(commit), error) || error) return std::nullopt;
   return commit;
 }
 
 std::optional<fs::path> RepositoryCache::cached_file(std::string_view commit, std::string_view file) const {
-  std::error_code error;
   const fs::path path = snapshot(commit) / file;
-  return !commit.empty() && fs::is_regular_file(path, error) ? std::optional(path) : std::nullopt;
+  return !commit.empty() && is_file(path) ? std::optional(path) : std::nullopt;
 }
 
 bool RepositoryCache::is_marked_absent(std::string_view commit, std::string_view file) const {
-  std::error_code error;
-  return !commit.empty() && fs::is_regular_file(folder_ / ".no_exist" / commit / file, error);
+  return !commit.empty() && is_file(folder_ / ".no_exist" / commit / file);
 }
 
 void RepositoryCache::add_commit(const std::string& revision, const std::string& commit) const {

@@ -122,7 +122,7 @@ const std::string& RemoteRepository::commit() {
 std::vector<std::string> RemoteRepository::list_files() {
   const fs::path listing = cache_.listing(commit());
   std::vector<std::string> files;
-  if (std::error_code error; fs::is_regular_file(listing, error)) {
+  if (is_file(listing)) {
     std::istringstream lines(read_file(listing));
     for (std::string file; std::getline(lines, file);) {
       if (is_contained_path(file)) files.push_back(file);

@@ -9,7 +9,6 @@
 #include "base/error.h"
 #include "base/files.h"
 #include "base/strings.h"
-#include "hub/names.h"
 
 namespace burnish {
 namespace {
@@ -87,9 +86,8 @@ HubSettings HubSettings::from_environment() {
   if (settings.endpoint.starts_with("http://") && !proxy.empty()) settings.proxy = proxy;
 
   const fs::path bundle = path_variable({"REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE"});
-  std::error_code error;
   settings.ca_folder = path_variable({"SSL_CERT_DIR"});
-  (fs::is_directory(bundle, error) ? settings.ca_folder : settings.ca_file) = bundle;
+  (is_folder(bundle) ? settings.ca_folder : settings.ca_file) = bundle;
 
   settings.lookup_timeout_seconds = seconds_variable("HF_HUB_ETAG_TIMEOUT", settings.lookup_timeout_seconds);
   settings.download_timeout_seconds =

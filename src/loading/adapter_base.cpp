@@ -12,7 +12,7 @@ namespace {
 
 // PEFT records only a name. If that is a folder with a model, the model speaks for itself.
 std::optional<JsonFields> fingerprint_of_folder(const std::string& name) try {
-  if (std::error_code ignored; !fs::is_directory(name, ignored)) return std::nullopt;
+  if (!is_folder(name)) return std::nullopt;
   Repository repository = open_repository(name, "main", {});
   const ModelSpec spec = read_model_spec(JsonFields(repository.require("config.json")), {});
   return JsonFields(fingerprint(spec, Checkpoint(fetch_weights(repository), name, spec)), name + ": ");
@@ -37,9 +37,7 @@ Json merged_adapters(const fs::path& model_folder) {
 }
 
 Json read_trained_rows_note(const fs::path& folder) {
-  std::error_code missing;
-  return fs::exists(folder / kAdapterNotes, missing) ? JsonFields(folder / kAdapterNotes).raw("trained_rows")
-                                                     : Json();
+  return is_there(folder / kAdapterNotes) ? JsonFields(folder / kAdapterNotes).raw("trained_rows") : Json();
 }
 
 void check_adapter_weights(const fs::path& folder) {

@@ -4,7 +4,6 @@
 #include <set>
 
 #include "base/files.h"
-#include "base/strings.h"
 #include "model/json_fields.h"
 
 namespace burnish {

@@ -118,9 +118,8 @@ Json repeatable_config(const Settings& settings, const ModelOptions& model) {
   for (const char* key : {"/adapter", "/model/name", "/model/tokenizer", "/model/chat_template"}) {
     Json& value = config[Json::json_pointer(key)];
     if (!value.is_string()) continue;
-    std::error_code ignored;
     const fs::path path = expand_home(value.get<std::string>());
-    if (fs::exists(path, ignored)) value = fs::absolute(path).lexically_normal().string();
+    if (is_there(path)) value = fs::absolute(path).lexically_normal().string();
   }
   for (const char* key : {"dataset", "eval_dataset"})
     config["data"][key] = with_absolute_sources(config["data"][key]);

@@ -61,11 +61,10 @@ std::optional<KeySet> find_trained_prompts(const LoadedModel& model, const std::
   const std::optional<fs::path> own = record ? record : model.record();
   const std::optional<fs::path> run = own ? run_of_record(*own) : std::nullopt;
   const std::string_view digest = record ? "" : text_field(model.trained_rows(), "sha256");
-  std::error_code missing;
   if (digest.size() == kSha256Digits && !fs::path(digest).has_parent_path() &&
-      fs::exists(cached_prompts(digest), missing) && has_digest(cached_prompts(digest), digest, {}))
+      is_there(cached_prompts(digest)) && has_digest(cached_prompts(digest), digest, {}))
     return KeySet::read(cached_prompts(digest));
-  if (run && fs::exists(*run / kTrainedRowsFile, missing)) return KeySet::read(*run / kTrainedRowsFile);
+  if (run && is_there(*run / kTrainedRowsFile)) return KeySet::read(*run / kTrainedRowsFile);
   if (own) return read_prompts_again(model, *own, callbacks);
   const bool was_trained = !digest.empty() || (model.adapter_spec() && !model.has_new_adapter());
   return was_trained ? std::nullopt : std::optional(KeySet());

@@ -1,7 +1,5 @@
 #include "loop/training_result.h"
 
-#include <cmath>
-
 #include "base/strings.h"
 
 namespace burnish {

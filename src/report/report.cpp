@@ -50,8 +50,7 @@ Html whole_document(std::span<const RunRecord> runs) {
 void write_report(std::span<const fs::path> runs, const fs::path& page, const Log& log) {
   if (runs.empty()) throw InputError("{}: a report needs at least one run", page.string());
   for (const fs::path& run : runs) {
-    if (std::error_code ignored; !fs::is_directory(run, ignored))
-      throw InputError("{} is not a folder. Name a run's output_dir", run.string());
+    if (!is_folder(run)) throw InputError("{} is not a folder. Name a run's output_dir", run.string());
   }
   const std::vector<std::string> names = distinct_names(runs);
   std::vector<RunRecord> records;
@@ -64,7 +63,7 @@ void write_report(std::span<const fs::path> runs, const fs::path& page, const Lo
 }
 
 bool is_report_page(const fs::path& path) {
-  if (std::error_code ignored; !fs::is_regular_file(path, ignored)) return false;
+  if (!is_file(path)) return false;
   const InputFile file(path);
   std::string start(std::min<uint64_t>(file.size(), std::string_view(kPageOpening).size()), '\0');
   file.read(0, std::as_writable_bytes(std::span(start)));

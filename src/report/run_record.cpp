@@ -130,7 +130,7 @@ uint64_t start_of_last_lines(const InputFile& file, uint64_t floor, size_t count
 
 // The file may hold gigabytes, so only its two ends are read.
 void load_groups(const fs::path& path, RunRecord& run) {
-  if (std::error_code ignored; !fs::exists(path, ignored)) return;
+  if (!is_there(path)) return;
   const InputFile file(path);
   std::set<std::string> mistyped;
   const auto read_from = [&](uint64_t start) {

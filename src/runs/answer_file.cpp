@@ -20,16 +20,15 @@ namespace {
 }  // namespace
 
 void AnswerFile::check(const fs::path& path, bool resume) {
-  std::error_code missing;
-  if (fs::is_directory(path, missing) || !path.has_filename()) refuse_output(path, "it names a folder");
-  if (fs::is_regular_file(path, missing)) {
+  if (is_folder(path) || !path.has_filename()) refuse_output(path, "it names a folder");
+  if (is_file(path)) {
     if (resume || fs::file_size(path) == 0) return;
     throw InputError(
         "output={} already exists, and is never overwritten. Add resume=true to go on from where it ends, or "
         "choose another file",
         path.string());
   }
-  if (resume && fs::exists(path, missing))
+  if (resume && is_there(path))
     throw InputError("resume=true: {} is a pipe or a device, and cannot be read back", path.string());
 }
 

@@ -2,10 +2,8 @@
 
 #include <algorithm>
 
-#include "base/strings.h"
 #include "model/json_fields.h"
 #include "rewards/gsm8k.h"
-#include "runs/run_folder.h"
 #include "runs/saved_runs.h"
 
 namespace burnish {
@@ -76,8 +74,7 @@ Json prompting_of_config(const Json& config) {
 }
 
 Json read_prompting(const fs::path& folder) {
-  std::error_code ignored;
-  if (!fs::exists(folder / kAdapterNotes, ignored)) return Json::object();
+  if (!is_there(folder / kAdapterNotes)) return Json::object();
   const JsonFields notes(folder / kAdapterNotes);
   if (notes.raw("prompting").is_object()) return notes.raw("prompting");
   const std::optional<fs::path> record = record_of_adapter(folder);

@@ -89,9 +89,7 @@ std::vector<std::string> identity_changes(const Resumption& resumption, const Js
 
 std::optional<Resumption> find_resumption(const RunPlace& place, const Log& log) {
   if (!place.resume) return std::nullopt;
-  std::error_code missing;
-  const bool is_elsewhere =
-      place.resume_from && !fs::equivalent(*place.resume_from, place.output_dir, missing);
+  const bool is_elsewhere = place.resume_from && !is_same_place(*place.resume_from, place.output_dir);
   const fs::path folder = is_elsewhere ? checkpoints_of_run(*place.resume_from) : place.checkpoints();
   const std::optional<SavedStep> saved = newest_whole_checkpoint(folder, log);
   if (!saved && place.resume_from) refuse_for_no_checkpoint("resume=" + place.resume_from->string(), folder);

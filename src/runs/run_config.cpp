@@ -27,9 +27,8 @@ std::vector<std::string> RunConfig::keys_of(const std::string& section) const {
 }
 
 bool RunConfig::is_same_path(const std::string& key) const {
-  std::error_code missing;
   return settings_.json(key).is_string() && value(key).is_string() &&
-         fs::equivalent(settings_.text(key), value(key).get<std::string>(), missing);
+         is_same_place(settings_.text(key), value(key).get<std::string>());
 }
 
 void RunConfig::announce(const std::string& key) const {

@@ -5,7 +5,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <fstream>
 
 #include "base/error.h"
@@ -18,11 +17,10 @@ namespace {
 
 // The first thing in `folder` that a run might write over.
 std::optional<std::string> name_in_the_way(const fs::path& folder) {
-  std::error_code ignored;
   for (const char* name :
        {kMetricsFile, kRunConfigFile, kRunSummaryFile, kCompletionsFile, kPredictionsFile, "results.json",
         "report.html", "trace.json", "tensorboard", "adapter", "adapter_config.json"}) {
-    if (fs::exists(folder / name, ignored)) return name;
+    if (is_there(folder / name)) return name;
   }
   return list_checkpoints(folder / "checkpoints").empty() ? std::nullopt : std::optional("checkpoints");
 }
@@ -30,18 +28,15 @@ std::optional<std::string> name_in_the_way(const fs::path& folder) {
 bool holds_a_run(const fs::path& folder) { return name_in_the_way(folder).has_value(); }
 
 bool resumes_in_place(const RunPlace& place) {
-  std::error_code missing;
-  return place.resume &&
-         (!place.resume_from || fs::equivalent(*place.resume_from, place.output_dir, missing));
+  return place.resume && (!place.resume_from || is_same_place(*place.resume_from, place.output_dir));
 }
 
 // A run that has no checkpoint yet may start over. Its summary is the first thing that it writes.
 void refuse_if_not_resumable(const RunPlace& place) {
   const fs::path& folder = place.output_dir;
   if (!holds_a_run(folder)) return;
-  std::error_code missing;
   const bool has_checkpoints = !list_checkpoints(place.checkpoints()).empty();
-  if (has_checkpoints && !fs::equivalent(checkpoints_of_run(folder), place.checkpoints(), missing)) {
+  if (has_checkpoints && !is_same_place(checkpoints_of_run(folder), place.checkpoints())) {
     throw InputError(
         "output_dir={} holds a run whose checkpoints are not those in {}. Leave checkpoint_dir out, or "
         "choose another output_dir",
@@ -61,14 +56,13 @@ void refuse_if_not_resumable(const RunPlace& place) {
 void refuse_others_checkpoints(const RunPlace& place) {
   const std::vector<SavedStep> saved = list_checkpoints(place.checkpoints());
   if (!place.checkpoint_dir || saved.empty() || holds_a_run(place.output_dir)) return;
-  std::error_code missing;
   const fs::path above = fs::weakly_canonical(*place.checkpoint_dir / "..");
   const bool lie_in_run =
-      !run_status(above).empty() && fs::equivalent(checkpoints_of_run(above), place.checkpoints(), missing);
+      !run_status(above).empty() && is_same_place(checkpoints_of_run(above), place.checkpoints());
   const std::optional<fs::path> owner = lie_in_run         ? above
                                         : place.may_rename ? std::nullopt
                                                            : run_of_record(saved.back().folder);
-  if (!owner || fs::equivalent(*owner, place.output_dir, missing)) return;
+  if (!owner || is_same_place(*owner, place.output_dir)) return;
   throw InputError(
       "checkpoint_dir={0} holds the checkpoints of the run in {1}. Go on with that run by resume={1}, or "
       "from it in a new folder by resume={1} output_dir={2}",
@@ -100,18 +94,8 @@ void refuse_if_taken(const RunPlace& place) {
   throw InputError("{}={} cannot be written: {}. Choose another folder", key, path.string(), cause);
 }
 
-fs::path nearest_existing(const fs::path& path) {
-  std::error_code ignored;
-  fs::path folder = fs::absolute(path);
-  while (!fs::exists(folder, ignored)) folder = folder.parent_path();
-  return folder;
-}
-
 void check_rights(const char* key, const fs::path& path) {
-  const fs::path folder = nearest_existing(path);
-  if (!fs::is_directory(folder)) refuse_unwritable(key, path, folder.string() + " is a file");
-  if (access(folder.c_str(), W_OK | X_OK) != 0)
-    refuse_unwritable(key, path, std::generic_category().message(errno));
+  if (const std::string cause = why_unwritable(path); !cause.empty()) refuse_unwritable(key, path, cause);
 }
 
 dev_t disk_of(const fs::path& path) {
@@ -206,8 +190,7 @@ void RunFolder::claim(const RunPlace& place) {
   }
   path_ = own.output_dir;
   checkpoints_ = own.checkpoints();
-  std::error_code missing;
-  if (place.checkpoint_dir && !fs::equivalent(path_, checkpoints_, missing) &&
+  if (place.checkpoint_dir && !is_same_place(path_, checkpoints_) &&
       !try_to_lock(checkpoints_, "checkpoint_dir"))
     refuse_busy("checkpoint_dir", checkpoints_);
   refuse_if_taken(own);

@@ -15,14 +15,10 @@
 namespace burnish {
 namespace {
 
-bool is_adapter(const fs::path& folder) {
-  std::error_code ignored;
-  return fs::exists(folder / "adapter_config.json", ignored);
-}
+bool is_adapter(const fs::path& folder) { return is_there(folder / "adapter_config.json"); }
 
 bool is_run(const fs::path& folder) {
-  std::error_code ignored;
-  return fs::exists(folder / kMetricsFile, ignored) || is_adapter(folder / "adapter");
+  return is_there(folder / kMetricsFile) || is_adapter(folder / "adapter");
 }
 
 Json summary_of(const fs::path& run) try {
@@ -41,8 +37,7 @@ std::optional<fs::path> recorded_folder(const fs::path& record) try {
 
 bool is_copy(const fs::path& run) {
   const std::optional<fs::path> original = recorded_folder(run);
-  std::error_code missing;
-  return original && !fs::equivalent(*original, run, missing) &&
+  return original && !is_same_place(*original, run) &&
          summary_of(*original).value("first_loss", Json()) == summary_of(run).value("first_loss", Json());
 }
 
@@ -140,19 +135,15 @@ std::string describe_unfinished(const fs::path& run) {
 std::optional<fs::path> record_of_adapter(const fs::path& adapter) {
   if (fs::exists(adapter / "state.json") || fs::exists(adapter / kMetricsFile)) return if_recorded(adapter);
   const fs::path above = (fs::absolute(adapter) / "..").lexically_normal();
-  std::error_code missing;
-  return fs::equivalent(adapter, above / "adapter", missing) && fs::exists(above / kMetricsFile)
-             ? if_recorded(above)
-             : std::nullopt;
+  return is_same_place(adapter, above / "adapter") && fs::exists(above / kMetricsFile) ? if_recorded(above)
+                                                                                       : std::nullopt;
 }
 
 std::optional<fs::path> run_of_record(const fs::path& record) {
   if (!fs::exists(record / "state.json")) return record;
   const fs::path above = fs::weakly_canonical(record).parent_path().parent_path();
-  std::error_code missing;
-  return is_run(above) && fs::equivalent(above / "checkpoints", record / "..", missing)
-             ? above
-             : recorded_folder(record);
+  return is_run(above) && is_same_place(above / "checkpoints", record / "..") ? above
+                                                                              : recorded_folder(record);
 }
 
 std::vector<RowKeys> read_held_out_keys(const fs::path& record) {
@@ -174,8 +165,7 @@ std::string run_status(const fs::path& run) {
 }
 
 fs::path checkpoints_of_run(const fs::path& run) try {
-  std::error_code ignored;
-  if (fs::is_directory(run / "checkpoints", ignored)) return run / "checkpoints";
+  if (is_folder(run / "checkpoints")) return run / "checkpoints";
   const Json elsewhere = read_saved_config(run / kRunConfigFile).value("checkpoint_dir", Json());
   return elsewhere.is_string() ? fs::path(elsewhere.get<std::string>()) : run / "checkpoints";
 } catch (const InputError&) {

@@ -1,7 +1,6 @@
 #include "train/curve_watch.h"
 
 #include <algorithm>
-#include <cmath>
 
 #include "base/strings.h"
 #include "train/sample_statistics.h"

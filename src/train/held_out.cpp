@@ -74,15 +74,4 @@ std::vector<RowLoss> score_rows(Device& device, const Model& model, const Datase
   return rows;
 }
 
-HeldOutScore sum_up(std::span<const RowLoss> rows) {
-  HeldOutScore score{.rows = std::ssize(rows)};
-  for (const RowLoss& row : rows) {
-    score.loss += row.sum;
-    score.targets += row.targets;
-    score.exact_rows += row.is_exact ? 1 : 0;
-  }
-  score.loss /= score.targets;
-  return score;
-}
-
 }  // namespace burnish

@@ -27,15 +27,6 @@ struct RowLoss {
 std::vector<RowLoss> score_rows(Device& device, const Model& model, const Dataset& dataset,
                                 const PassPlan& plan, const std::function<void(double)>& progress);
 
-struct HeldOutScore {
-  double loss = 0;  // the mean over all targets
-  int64_t rows = 0;
-  int64_t exact_rows = 0;
-  int64_t targets = 0;
-};
-
-HeldOutScore sum_up(std::span<const RowLoss> rows);
-
 // The forward pass behind them. Both results have an element for each target.
 struct BatchScores {
   std::vector<float> log_probs;

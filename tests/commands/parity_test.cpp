@@ -193,7 +193,9 @@ TEST_P(TinyModel, ExactMatchesAreTheRowsThatGreedyDecodingGives) {
   Dataset dataset;
   dataset.add(right);
   dataset.add(wrong);
-  EXPECT_EQ(sum_up(score_rows(device, loaded.model(), dataset, {100, 4}, {})).exact_rows, 1);
+  EXPECT_EQ(
+      std::ranges::count_if(score_rows(device, loaded.model(), dataset, {100, 4}, {}), &RowLoss::is_exact),
+      1);
 }
 
 INSTANTIATE_TEST_SUITE_P(Families, TinyModel, tiny_model_names(),

@@ -123,7 +123,7 @@ def test_sharegpt_is_standardized_in_any_container():
         (["text"], r"train_dataset\[0\] is 'text'"),
         ([{"text": "a"}, {"text": None}], r"train_dataset\[1\]: .*expected text, found null"),
         (pandas.DataFrame({"text": ["a", None]}), r"train_dataset\[1\]: .*expected text, found null"),
-        ([{"title": "a", "body": "b"}], "columns: title, body.*Set dataset_text_field"),
+        ([{"title": "a", "body": "b"}], "columns: title, body.*set dataset_text_field"),
         ([{"messages": [{"role": "user"}]}], 'it has no "content"'),
         ([{"input_ids": [1, 2], "labels": [1]}], "1 label for 2 ids"),
         ([{"input_ids": [1, 600]}], "600 is outside the model's vocabulary"),

@@ -1,7 +1,6 @@
 #include "data/rows/messages.h"
 
 #include <algorithm>
-#include <array>
 #include <string>
 #include <utility>
 

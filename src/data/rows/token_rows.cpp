@@ -1,7 +1,5 @@
 #include "data/rows/token_rows.h"
 
-#include <algorithm>
-
 #include "base/error.h"
 #include "base/strings.h"
 #include "text/chat.h"

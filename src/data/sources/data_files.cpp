@@ -4,7 +4,6 @@
 
 #include "base/strings.h"
 #include "data/sources/builtin_task.h"
-#include "data/sources/file_layout.h"
 #include "data/sources/file_patterns.h"
 #include "hub/digest.h"
 #include "hub/names.h"
@@ -71,7 +70,6 @@ std::vector<std::string> files_matching(std::vector<std::string> files, const Hu
 
 DataFiles::DataFiles(const DataOptions& options, const HubCallbacks& callbacks)
     : options_(options), callbacks_(callbacks) {
-  std::error_code ignored;
   const std::optional<HubAddress> hub = find_hub_address(options.dataset);
   if (options.revision && !hub)
     callbacks.log.warn("{} is not on the hub, so data.revision changes nothing", options.dataset);
@@ -81,7 +79,7 @@ DataFiles::DataFiles(const DataOptions& options, const HubCallbacks& callbacks)
     choose_parts(list_repository(hub->name), true);
   } else if (hub) {
     choose_parts(files_matching(list_repository(hub->name), *hub), false);
-  } else if (fs::is_directory(options.dataset, ignored)) {
+  } else if (is_folder(options.dataset)) {
     folder_ = options.dataset;
     choose_parts(files_below(folder_), true);
   } else {
@@ -200,10 +198,10 @@ std::string DataFiles::stamps() const {
 
 bool lies_in_dataset(const fs::path& path, const std::string& dataset) {
   std::error_code ignored;
-  if (fs::equivalent(path, dataset, ignored)) return true;
+  if (is_same_place(path, dataset)) return true;
   const fs::path file = fs::weakly_canonical(fs::absolute(path), ignored);
   const fs::path source = fs::weakly_canonical(fs::absolute(dataset), ignored);
-  if (fs::is_directory(source, ignored))
+  if (is_folder(source))
     return format_by_name(file) != RowFormat::kAuto && matches_pattern(source / "**", file);
   return !is_on_disk(dataset) && matches_pattern(source, file);
 }

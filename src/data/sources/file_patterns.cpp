@@ -50,9 +50,7 @@ std::vector<std::string> expand_pattern(const fs::path& pattern) {
   // A folder that exists is taken as it is spelled, whatever brackets its name has.
   fs::path base;
   fs::path rest;
-  std::error_code ignored;
-  for (const fs::path& part : pattern)
-    (rest.empty() && fs::is_directory(base / part, ignored) ? base : rest) /= part;
+  for (const fs::path& part : pattern) (rest.empty() && is_folder(base / part) ? base : rest) /= part;
   if (rest.empty() || !has_wildcard(rest.begin()->string())) return {};
   const bool is_deep = std::find(rest.begin(), rest.end(), "**") != rest.end();
   std::vector<std::string> files;

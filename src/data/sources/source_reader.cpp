@@ -135,10 +135,9 @@ Json with_absolute_sources(Json value) {
   } else if (value.is_structured()) {
     for (Json& source : value) source = with_absolute_sources(source);
   } else if (value.is_string() && !is_builtin_task(value.get<std::string>())) {
-    std::error_code ignored;
     const fs::path path = expand_home(value.get<std::string>());
-    return fs::exists(path, ignored) ? Json(fs::absolute(path).lexically_normal().string())
-                                     : Json(absolute_dataset(path));
+    return is_there(path) ? Json(fs::absolute(path).lexically_normal().string())
+                          : Json(absolute_dataset(path));
   }
   return value;
 }

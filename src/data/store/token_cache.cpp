@@ -97,7 +97,7 @@ CachedTokens::CachedTokens(const RowEncoder& encoder, const RowSource& source, c
 
 std::shared_ptr<TokenStore> CachedTokens::load(SourceFacts& facts) const {
   std::error_code ignored;
-  if (!path_ || !fs::exists(*path_, ignored)) return nullptr;
+  if (!path_ || !is_there(*path_)) return nullptr;
   std::shared_ptr<TokenStore> store;
   LoggedMessages messages;
   std::string dataset;

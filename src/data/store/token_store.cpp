@@ -4,7 +4,6 @@
 #include <cassert>
 #include <cstring>
 
-#include "base/error.h"
 #include "formats/byte_reader.h"
 
 namespace burnish {

@@ -1,7 +1,5 @@
 #include "text/jinja/string_operations.h"
 
-#include <cstring>
-
 #include "text/jinja/printing.h"
 #include "text/jinja/unicode.h"
 

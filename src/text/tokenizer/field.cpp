@@ -15,8 +15,7 @@ Field::Field(const std::filesystem::path& file, Json document)
       value_(&document_->root) {}
 
 Field Field::read_if_exists(const std::filesystem::path& file) {
-  std::error_code error;  // a dangling link counts as a file, so that reading it says what is wrong
-  if (exists(symlink_status(file, error))) return {file, read_json_object(file)};
+  if (is_taken(file)) return {file, read_json_object(file)};
   return Field(file, nullptr).child(nullptr, "");
 }
 

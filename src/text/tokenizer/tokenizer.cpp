@@ -21,10 +21,9 @@ constexpr size_t kMaxTextBytes = size_t{1} << 28;
 
 fs::path find_tokenizer_file(const fs::path& folder) {
   fs::path path = folder / "tokenizer.json";
-  std::error_code error;
-  if (fs::exists(fs::symlink_status(path, error))) return path;
+  if (is_taken(path)) return path;
   for (const char* other : {"tokenizer.model", "vocab.json", "tekken.json"}) {
-    if (!fs::exists(folder / other, error)) continue;
+    if (!is_there(folder / other)) continue;
     throw InputError(
         "{0} has {1} but no tokenizer.json, the only form that is read. Transformers converts it: "
         "AutoTokenizer.from_pretrained(\"{0}\").save_pretrained(\"{0}\")",
