@@ -40,6 +40,23 @@ std::vector<std::string> child_environment() {
   return variables;
 }
 
+// `streams` become its stdin, stdout and stderr. Group 0 is a new one. Returns an errno.
+int spawn(pid_t& id, std::vector<std::string> command, std::vector<std::string> variables,
+          const std::array<int, 3>& streams, pid_t group) {
+  posix_spawn_file_actions_t actions;
+  posix_spawn_file_actions_init(&actions);
+  for (int i = 0; i < std::ssize(streams); ++i) posix_spawn_file_actions_adddup2(&actions, streams[i], i);
+  posix_spawnattr_t attributes;
+  posix_spawnattr_init(&attributes);
+  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP);
+  posix_spawnattr_setpgroup(&attributes, group);
+  const int error = posix_spawnp(&id, command.front().c_str(), &actions, &attributes,
+                                 as_c_strings(command).data(), as_c_strings(variables).data());
+  posix_spawnattr_destroy(&attributes);
+  posix_spawn_file_actions_destroy(&actions);
+  return error;
+}
+
 // Appends what can be read at once, up to a pipe's worth. False at the end of the stream.
 bool read_some(int descriptor, std::string& text) {
   std::array<char, 1 << 16> buffer{};
@@ -64,22 +81,17 @@ void ChildProcess::Pipe::close_end(size_t end) {
   if (ends[end] >= 0) close(std::exchange(ends[end], -1));
 }
 
+// The guard comes first, so that at no moment does the program run without one. It leads the group, and
+// kills the group when the lifeline closes.
 ChildProcess::ChildProcess(const std::vector<std::string>& command) {
-  posix_spawn_file_actions_t actions;
-  posix_spawn_file_actions_init(&actions);
-  posix_spawn_file_actions_adddup2(&actions, input_.ends[0], STDIN_FILENO);
-  posix_spawn_file_actions_adddup2(&actions, output_.ends[1], STDOUT_FILENO);
-  posix_spawn_file_actions_adddup2(&actions, errors_.ends[1], STDERR_FILENO);
-  posix_spawnattr_t attributes;
-  posix_spawnattr_init(&attributes);
-  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP);
-  std::vector<std::string> arguments = command;
-  std::vector<std::string> variables = child_environment();
-  const int error = posix_spawnp(&id_, command.front().c_str(), &actions, &attributes,
-                                 as_c_strings(arguments).data(), as_c_strings(variables).data());
-  posix_spawnattr_destroy(&attributes);
-  posix_spawn_file_actions_destroy(&actions);
+  const Pipe nowhere;
+  int error = spawn(guard_, {"/bin/sh", "-c", "read -r _; kill -9 0"}, {},
+                    {lifeline_.ends[0], nowhere.ends[1], nowhere.ends[1]}, 0);
+  if (error != 0) throw RunError("cannot start /bin/sh: {}", std::generic_category().message(error));
+  error =
+      spawn(id_, command, child_environment(), {input_.ends[0], output_.ends[1], errors_.ends[1]}, guard_);
   if (error != 0) {
+    kill_group();
     throw InputError(
         "cannot start {}: {}. Give its path, or put its interpreter first, as in [python3, reward.py]",
         excerpt(command.front(), 200), std::generic_category().message(error));
@@ -87,38 +99,22 @@ ChildProcess::ChildProcess(const std::vector<std::string>& command) {
   output_.close_end(1);
   errors_.close_end(1);
   for (const int ours : {input_.ends[1], output_.ends[0], errors_.ends[0]}) fcntl(ours, F_SETFL, O_NONBLOCK);
-  start_guard();
-}
-
-// It joins the program's group, and so goes with it.
-void ChildProcess::start_guard() {
-  posix_spawn_file_actions_t actions;
-  posix_spawn_file_actions_init(&actions);
-  posix_spawn_file_actions_adddup2(&actions, lifeline_.ends[0], STDIN_FILENO);
-  for (const int output : {STDOUT_FILENO, STDERR_FILENO})
-    posix_spawn_file_actions_addopen(&actions, output, "/dev/null", O_WRONLY, 0);
-  posix_spawnattr_t attributes;
-  posix_spawnattr_init(&attributes);
-  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP);
-  posix_spawnattr_setpgroup(&attributes, id_);
-  std::vector<std::string> arguments = {"/bin/sh", "-c", "read -r _; kill -9 0"};
-  std::array<char*, 1> no_variables{};
-  if (posix_spawn(&guard_, "/bin/sh", &actions, &attributes, as_c_strings(arguments).data(),
-                  no_variables.data()) != 0)
-    guard_ = 0;
-  posix_spawnattr_destroy(&attributes);
-  posix_spawn_file_actions_destroy(&actions);
 }
 
 ChildProcess::~ChildProcess() {
   input_.close_end(1);
   wait_for_exit(1);
-  kill(-id_, SIGKILL);
+  kill_group();
+  kill(id_, SIGKILL);  // it may have left the group
   waitpid(id_, nullptr, 0);
-  if (guard_ != 0) waitpid(guard_, nullptr, 0);
 }
 
-// It is left to be reaped, so that its id cannot pass to another process before its group is killed.
+void ChildProcess::kill_group() const {
+  kill(-guard_, SIGKILL);
+  waitpid(guard_, nullptr, 0);
+}
+
+// It is left to be reaped, so that its id cannot pass to another process before it is killed.
 std::string ChildProcess::wait_for_exit(double seconds) const {
   for (const Stopwatch watch;; poll(nullptr, 0, 2)) {
     siginfo_t info{};

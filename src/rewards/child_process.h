@@ -41,7 +41,7 @@ class ChildProcess {
     std::array<int, 2> ends{-1, -1};  // to read, and to write
   };
 
-  void start_guard();
+  void kill_group() const;
   // Waits a little for it to end, and says how it did; or nothing if it has not.
   std::string wait_for_exit(double seconds) const;
 
