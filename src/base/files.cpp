@@ -8,15 +8,12 @@
 #include <cerrno>
 #include <cstdlib>
 #include <system_error>
-#include <utility>
 #include <vector>
 
 #include "base/error.h"
 
 namespace burnish {
 namespace {
-
-std::string last_system_error() { return std::generic_category().message(errno); }
 
 [[noreturn]] void fail_to_write(const fs::path& path) {
   const bool full = errno == ENOSPC || errno == EDQUOT || errno == EFBIG;
@@ -34,16 +31,27 @@ fs::path home_folder() {
   return found != nullptr ? entry.pw_dir : ".";  // a container's user may have no entry
 }
 
-bool write_all(int descriptor, std::span<const std::byte> bytes) {
-  while (!bytes.empty()) {
-    const ssize_t count = ::write(descriptor, bytes.data(), bytes.size());
-    if (count < 0 && errno != EINTR) return false;
-    if (count > 0) bytes = bytes.subspan(count);
-  }
-  return true;
+fs::file_status status_of(const fs::path& path) {
+  std::error_code unreachable;
+  return fs::status(path, unreachable);
 }
 
 }  // namespace
+
+std::string last_system_error() { return std::generic_category().message(errno); }
+
+Descriptor::~Descriptor() {
+  if (number_ >= 0) close(number_);
+}
+
+bool Descriptor::write_all(std::string_view bytes) const {
+  while (!bytes.empty()) {
+    const ssize_t count = write(number_, bytes.data(), bytes.size());
+    if (count < 0 && errno != EINTR) return false;
+    if (count > 0) bytes.remove_prefix(count);
+  }
+  return true;
+}
 
 InputFile::InputFile(fs::path path) : path_(std::move(path)) {
   struct stat status {};
@@ -54,13 +62,6 @@ InputFile::InputFile(fs::path path) : path_(std::move(path)) {
   descriptor_ = open(path_.c_str(), O_RDONLY | O_CLOEXEC);
   if (descriptor_ < 0) throw InputError("cannot read {}: {}", path_.string(), last_system_error());
   size_ = status.st_size;
-}
-
-InputFile::InputFile(InputFile&& other) noexcept
-    : path_(std::move(other.path_)), descriptor_(std::exchange(other.descriptor_, -1)), size_(other.size_) {}
-
-InputFile::~InputFile() {
-  if (descriptor_ >= 0) close(descriptor_);
 }
 
 void InputFile::read(uint64_t offset, std::span<std::byte> bytes) const {
@@ -85,33 +86,22 @@ AtomicFile::AtomicFile(fs::path path)
 }
 
 AtomicFile::~AtomicFile() {
-  if (descriptor_ < 0) return;
-  close(descriptor_);
-  unlink(temporary_.c_str());
+  if (descriptor_ >= 0) unlink(temporary_.c_str());
 }
 
-void AtomicFile::write(std::span<const std::byte> bytes) {
-  if (!write_all(descriptor_, bytes)) fail_to_write(path_);
+void AtomicFile::write(std::string_view text) {
+  if (!descriptor_.write_all(text)) fail_to_write(path_);
 }
 
 void AtomicFile::commit() {
   if (fsync(descriptor_) != 0 || std::rename(temporary_.c_str(), path_.c_str()) != 0) fail_to_write(path_);
-  close(std::exchange(descriptor_, -1));
+  descriptor_ = {};
 }
 
 fs::path expand_home(std::string_view path) {
   if (path != "~" && !path.starts_with("~/")) return path;
   return home_folder().concat(path.substr(1));
 }
-
-namespace {
-
-fs::file_status status_of(const fs::path& path) {
-  std::error_code unreachable;
-  return fs::status(path, unreachable);
-}
-
-}  // namespace
 
 bool is_there(const fs::path& path) { return fs::exists(status_of(path)); }
 bool is_folder(const fs::path& path) { return fs::is_directory(status_of(path)); }
@@ -168,18 +158,15 @@ void write_copy(const fs::path& path, const fs::path& source) {
 }
 
 void append_file(const fs::path& path, std::string_view content) {
-  const int descriptor = open(path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
-  if (descriptor < 0) fail_to_write(path);
-  const bool written = write_all(descriptor, std::as_bytes(std::span(content)));
-  if (close(descriptor) != 0 || !written) fail_to_write(path);
+  const Descriptor file = open(path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
+  // NFS reports a full disk only when a descriptor is closed.
+  if (file < 0 || !file.write_all(content) || close(dup(file)) != 0) fail_to_write(path);
 }
 
 // Some file systems cannot sync a folder, and say so with EINVAL.
 void sync_path(const fs::path& path) {
-  const int descriptor = open(path.empty() ? "." : path.c_str(), O_RDONLY | O_CLOEXEC);
-  if (descriptor < 0) fail_to_write(path);
-  const bool synced = fsync(descriptor) == 0 || errno == EINVAL;
-  if (close(descriptor) != 0 || !synced) fail_to_write(path);
+  const Descriptor file = open(path.empty() ? "." : path.c_str(), O_RDONLY | O_CLOEXEC);
+  if (file < 0 || (fsync(file) != 0 && errno != EINVAL)) fail_to_write(path);
 }
 
 void write_folder(const fs::path& path, const std::function<void(const fs::path&)>& fill) {

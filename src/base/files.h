@@ -7,19 +7,39 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 
 namespace burnish {
 
 namespace fs = std::filesystem;
+
+// An open file or pipe, which is closed with its owner. It is -1 if it is not open.
+class Descriptor {
+ public:
+  Descriptor(int number = -1) : number_(number) {}  // implicit, to take what open() returns
+  Descriptor(Descriptor&& other) noexcept : number_(std::exchange(other.number_, -1)) {}
+  Descriptor& operator=(Descriptor other) noexcept {
+    std::swap(number_, other.number_);
+    return *this;
+  }
+  ~Descriptor();
+  operator int() const { return number_; }
+
+  // False if it fails, with errno set.
+  bool write_all(std::string_view bytes) const;
+
+ private:
+  int number_;
+};
+
+// What errno says, in words.
+std::string last_system_error();
 
 // A file read by offset. Unlike a mapping, what was read does not stay in the process's memory.
 // Failures are InputErrors that name the file.
 class InputFile {
  public:
   explicit InputFile(fs::path path);
-  ~InputFile();
-  InputFile(InputFile&& other) noexcept;
-  InputFile& operator=(InputFile&&) = delete;
 
   const fs::path& path() const { return path_; }
   uint64_t size() const { return size_; }
@@ -30,7 +50,7 @@ class InputFile {
 
  private:
   fs::path path_;
-  int descriptor_ = -1;
+  Descriptor descriptor_;
   uint64_t size_ = 0;
 };
 
@@ -39,18 +59,18 @@ class AtomicFile {
  public:
   explicit AtomicFile(fs::path path);
   ~AtomicFile();
-  AtomicFile(const AtomicFile&) = delete;
-  AtomicFile& operator=(const AtomicFile&) = delete;
 
-  void write(std::span<const std::byte> bytes);
-  void write(std::string_view text) { write(std::as_bytes(std::span(text))); }
+  void write(std::string_view text);
+  void write(std::span<const std::byte> bytes) {
+    write({reinterpret_cast<const char*>(bytes.data()), bytes.size()});
+  }
   // Syncs and renames. Without this call the file is discarded.
   void commit();
 
  private:
   fs::path path_;
   fs::path temporary_;
-  int descriptor_ = -1;
+  Descriptor descriptor_;
 };
 
 // Unlike std::filesystem's, these never throw: what cannot be reached is not there.

@@ -36,10 +36,7 @@ void move_without_replacing(const fs::path& from, const fs::path& to) {
 
 // So that the names in it outlast a loss of power. Not every file system can.
 void sync_folder(const fs::path& folder) {
-  const int descriptor = open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-  if (descriptor < 0) return;
-  fsync(descriptor);
-  close(descriptor);
+  fsync(Descriptor(open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC)));
 }
 
 }  // namespace
@@ -81,7 +78,6 @@ Staging::Staging(Destination destination) : destination_(std::move(destination))
   lock_ = open(root_.c_str(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
   if (lock_ < 0) refuse_taken_output(root_);
   if (flock(lock_, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
-    close(lock_);
     throw InputError("another export is writing output={}. Wait for it, or choose another",
                      destination_.path.string());
   }
@@ -91,7 +87,6 @@ Staging::Staging(Destination destination) : destination_(std::move(destination))
 Staging::~Staging() {
   std::error_code ignored;
   if (!root_.empty()) fs::remove_all(root_, ignored);
-  close(lock_);
 }
 
 void Staging::publish() {

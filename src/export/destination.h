@@ -30,8 +30,6 @@ class Staging {
   // Refuses a destination that another export is writing, and clears what one that was killed left.
   explicit Staging(Destination destination);
   ~Staging();
-  Staging(const Staging&) = delete;
-  Staging& operator=(const Staging&) = delete;
 
   // Where to write the files.
   const fs::path& folder() const { return root_; }
@@ -40,7 +38,7 @@ class Staging {
  private:
   Destination destination_;
   fs::path root_;
-  int lock_ = -1;
+  Descriptor lock_;
 };
 
 }  // namespace burnish

@@ -106,22 +106,15 @@ BlobLock::BlobLock(const fs::path& path, std::string_view subject, const HubCall
   constexpr double kPollSeconds = 0.1;
   make_cache_folder(path.parent_path());
   for (bool first = true;; first = false) {
-    const int descriptor = open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666);
-    if (descriptor < 0) fail_to_write_cache(path, {errno, std::generic_category()});
-    const int failure = flock(descriptor, LOCK_EX | LOCK_NB) == 0 ? 0 : errno;
-    if (failure == 0 && is_still_at(descriptor, path)) {
-      descriptor_ = descriptor;
-      return;
-    }
-    close(descriptor);
+    descriptor_ = open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666);
+    if (descriptor_ < 0) fail_to_write_cache(path, {errno, std::generic_category()});
+    const int failure = flock(descriptor_, LOCK_EX | LOCK_NB) == 0 ? 0 : errno;
+    if (failure == 0 && is_still_at(descriptor_, path)) return;
+    descriptor_ = {};
     if (failure != 0 && failure != EWOULDBLOCK && failure != EINTR) return;
     if (first) callbacks.log.info("{}: waiting for another process that is downloading it", subject);
     wait_unless_cancelled(kPollSeconds, callbacks);
   }
-}
-
-BlobLock::~BlobLock() {
-  if (is_held()) close(descriptor_);
 }
 
 }  // namespace burnish

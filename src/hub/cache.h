@@ -5,6 +5,7 @@
 #include <string>
 #include <string_view>
 
+#include "base/files.h"
 #include "hub/settings.h"
 
 namespace burnish {
@@ -59,15 +60,12 @@ class BlobLock {
  public:
   // Waits until it is free. `subject` names the file in the log.
   BlobLock(const std::filesystem::path& path, std::string_view subject, const HubCallbacks& callbacks);
-  ~BlobLock();
-  BlobLock(const BlobLock&) = delete;
-  BlobLock& operator=(const BlobLock&) = delete;
 
   // False on a file system without locks, such as some mounts of Lustre and NFS.
   bool is_held() const { return descriptor_ >= 0; }
 
  private:
-  int descriptor_ = -1;
+  Descriptor descriptor_;
 };
 
 }  // namespace burnish

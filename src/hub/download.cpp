@@ -25,21 +25,13 @@ class PartialFile {
     if (descriptor_ < 0) fail();
     size_ = std::max<off_t>(lseek(descriptor_, 0, SEEK_END), 0);
   }
-  ~PartialFile() { close(descriptor_); }
-  PartialFile(const PartialFile&) = delete;
-  PartialFile& operator=(const PartialFile&) = delete;
 
   const fs::path& path() const { return path_; }
   uint64_t size() const { return size_; }
 
   void append(std::string_view bytes) {
-    while (!bytes.empty()) {
-      const ssize_t count = write(descriptor_, bytes.data(), bytes.size());
-      if (count < 0 && errno == EINTR) continue;
-      if (count < 0) fail();
-      bytes.remove_prefix(count);
-      size_ += count;
-    }
+    if (!descriptor_.write_all(bytes)) fail();
+    size_ += bytes.size();
   }
 
   void clear() {
@@ -56,7 +48,7 @@ class PartialFile {
   [[noreturn]] void fail() const { fail_to_write_cache(path_, {errno, std::generic_category()}); }
 
   fs::path path_;
-  int descriptor_;
+  Descriptor descriptor_;
   uint64_t size_ = 0;
 };
 

@@ -7,7 +7,6 @@
 #include <unistd.h>
 
 #include <csignal>
-#include <utility>
 
 #include "base/error.h"
 #include "base/stopwatch.h"
@@ -68,17 +67,10 @@ bool read_some(int descriptor, std::string& text) {
 }  // namespace
 
 ChildProcess::Pipe::Pipe() {
-  if (pipe2(ends.data(), O_CLOEXEC) != 0)
-    throw RunError("cannot make a pipe: {}", std::generic_category().message(errno));
-}
-
-ChildProcess::Pipe::~Pipe() {
-  close_end(0);
-  close_end(1);
-}
-
-void ChildProcess::Pipe::close_end(size_t end) {
-  if (ends[end] >= 0) close(std::exchange(ends[end], -1));
+  std::array<int, 2> ends{};
+  if (pipe2(ends.data(), O_CLOEXEC) != 0) throw RunError("cannot make a pipe: {}", last_system_error());
+  from = ends[0];
+  to = ends[1];
 }
 
 // The guard comes first, so that at no moment does the program run without one. It leads the group, and
@@ -86,23 +78,22 @@ void ChildProcess::Pipe::close_end(size_t end) {
 ChildProcess::ChildProcess(const std::vector<std::string>& command) {
   const Pipe nowhere;
   int error = spawn(guard_, {"/bin/sh", "-c", "read -r _; kill -9 0"}, {},
-                    {lifeline_.ends[0], nowhere.ends[1], nowhere.ends[1]}, 0);
+                    {lifeline_.from, nowhere.to, nowhere.to}, 0);
   if (error != 0) throw RunError("cannot start /bin/sh: {}", std::generic_category().message(error));
-  error =
-      spawn(id_, command, child_environment(), {input_.ends[0], output_.ends[1], errors_.ends[1]}, guard_);
+  error = spawn(id_, command, child_environment(), {input_.from, output_.to, errors_.to}, guard_);
   if (error != 0) {
     kill_group();
     throw InputError(
         "cannot start {}: {}. Give its path, or put its interpreter first, as in [python3, reward.py]",
         excerpt(command.front(), 200), std::generic_category().message(error));
   }
-  output_.close_end(1);
-  errors_.close_end(1);
-  for (const int ours : {input_.ends[1], output_.ends[0], errors_.ends[0]}) fcntl(ours, F_SETFL, O_NONBLOCK);
+  output_.to = {};
+  errors_.to = {};
+  for (const Descriptor* ours : {&input_.to, &output_.from, &errors_.from}) fcntl(*ours, F_SETFL, O_NONBLOCK);
 }
 
 ChildProcess::~ChildProcess() {
-  input_.close_end(1);
+  input_.to = {};
   wait_for_exit(1);
   kill_group();
   kill(id_, SIGKILL);  // it may have left the group
@@ -130,7 +121,7 @@ ChildProcess::Reply ChildProcess::ask(std::string_view line, double timeout_seco
                                       const std::function<bool()>& cancelled) {
   Reply reply;
   const auto read_errors = [&] {
-    if (errors_.ends[0] >= 0 && !read_some(errors_.ends[0], reply.errors)) errors_.close_end(0);
+    if (errors_.from >= 0 && !read_some(errors_.from, reply.errors)) errors_.from = {};
     reply.errors.erase(0, reply.errors.size() - std::min(reply.errors.size(), kErrorBytesKept));
   };
   if (!unread_.empty())
@@ -138,14 +129,14 @@ ChildProcess::Reply ChildProcess::ask(std::string_view line, double timeout_seco
   for (const Stopwatch watch;
        reply.failure.empty() && (!line.empty() || unread_.find('\n') == std::string::npos);) {
     if (cancelled && cancelled()) throw Cancelled();
-    std::array<pollfd, 3> waits{{{line.empty() ? -1 : input_.ends[1], POLLOUT, 0},
-                                 {output_.ends[0], POLLIN, 0},
-                                 {errors_.ends[0], POLLIN, 0}}};
+    std::array<pollfd, 3> waits{{{line.empty() ? -1 : static_cast<int>(input_.to), POLLOUT, 0},
+                                 {output_.from, POLLIN, 0},
+                                 {errors_.from, POLLIN, 0}}};
     const bool is_idle = poll(waits.data(), waits.size(), 50) == 0;
     if (waits[0].revents != 0)
-      line.remove_prefix(std::max<ssize_t>(0, write(input_.ends[1], line.data(), line.size())));
+      line.remove_prefix(std::max<ssize_t>(0, write(input_.to, line.data(), line.size())));
     read_errors();
-    if (!read_some(output_.ends[0], unread_)) {
+    if (!read_some(output_.from, unread_)) {
       reply.failure = wait_for_exit(1);
       if (reply.failure.empty()) reply.failure = "closed its output";
     } else if (unread_.size() > kLongestReply) {

@@ -7,6 +7,8 @@
 #include <string>
 #include <vector>
 
+#include "base/files.h"
+
 namespace burnish {
 
 // Another program, which answers each line of its input with a line of output. It has a process group of its
@@ -17,8 +19,6 @@ class ChildProcess {
   // An InputError says why it cannot be started.
   explicit ChildProcess(const std::vector<std::string>& command);
   ~ChildProcess();
-  ChildProcess(const ChildProcess&) = delete;
-  ChildProcess& operator=(const ChildProcess&) = delete;
 
   struct Reply {
     std::string line;
@@ -30,15 +30,11 @@ class ChildProcess {
   Reply ask(std::string_view line, double timeout_seconds, const std::function<bool()>& cancelled);
 
  private:
-  // Both ends of one.
   struct Pipe {
     Pipe();
-    ~Pipe();
-    Pipe(const Pipe&) = delete;
-    Pipe& operator=(const Pipe&) = delete;
-    void close_end(size_t end);
 
-    std::array<int, 2> ends{-1, -1};  // to read, and to write
+    Descriptor from;  // the end to read
+    Descriptor to;
   };
 
   void kill_group() const;

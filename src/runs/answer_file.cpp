@@ -37,27 +37,21 @@ AnswerFile::AnswerFile(fs::path path, bool resume) : path_(std::move(path)) {
   std::error_code error;
   if (path_.has_parent_path()) fs::create_directories(path_.parent_path(), error);
   if (error) refuse_output(path_, error.message());
-  is_new_ = !fs::exists(fs::symlink_status(path_, error));
+  is_new_ = !is_taken(path_);
   descriptor_ = open(path_.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
-  if (descriptor_ < 0) refuse_output(path_, std::generic_category().message(errno));
-  is_regular_ = fs::is_regular_file(path_, error);
+  if (descriptor_ < 0) refuse_output(path_, last_system_error());
+  is_regular_ = is_file(path_);
   if (!is_regular_) return;
-  if (flock(descriptor_, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
-    close(descriptor_);
+  if (flock(descriptor_, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)
     refuse_output(path_, "another run is writing it");
-  }
   earlier_.open(path_, std::ios::binary);
-  if (earlier_.is_open()) return;
-  close(descriptor_);
-  refuse_output(path_, "it cannot be read back");
+  if (!earlier_.is_open()) refuse_output(path_, "it cannot be read back");
 }
 
 AnswerFile::~AnswerFile() {
-  if (is_new_ && lseek(descriptor_, 0, SEEK_END) == 0) {
-    unlink(path_.c_str());
-    unlink(note().c_str());
-  }
-  close(descriptor_);
+  if (!is_new_ || lseek(descriptor_, 0, SEEK_END) != 0) return;
+  unlink(path_.c_str());
+  unlink(note().c_str());
 }
 
 void AnswerFile::refuse_line(std::string_view complaint) const {
@@ -121,15 +115,11 @@ void AnswerFile::fail(int error) const {
 }
 
 void AnswerFile::append(std::string_view line) {
-  for (std::string_view rest = line; !rest.empty();) {
-    const ssize_t count = write(descriptor_, rest.data(), rest.size());
-    if (count >= 0) {
-      rest.remove_prefix(count);
-    } else if (const int error = errno; error != EINTR) {
-      // If this fails too, resuming drops the part.
-      [[maybe_unused]] const int status = ftruncate(descriptor_, static_cast<off_t>(size_));
-      fail(error);
-    }
+  if (!descriptor_.write_all(line)) {
+    const int error = errno;
+    // If this fails too, resuming drops the part.
+    [[maybe_unused]] const int status = ftruncate(descriptor_, static_cast<off_t>(size_));
+    fail(error);
   }
   size_ += line.size();
 }

@@ -19,8 +19,6 @@ class AnswerFile {
   // Takes the file from other runs. One that is made here and gets no line is removed again.
   AnswerFile(fs::path path, bool resume);
   ~AnswerFile();
-  AnswerFile(const AnswerFile&) = delete;
-  AnswerFile& operator=(const AnswerFile&) = delete;
 
   // Whether the file already has its next line, which must begin with `start`. `where` names that line's row.
   bool skip_line(std::string_view start, std::string_view where);
@@ -39,7 +37,7 @@ class AnswerFile {
   [[noreturn]] void fail(int error) const;
 
   fs::path path_;
-  int descriptor_ = -1;
+  Descriptor descriptor_;
   bool is_new_ = false;
   bool is_regular_ = false;  // else a pipe or a device, which is only written to
   std::ifstream earlier_;    // open while lines may remain to be skipped

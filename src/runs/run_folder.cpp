@@ -131,7 +131,7 @@ class RunFolder::Lock {
     fs::create_directories(folder, error);
     if (error) refuse_unwritable(key, folder, error.message());
     descriptor_ = open(file_.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666);
-    if (descriptor_ < 0) refuse_unwritable(key, folder, std::generic_category().message(errno));
+    if (descriptor_ < 0) refuse_unwritable(key, folder, last_system_error());
     // Some network file systems have no locks. And a file that its last holder has just removed guards
     // nothing.
     struct stat status {};
@@ -140,19 +140,16 @@ class RunFolder::Lock {
   }
   ~Lock() {
     if (is_held_) unlink(file_.c_str());
-    close(descriptor_);
     fs::path folder = fs::absolute(file_).parent_path();
     for (; is_held_ && folder != existing_ && rmdir(folder.c_str()) == 0;) folder = folder.parent_path();
   }
-  Lock(const Lock&) = delete;
-  Lock& operator=(const Lock&) = delete;
 
   bool is_held() const { return is_held_; }
 
  private:
   fs::path file_;
   fs::path existing_;
-  int descriptor_ = -1;
+  Descriptor descriptor_;
   bool is_held_ = false;
 };
 

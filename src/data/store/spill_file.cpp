@@ -6,38 +6,19 @@
 #include <algorithm>
 #include <cerrno>
 #include <cstdlib>
-#include <utility>
 
 #include "base/error.h"
 
 namespace burnish {
-
-SpillFile::~SpillFile() {
-  if (descriptor_ >= 0) close(descriptor_);
-}
-
-SpillFile::SpillFile(SpillFile&& other) noexcept
-    : folders_(std::move(other.folders_)),
-      start_(std::move(other.start_)),
-      start_offset_(other.start_offset_),
-      start_bytes_(other.start_bytes_),
-      descriptor_(std::exchange(other.descriptor_, -1)),
-      folder_(std::move(other.folder_)),
-      spilled_bytes_(other.spilled_bytes_),
-      tail_(std::move(other.tail_)) {}
 
 void SpillFile::append(std::string_view bytes) {
   constexpr size_t kMostTailBytes = size_t{1} << 20;
   tail_ += bytes;
   if (tail_.size() < kMostTailBytes) return;
   if (descriptor_ < 0) open_file();
-  while (!tail_.empty()) {
-    const ssize_t count = pwrite(descriptor_, tail_.data(), tail_.size(), static_cast<off_t>(spilled_bytes_));
-    if (count < 0 && errno == EINTR) continue;
-    if (count < 0) fail("write");
-    tail_.erase(0, count);
-    spilled_bytes_ += count;
-  }
+  if (!descriptor_.write_all(tail_)) fail("write");
+  spilled_bytes_ += tail_.size();
+  tail_.clear();
 }
 
 std::string SpillFile::read(uint64_t offset, size_t count) const {
@@ -79,7 +60,7 @@ void SpillFile::fail(std::string_view action) const {
   throw RunError(
       "cannot {} the tokens in {}: {}. Free some space there, or set data.cache_dir or TMPDIR to another "
       "folder",
-      action, folder_.string(), std::generic_category().message(errno));
+      action, folder_.string(), last_system_error());
 }
 
 }  // namespace burnish

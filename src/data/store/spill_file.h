@@ -20,8 +20,6 @@ class SpillFile {
   // Begins with `bytes` of a file that never changes, from `offset`.
   SpillFile(InputFile start, uint64_t offset, uint64_t bytes)
       : start_(std::move(start)), start_offset_(offset), start_bytes_(bytes) {}
-  ~SpillFile();
-  SpillFile(SpillFile&& other) noexcept;
 
   uint64_t size() const { return start_bytes_ + spilled_bytes_ + tail_.size(); }
   // A failure is a RunError.
@@ -36,7 +34,7 @@ class SpillFile {
   std::optional<InputFile> start_;
   uint64_t start_offset_ = 0;
   uint64_t start_bytes_ = 0;
-  int descriptor_ = -1;
+  Descriptor descriptor_;
   fs::path folder_;  // of the file
   uint64_t spilled_bytes_ = 0;
   std::string tail_;
