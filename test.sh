@@ -17,13 +17,19 @@ suite_unit() {
 suite_sanitize() {
   need_packages "${TEST_PACKAGES[@]}"
   build sanitize build/sanitize
-  ctest --preset sanitize --parallel "$(job_count)" --exclude-regex '^cuda\.' "$@"
+  ctest --preset sanitize --parallel "$(job_count)" --exclude-regex '^(cuda|matrix)\.' "$@"
 }
 
 suite_cuda() {
   need_packages "${TEST_PACKAGES[@]}"
   build sanitize build/sanitize
   ctest --preset sanitize --parallel "$(job_count)" --tests-regex '^cuda\.' "$@"
+}
+
+suite_matrix() {
+  need_packages "${TEST_PACKAGES[@]}"
+  build sanitize build/sanitize
+  ctest --preset sanitize --parallel "$(job_count)" --tests-regex '^matrix\.' "$@"
 }
 
 suite_properties() {

@@ -12,12 +12,12 @@ from .keys import Keys, to_json
 from .rows import Row
 from .tokenizer import Tokenizer
 
+_RESPONSES_NEED_TURNS = "assistant_only_loss needs conversations. For text, call train_on_responses_only"
 # By the key that an error names: what Python's users should do instead.
 _REMEDIES = {
-    "data.train_on": "assistant_only_loss needs conversations. For text, call train_on_responses_only",
     "model.tokenizer": "Give the trainer a processing_class",
     "data.prompt_column": "Or set dataset_text_field, or give a formatting_func",
-    "data.text_column": "Or set dataset_text_field, or give a formatting_func",
+    "data.text_column": "Set dataset_text_field, or give a formatting_func",
 }
 
 
@@ -62,7 +62,9 @@ class RowEncoder:
             try:
                 examples, keys, cut_from, own = self._core.encode(_row_to_json(row, where), where, as_prompts)
             except InputError as error:
-                if error.key in _REMEDIES:
+                if error.key == "data.train_on":
+                    error.args = (f"{where}: {_RESPONSES_NEED_TURNS}",)
+                elif error.key in _REMEDIES:
                     error.args = (f"{error}. {_REMEDIES[error.key]}",)
                 raise
             remarks.update(own)

@@ -60,6 +60,9 @@ _ARGUMENTS = {
     "optimizer.warmup_steps": "warmup_steps",
     "training.max_checkpoints_to_keep": "save_total_limit",
     "training.micro_batch_size": "per_device_train_batch_size",
+    "training.micro_batch_size x gradient_accumulation_steps": (
+        "per_device_train_batch_size x gradient_accumulation_steps"
+    ),
     "training.num_batches": "max_steps",
     "training.num_epochs": "num_train_epochs",
 }

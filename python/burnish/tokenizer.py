@@ -366,7 +366,7 @@ def _open_files(files: Mapping[str, bytes]) -> _native.Text:
     with tempfile.TemporaryDirectory() as folder:
         for name in files.keys() & _FILES:
             Path(folder, name).write_bytes(files[name])
-        return _native.Text(folder, "main", Listener(quiet=True))
+        return _native.Text(folder, "main", Listener())
 
 
 def _dump(config: object) -> bytes:

@@ -6,13 +6,14 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
-#include "config/settings.h"
+#include "loading/model_options.h"
 #include "native/call.h"
 
 namespace burnish::python {
 
 // A command's defaults under `keys`, which is JSON: {"optimizer.learning_rate": [value, where it was set]}.
 Settings settings_from(const std::string& command, const std::string& keys);
+ModelOptions model_options_from(const Settings& settings, const Log& log);
 
 void bind_model(nb::module_& module);
 void bind_rows(nb::module_& module);

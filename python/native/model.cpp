@@ -26,7 +26,7 @@ class SharedModel {
     Call call(listener);
     run(Use::kChanges, call, [&] {
       model_ =
-          std::make_unique<LoadedModel>(read_model_options(settings_from("sft", keys), relay.log), relay);
+          std::make_unique<LoadedModel>(model_options_from(settings_from("sft", keys), relay.log), relay);
     });
   }
 

@@ -67,7 +67,7 @@ std::string export_model(const std::string& keys, const std::string& generation_
     const JobCallbacks& callbacks = call.callbacks();
     ExportOptions options = read_export_options(settings, callbacks.log);
     options.generation_changes = parse_json(generation_changes, "model.generation_config");
-    result = run_export(read_model_options(settings, callbacks.log), options, callbacks).to_json();
+    result = run_export(model_options_from(settings, callbacks.log), options, callbacks).to_json();
   });
   return dump_json(result);
 }
@@ -130,6 +130,12 @@ void bind_rewards(nb::module_& module) {
 }
 
 }  // namespace
+
+ModelOptions model_options_from(const Settings& settings, const Log& log) {
+  ModelOptions options = read_model_options(settings, log);
+  options.source.announces_plain_template = false;
+  return options;
+}
 
 Settings settings_from(const std::string& command, const std::string& keys) {
   Settings settings(defaults_of(command));

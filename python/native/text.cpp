@@ -11,7 +11,7 @@ void open_text(TextFiles* self, const std::string& name, const std::string& revi
   std::optional<TextFiles> text;
   call.run([&] {
     Repository repository = open_repository(name, revision, call.callbacks());
-    text = load_text_files({.name = name}, repository, call.callbacks());
+    text = load_text_files({.name = name, .announces_plain_template = false}, repository, call.callbacks());
     if (!text) throw InputError("{} has no tokenizer.json. Name a folder or a model that has one", name);
   });
   new (self) TextFiles(std::move(*text));

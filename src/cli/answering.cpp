@@ -184,7 +184,7 @@ void print_plan(const Invocation& call, const GenerationPlan& plan) {
 }
 
 void generate_command(const Invocation& call) {
-  const auto options = read_generate_options(call.settings);
+  const auto options = read_generate_options(call.settings, call.callbacks.log);
   const ModelOptions model_options = read_job_model(call);
   warn_of_unread_keys(call);
   LoadedModel model(model_options, call.callbacks);

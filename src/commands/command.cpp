@@ -11,6 +11,7 @@
 #include "commands/inspect.h"
 #include "commands/report.h"
 #include "commands/sft.h"
+#include "runs/saved_runs.h"
 
 namespace burnish {
 
@@ -34,9 +35,11 @@ const Command& find_command(std::string_view name) {
                                                    : "Did you mean " + nearest.front() + "?");
 }
 
-const Command& command_of_run(const Json& config) {
+const Command& command_of_run(const RunConfig& run) {
+  const std::string name = recorded_command(run.file().parent_path());
   for (const Command* command : commands()) {
-    if (command->read_job != nullptr && config.contains(command->name)) return *command;
+    const bool is_it = name.empty() ? run.value().contains(command->name) : name == command->name;
+    if (command->read_job != nullptr && is_it) return *command;
   }
   return kSftCommand;  // the only one without a section of its own
 }

@@ -3,6 +3,7 @@
 #include <span>
 
 #include "loop/training_task.h"
+#include "runs/run_config.h"
 
 namespace burnish {
 
@@ -35,8 +36,8 @@ struct Command {
 std::span<const Command* const> commands();
 // Throws an InputError that suggests the nearest.
 const Command& find_command(std::string_view name);
-// The command that wrote a run's config.
-const Command& command_of_run(const Json& config);
+// By its summary, or without one by the sections of its config.
+const Command& command_of_run(const RunConfig& run);
 
 // A request for the command's built-in config, to which the caller adds the user's overrides.
 ConfigRequest config_request(const Command& command);

@@ -50,7 +50,7 @@ bool take_settings_to_resume(Settings& settings, const Command& command,
           "or choose another output_dir",
           folder.string(), key, excerpt(dump_json(earlier.value(key)), 200));
   }
-  if (const Command& theirs = command_of_run(earlier.value()); &theirs != &command)
+  if (const Command& theirs = command_of_run(earlier); &theirs != &command)
     throw InputError("{0} is a run of {1}. Resume it with `burnish {1}`, or start from it with adapter={2}",
                      folder.string(), theirs.name, saved.back().folder.string());
   const Json start = earlier.value("adapter");

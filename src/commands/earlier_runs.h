@@ -3,7 +3,6 @@
 // Before a command reads its options, the keys that the user left unset are filled in from an earlier run.
 
 #include "commands/command.h"
-#include "runs/run_config.h"
 #include "runs/saved_runs.h"
 
 namespace burnish {

@@ -24,7 +24,7 @@ Json place_of_row(const DataSources& sources, const Reading& reading, int64_t ro
 KeySet trained_prompts(const LoadedModel& model, const EvaluateOptions& options,
                        const JobCallbacks& callbacks) {
   std::optional<KeySet> trained = find_trained_prompts(model, options.trained_by, callbacks);
-  if (!trained)
+  if (!trained || has_unknown_past(model.trained_rows()))
     callbacks.log.info("The model was trained elsewhere, so it is not known whether it has seen these rows");
   return std::move(trained).value_or(KeySet());
 }

@@ -13,7 +13,7 @@ Field task_name(std::string& task) {
   return {choice(task, {"auto", "loss", "exact_match", "numeric_match", "gsm8k", "tool_calls"}).read, "auto"};
 }
 
-std::optional<std::vector<int64_t>> parse_chosen_rows(const Settings& settings, std::string_view key) {
+std::optional<std::vector<int64_t>> read_chosen_rows(const Settings& settings, std::string_view key) {
   const Json rows = settings.json(key);
   if (rows == "auto" || rows == "all" || rows == "held_out") return std::nullopt;
   if (rows.empty() || rows.is_string()) settings.refuse(key, "auto, all, held_out, or a list of row numbers");
@@ -28,7 +28,7 @@ void declare_evaluate_keys(Keys& key, EvaluateOptions& evaluate) {
       "loss, exact_match, numeric_match, gsm8k or tool_calls; auto: as the run was trained, or loss");
   key("evaluation.match", evaluate.match,
       "for the two matches: {extract: PATTERN, ignore_case: true, tolerance: 0.01}");
-  key("evaluation.rows", parsed(evaluate.rows, "auto", parse_chosen_rows),
+  key("evaluation.rows", read_apart("auto"),
       "all, held_out, or a list of numbers; auto: of a run's own data, those that it held out");
   key("evaluation.trained_by", path(evaluate.trained_by),
       "the run or checkpoint that says which rows were trained on; null: the adapter's own");
@@ -113,7 +113,7 @@ void take_data_settings(Settings& settings, const RunConfig& run, const SavedMod
 // Returns the task that suits the run, if any does.
 std::string take_run_to_evaluate(Settings& settings, const SavedModel& saved, const Log& log) {
   const RunConfig run(settings, *saved.record, log);
-  const auto judge_of = command_of_run(run.value()).judge;
+  const auto judge_of = command_of_run(run).judge;
   const RunJudge judge = judge_of != nullptr ? judge_of(run.value()) : RunJudge();
   take_judge(settings, run, judge);
   run.take("evaluation.trained_by", fs::absolute(*saved.record).lexically_normal().string());
@@ -121,8 +121,7 @@ std::string take_run_to_evaluate(Settings& settings, const SavedModel& saved, co
   take_data_settings(settings, run, saved, log);
   for (const char* key : {"generation.max_generation_steps", "generation.eos_tokens", "generation.stop",
                           "generation.repetition_penalty"}) {
-    if (run.value("generation").is_object() && settings.json("evaluation.task") != "loss")
-      run.take_or_announce(key);
+    if (judge_of != nullptr && settings.json("evaluation.task") != "loss") run.take_or_announce(key);
   }
   return judge.task;
 }
@@ -157,6 +156,7 @@ EvaluateOptions read_evaluate_options(const Settings& settings, const ModelOptio
       settings, declare_data_keys, log,
       options.task == "gsm8k" ? std::optional<std::string>(gsm8k::kInstruction) : std::nullopt);
   options.data = data.held_out_sources();
+  options.rows = read_chosen_rows(settings, "evaluation.rows");
   options.finds_held_out = settings.json("evaluation.rows") == "held_out";
   options.place.may_rename = !settings.was_set("output_dir");
   options.config = repeatable_config(settings, model);

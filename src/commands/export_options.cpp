@@ -50,6 +50,7 @@ void warn_of_idle_keys(const Settings& settings, ExportFormat format, const Log&
   warn({"simd", "precision"}, "it computes in fp32, and `quantization` sets the type that is written");
   if (settings.text("device") != "cpu") warn({"device"}, "it runs on the host");
   warn(Keys().add(declare_lora_keys).names(kFixedInRun), "an adapter's own settings hold");
+  warn({"model.lora_dropout"}, "nothing is trained");
   if (format == ExportFormat::kGguf) warn({"max_shard_size"}, "a GGUF is one file");
 }
 

@@ -234,7 +234,8 @@ Keys generate_keys() {
 
 }  // namespace
 
-std::variant<GenerateOptions, GenerateRowsOptions> read_generate_options(const Settings& settings) {
+std::variant<GenerateOptions, GenerateRowsOptions> read_generate_options(const Settings& settings,
+                                                                         const Log& log) {
   const bool has_data = !settings.is_null("data.dataset");
   if (settings.is_null("prompt") && !has_data)
     throw InputError("there is nothing to answer. Give prompt=\"TEXT\", or data=FILE output=FILE");
@@ -245,6 +246,12 @@ std::variant<GenerateOptions, GenerateRowsOptions> read_generate_options(const S
       settings.refuse(key, "it only with data=FILE");
   }
 
+  const Keys keys = generate_keys();
+  for (const std::string& key : settings.config().set_keys) {
+    const Keys::Key* known = keys.find(key);
+    if (is_within(key, "data") && known != nullptr && !known->is_shown && settings.where(key) == kCommandLine)
+      log.warn("{} changes nothing here: generate reads only prompts, and data.split chooses its rows", key);
+  }
   GenerateRowsOptions rows = read_keys(settings, declare_generate_keys);
   if (rows.output == "-") rows.output.reset();
   if (rows.resume && !rows.output) settings.refuse("resume", "it only with output=FILE");

@@ -18,7 +18,8 @@ struct GenerateRowsOptions {
 };
 
 // Either one prompt, whose answer is text, or rows, whose answers are lines of JSON.
-std::variant<GenerateOptions, GenerateRowsOptions> read_generate_options(const Settings& settings);
+std::variant<GenerateOptions, GenerateRowsOptions> read_generate_options(const Settings& settings,
+                                                                         const Log& log);
 
 GenerationPlan dry_run_generate(LoadedModel& model, const GenerateRowsOptions& options,
                                 const JobCallbacks& callbacks);

@@ -246,7 +246,8 @@ class Composer {
       config_.set_keys.insert(key);
       if (std::ranges::any_of(command_keys_, [&](const std::string& known) { return is_within(known, key); }))
         return;
-      if (value.where != kCommandLine && any_commands_keys.contains(key)) return;
+      if (value.where != kCommandLine && any_commands_keys.contains(key))
+        return config_.other_commands_keys.push_back(key);
       if (is_open(key)) return;
       std::vector<std::string> nearest = ours_for(key);
       if (nearest.empty()) nearest = nearest_keys(key, command_keys_);

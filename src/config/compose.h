@@ -54,6 +54,7 @@ struct ComposedConfig {
   std::time_t time = 0;  // what every ${now:...} shows
   // Leaves out keys in the user's YAML that are built into another command.
   std::vector<AddedKey> added_keys;
+  std::vector<std::string> other_commands_keys;  // those, which a saved config leaves out too
   // Keys that the user set, directly or in the file of an option they chose; and the groups they chose.
   std::set<std::string> set_keys;
   std::vector<std::string> warnings;

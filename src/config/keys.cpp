@@ -1,6 +1,7 @@
 #include "config/keys.h"
 
 #include <algorithm>
+#include <cmath>
 
 namespace burnish {
 
@@ -55,6 +56,12 @@ Field or_auto(Field field) {
                     if (settings.json(key) != "auto") read(settings, key);
                   },
                   field.value.is_null() ? Json("auto") : field.value});
+}
+
+Field shown_whole(Field field) {
+  const double value = field.value.is_number() ? field.value.get<double>() : NAN;
+  if (value == std::round(value)) field.value = std::llround(value);
+  return field;
 }
 
 Field read_apart(Json usual) { return {nullptr, std::move(usual)}; }

@@ -118,6 +118,8 @@ Field path(Path& field, std::string_view expected = "a name, or null") {
       [=](const Settings& settings, std::string_view key) { return required_path(settings, key, expected); });
 }
 
+// For a number whose default is written without a point, as an interpolation then spells it.
+Field shown_whole(Field field);
 // Null leaves the field as it is.
 Field or_null(Field field);
 // So does auto. With a word for its default, a key takes a value such as train[:1000] whole.

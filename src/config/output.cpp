@@ -102,6 +102,11 @@ Json ComposedConfig::resolved_for_saving() const {
     for (const std::string& name : split_key(key)) value = &(*value)[name];
     hide_variables(*value, interpolator.used_variables());
   }
+  for (const std::string& key : other_commands_keys) {
+    const std::vector<std::string> names = split_key(key);
+    if (names.size() > 1) values[names.front()].erase(names.back());
+    if (names.size() == 1 || values[names.front()].empty()) values.erase(names.front());
+  }
   return values;
 }
 

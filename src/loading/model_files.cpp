@@ -22,6 +22,10 @@ TextFiles load_text_from(Repository& repository, const ModelSource& source, cons
   Tokenizer tokenizer = Tokenizer::load(repository.folder());
   ChatTemplate chat_template = ChatTemplate::load(repository.folder(), source.chat_template, tokenizer, log);
   if (chat_template.is_fallback()) repository.require_known_absence("chat_template.jinja");
+  if (chat_template.is_fallback() && !source.chat_template && source.announces_plain_template)
+    log.info(
+        "The model has no chat template, so conversations are written with \"### User:\" and \"### "
+        "Assistant:\". model.chat_template takes another template");
   if (source.has_own_system) chat_template = chat_template.with_no_default_system(tokenizer);
   return {repository.folder(), std::move(tokenizer), std::move(chat_template)};
 }

@@ -20,8 +20,9 @@ struct ModelSource {
   std::optional<fs::path> chat_template;
   std::optional<fs::path> adapter;
   bool named_by_adapter = false;
-  bool adapter_is_settled = false;  // the user has said which to use, or none
-  bool has_own_system = false;      // the job has its own system message, or wants none
+  bool adapter_is_settled = false;       // the user has said which to use, or none
+  bool has_own_system = false;           // the job has its own system message, or wants none
+  bool announces_plain_template = true;  // Python's tokenizer gets one only when a trainer needs it
 };
 
 struct TextFiles {

@@ -53,14 +53,15 @@ void declare_model_keys(Keys& key, ModelOptions& model) {
 
 void declare_lora_keys(Keys& key, LoraOptions& lora) {
   key("model.lora_rank", whole(lora.rank, 1, 1 << 16), "", kFixedInRun);
-  key("model.lora_alpha", above_zero(lora.alpha, 1e9), "the adapter is scaled by alpha / rank", kFixedInRun);
+  key("model.lora_alpha", shown_whole(above_zero(lora.alpha, 1e9)), "the adapter is scaled by alpha / rank",
+      kFixedInRun);
   key("model.lora_dropout", fraction(lora.dropout));
   key("model.lora_targets", lora.targets, "", kFixedInRun);
   key("model.use_rslora", lora.rank_stabilized, "scale by alpha / sqrt(rank)", kFixedInRun);
 }
 
 void declare_timeout_key(Keys& key, ClusterOptions& cluster) {
-  key("distributed.timeout_seconds", number(cluster.timeout_seconds, 1, 1e9),
+  key("distributed.timeout_seconds", shown_whole(number(cluster.timeout_seconds, 1, 1e9)),
       "a rank that dies, hangs or is cut off ends the job within this time");
 }
 

@@ -18,20 +18,21 @@ std::vector<int64_t> RowHistory::choose(const RowWalk& rows, const TrainingOptio
 
 RowHistory find_row_history(const LoadedModel& model, const std::optional<Resumption>& resumption,
                             const JobCallbacks& callbacks) {
+  const Json note = resumption ? read_trained_rows_note(resumption->checkpoint.folder) : model.trained_rows();
+  RowHistory history{.is_unknown = has_unknown_past(note)};
+  if (note.contains("split_seed") && note["split_seed"].is_number_unsigned())
+    history.split_seed = note["split_seed"].get<uint64_t>();
   if (resumption) {
     const Json before = resumption->state.value("before", Json());
-    return {.trained = KeySet::read(resumption->history / kTrainedRowsFile),
-            .is_unknown = resumption->state.value("earlier_rows_unknown", false),
-            .held_out_rows = resumption->state.value("held_out_rows", std::vector<int64_t>()),
-            .scores_every_row = before.is_object() && before.value("by_prompt", Json()).empty()};
+    history.trained = KeySet::read(resumption->history / kTrainedRowsFile);
+    history.held_out_rows = resumption->state.value("held_out_rows", std::vector<int64_t>());
+    history.scores_every_row = before.is_object() && before.value("by_prompt", Json()).empty();
+    return history;
   }
-  if (std::optional<KeySet> trained = find_trained_prompts(model, std::nullopt, callbacks))
-    return {.trained = std::move(*trained)};
-  // On the same data, the same seed holds out the same rows again.
-  const Json& note = model.trained_rows();
-  const Json seed = note.is_object() ? note.value("split_seed", Json()) : Json();
-  return {.is_unknown = true,
-          .split_seed = seed.is_number_unsigned() ? std::optional(seed.get<uint64_t>()) : std::nullopt};
+  std::optional<KeySet> trained = find_trained_prompts(model, std::nullopt, callbacks);
+  history.is_unknown = history.is_unknown || !trained;
+  history.trained = std::move(trained).value_or(KeySet());
+  return history;
 }
 
 HeldOutRows::HeldOutRows(const RowWalk& held_out, const Reading& reading, const PromptWalk& training,

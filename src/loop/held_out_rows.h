@@ -14,9 +14,9 @@ namespace burnish {
 
 // What earlier training settles.
 struct RowHistory {
-  KeySet trained;                                     // by the adapter that the run starts from
-  bool is_unknown = false;                            // it was trained elsewhere, and so `trained` is empty
-  std::optional<uint64_t> split_seed;                 // of that training, if its notes tell
+  KeySet trained;                      // by the adapter that the run starts from
+  bool is_unknown = false;             // it was also trained elsewhere, on prompts that `trained` lacks
+  std::optional<uint64_t> split_seed;  // of its first run. On the same data, it holds out the same rows again
   std::optional<std::vector<int64_t>> held_out_rows;  // of a run that resumes
   bool scores_every_row = false;                      // as the run did before, in version 1
 

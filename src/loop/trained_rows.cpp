@@ -31,7 +31,7 @@ std::optional<KeySet> read_prompts_again(const LoadedModel& model, const fs::pat
   std::ranges::sort(held_out);
   std::vector<uint64_t> keys;
   const auto add = [&](uint64_t key) { keys.push_back(key); };
-  if (config.contains("generation")) {  // it trained on answers of its own
+  if (recorded_command(record) == "grpo") {
     LoadedProblems loaded = load_problems(encoders, quiet);
     hold_out_problems(loaded.problems, held_out);
     prompts_of(loaded.problems)(add);
@@ -45,15 +45,22 @@ std::optional<KeySet> read_prompts_again(const LoadedModel& model, const fs::pat
 
 }  // namespace
 
-void record_trained_prompts(LoadedModel& model, const fs::path& run, const KeySet& before,
-                            const PromptWalk& now, uint64_t split_seed) {
-  before.write(run / kTrainedRowsFile, now);
+void record_trained_prompts(LoadedModel& model, const fs::path& run, const RowHistory& before,
+                            const PromptWalk& now, uint64_t seed) {
+  before.trained.write(run / kTrainedRowsFile, now);
   const std::string digest = sha256_of_file(run / kTrainedRowsFile, {});
-  model.record_trained_rows({{"sha256", digest}, {"split_seed", split_seed}}, fs::absolute(run));
+  model.record_trained_rows({{"sha256", digest},
+                             {"split_seed", before.split_seed.value_or(seed)},
+                             {"has_unknown_past", before.is_unknown}},
+                            fs::absolute(run));
   // Without the copy, only an adapter that has left its run loses its history, and its next run says so.
   std::error_code unwritable;
   fs::create_directories(cached_prompts(digest).parent_path(), unwritable);
   fs::copy_file(run / kTrainedRowsFile, cached_prompts(digest), fs::copy_options::skip_existing, unwritable);
+}
+
+bool has_unknown_past(const Json& note) {
+  return note.contains("has_unknown_past") && note["has_unknown_past"] == true;
 }
 
 std::optional<KeySet> find_trained_prompts(const LoadedModel& model, const std::optional<fs::path>& record,

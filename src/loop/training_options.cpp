@@ -31,7 +31,7 @@ void declare_step_keys(Keys& key, TrainingOptions& training) {
       "a step takes this many rows, times the next key, for each data-parallel rank");
   key("training.gradient_accumulation_steps", whole(accumulation, 1, 1 << 20));
   training.rows_per_step *= accumulation;
-  key("training.num_epochs", above_zero(training.epochs, 1e6), "may be a fraction");
+  key("training.num_epochs", shown_whole(above_zero(training.epochs, 1e6)), "may be a fraction");
   key("training.num_batches", whole(training.max_steps, 1), "a cap on optimizer steps");
   key("training.recompute", training.recompute, "run layers again to save memory; auto: only if needed");
   key("training.tokens_per_pass", whole(training.pass_tokens, 1, 1 << 20),
@@ -54,7 +54,7 @@ void declare_scoring_keys(Keys& key, TrainingOptions& training) {
       "held-out rows to answer, before and after");
   key("training.save_interval_steps", whole(saving.every_steps, 1),
       "a checkpoint this often, and at the end");
-  key("training.save_interval_minutes", number(saving.every_minutes, 0, 1e9),
+  key("training.save_interval_minutes", shown_whole(number(saving.every_minutes, 0, 1e9)),
       "and after this long without one");
   key("training.max_checkpoints_to_keep", whole(saving.keep, 1), "the newest, besides the best; null: all");
 }

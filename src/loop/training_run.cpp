@@ -293,8 +293,8 @@ class TrainingRun {
                      result_, log_);
     write_summary("running");
     write_file(folder_.path() / kRunConfigFile, to_yaml(config_));
-    record_trained_prompts(model_, folder_.path(), start_.history.trained, task_.training_prompts(),
-                           start_.history.split_seed.value_or(options_.row_seed()));
+    record_trained_prompts(model_, folder_.path(), start_.history, task_.training_prompts(),
+                           options_.row_seed());
     if (resumption_) folder_.keep();
     is_under_way_ = true;
     log_.info("Writing to {}", folder_.path().string());
@@ -354,7 +354,6 @@ class TrainingRun {
                                     {"identity", identity_},
                                     {"held_out_rows", task_.held_out->numbers()},
                                     {"held_out_keys", task_.held_out->keys()},
-                                    {"earlier_rows_unknown", start_.history.is_unknown},
                                     {"before", score_to_json(result_.before, true)},
                                     {"samples", samples_to_json(samples_)},
                                     {"start", first_parameters_}};

@@ -20,7 +20,7 @@ void list_changes(const Json& then, const Json& now, const std::string& key, std
       list_changes(then.value(item.key(), Json()), now.value(item.key(), Json()), join_key(key, item.key()),
                    changes);
   } else if (then != now) {
-    changes.push_back({key, fmt::format("{} was {}, and is {}", key, excerpt(dump_json(then), 200),
+    changes.push_back({key, fmt::format("{} was {}, and is {}", spelled(key), excerpt(dump_json(then), 200),
                                         excerpt(dump_json(now), 200))});
   }
 }

@@ -80,7 +80,7 @@ void refuse_if_taken(const RunPlace& place) {
         "output_dir={} already holds a run, or at least a {}, and those are never overwritten. Choose "
         "another folder{}",
         place.output_dir.string(), *name,
-        has_checkpoints && !place.resume ? ". To train that run further, add resume=true" : "");
+        has_checkpoints && !place.resume ? ". To train that run further, give its command resume=true" : "");
   }
   if (has_checkpoints) {
     throw InputError(

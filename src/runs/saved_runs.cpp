@@ -159,6 +159,10 @@ std::vector<RowKeys> read_held_out_keys(const fs::path& record) {
   return all;
 }
 
+std::string recorded_command(const fs::path& record) {
+  return std::string(text_field(summary_of(run_of_record(record).value_or(record)), "command"));
+}
+
 std::string run_status(const fs::path& run) {
   const Json summary = summary_of(run);
   return summary.contains("planned_steps") ? std::string(text_field(summary, "status")) : "";

@@ -25,6 +25,9 @@ std::optional<fs::path> run_of_record(const fs::path& record);
 // The rows of its data that it held out. A run of version 1 has only their numbers.
 std::vector<RowKeys> read_held_out_keys(const fs::path& record);
 
+// From the summary of its run; empty if that is not at hand.
+std::string recorded_command(const fs::path& record);
+
 // From its summary: "running", "finished", "stopped" or "failed". Empty if it has none that can be read.
 std::string run_status(const fs::path& run);
 

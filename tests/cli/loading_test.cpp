@@ -68,6 +68,18 @@ TEST_F(Loading, AStoredRunOnRowsThatANewRunRefusesGoesOn) {
   }
 }
 
+TEST_F(Loading, AnotherCommandsKeysInTheUsersConfigSayNothingOfARun) {
+  folder.write("conf/config.yaml", "grpo: {beta: 0.01}\ngeneration: {max_generation_steps: 3}\n");
+  train({"output_dir=run${model.lora_alpha}"});
+  EXPECT_THAT(read_file("run16/config.yaml"), Not(HasSubstr("grpo")));
+  fs::remove_all("conf");
+  append_file("run16/config.yaml", "grpo: {beta: 0.01}\n");  // as version 1 saved it
+  EXPECT_EQ(run({"evaluate", "run=run16"}).status, 0);
+  EXPECT_EQ(run({"sft", "resume=run16", "training.num_epochs=2"}).status, 0);
+  EXPECT_THAT(answer({"run=run16", "data=rows.jsonl", "data.eval_split=test", "--dry-run"}).err,
+              HasSubstr("data.eval_split changes nothing"));
+}
+
 TEST_F(Loading, AnswersAndCheckpointsOfAnotherRunAreNotTakenOver) {
   train({"output_dir=a", "checkpoint_dir=steps"});
   train({"output_dir=b", "seed=1"});
@@ -118,6 +130,10 @@ TEST_F(Loading, ATemplateForToolsIsFetchedFromTheHub) {
   const test::ScopedVariable proxy("no_proxy", "*");
   folder.write("rows.jsonl", R"({"prompt": "Go", "completion": "no", "tools": [{"name": "f"}]})");
   EXPECT_THAT(run({"inspect", "model=org/model", "data=rows.jsonl", "--json"}).out, HasSubstr("Use ["));
+}
+
+TEST_F(Loading, AMissingChatTemplateIsAnnounced) {
+  EXPECT_THAT(sft({"--dry-run"}).err, HasSubstr("has no chat template"));
 }
 
 TEST_F(Loading, AnUnusedWarmUpIsNoticed) {

@@ -94,6 +94,12 @@ TEST_F(Scores, OnAnotherMachineAnAdapterKeepsItsSplitAndTheVerdictAdmitsTheDoubt
   const Json second = train({"adapter=alone", "seed=7", "data.eval_fraction=0.3"});
   EXPECT_EQ(second["held_out_rows"], first["held_out_rows"]);
   EXPECT_THAT(second["verdict_reason"].get<std::string>(), HasSubstr("trained elsewhere"));
+  ASSERT_EQ(run({"sft", "resume=run", "training.num_epochs=2"}).status, 0);
+
+  fs::rename("run", "second");
+  const Json third = train({"adapter=second/adapter", "seed=8", "data.eval_fraction=0.3"});
+  EXPECT_THAT(third["verdict_reason"].get<std::string>(), HasSubstr("trained elsewhere"));
+  EXPECT_EQ(read_json_object("run/adapter/burnish.json")["trained_rows"]["split_seed"], 42);
 }
 
 TEST_F(Scores, HeldOutRowsAreFoundByTheirContent) {

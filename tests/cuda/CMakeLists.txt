@@ -14,6 +14,5 @@ target_compile_options(cuda_test PRIVATE -Wno-unknown-pragmas)
 set(not_on_sm_75 "*InFp32.*:LongRows.*:Machines.TheDoctor*")
 set(not_on_sm_87 "Fp16.*:Machines.AWrongKernel*")
 foreach(gpu sm_75 sm_87)
-  gtest_discover_tests(cuda_test TEST_PREFIX cuda.${gpu}. DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES
-    TEST_FILTER "-${not_on_${gpu}}" PROPERTIES ENVIRONMENT BURNISH_EMULATED_GPU=${gpu})
+  burnish_discover(cuda_test cuda.${gpu} BURNISH_EMULATED_GPU=${gpu} "${not_on_${gpu}}")
 endforeach()

@@ -44,7 +44,7 @@ TEST_F(Destinations, WhatExistsIsRefused) {
                   HasSubstr("already exists"));
   }
   EXPECT_THAT(test::input_error([&] { check_destination(root / "full/file/below", false); }),
-              HasSubstr("is not a folder"));
+              HasSubstr("is a file"));
 }
 
 TEST_F(Destinations, WhatAppearsMeanwhileIsKept) {

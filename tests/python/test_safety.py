@@ -145,3 +145,14 @@ def test_usual_arguments_are_taken(models, monkeypatch):
     trainer.train()
     assert "quantization: nf4" in Path("run/config.yaml").read_text()
     assert list(Path("boards/run").iterdir())
+
+
+def test_messages_name_pythons_arguments_and_only_what_is_so_in_python(model, models, capsys):
+    AutoModelForCausalLM.from_pretrained(models["mistral"])
+    assert "chat template" not in capsys.readouterr().err
+    sft(model, max_steps=1).train()
+    with pytest.raises(InputError, match=r"per_device_train_batch_size x \w+ was 4, and is 2"):
+        sft(model, max_steps=2, per_device_train_batch_size=2).train(resume_from_checkpoint=True)
+    with pytest.raises(InputError, match="dataset_text_field") as raised:
+        sft(model, dataset_text_field="absent")
+    assert raised.value.key == "data.text_column"

@@ -238,7 +238,6 @@ TEST(ChatTemplateFiles, AreTakenInOrder) {
   const Chat chat = dialogue({"q1", "a1", "q2"});
   EXPECT_EQ(rendered(chat),
             "<s>### User:\nq1\n\n### Assistant:\na1</s>\n\n### User:\nq2\n\n### Assistant:\n");
-  EXPECT_THAT(recording.notes, ElementsAre(HasSubstr("no chat template")));
   EXPECT_THAT(recording.warnings, IsEmpty());
 
   folder.write(

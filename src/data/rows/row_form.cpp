@@ -114,8 +114,9 @@ class FormRecognizer {
 
   std::string named(std::string_view key, const std::string& name) const {
     if (std::string column = columns_.find(name, true); !column.empty()) return column;
-    throw InputError("{} is \"{}\", but the row has no such column. Its columns: {}", key, excerpt(name),
-                     list_columns(row_));
+    throw InputError(Message{fmt::format("{} is \"{}\", but the row has no such column. Its columns: {}",
+                                         spelled(key), excerpt(name), list_columns(row_)),
+                             std::string(key)});
   }
 
   // To TRL, `conversations` is a conversation only in ShareGPT's spelling, and the text comes last.

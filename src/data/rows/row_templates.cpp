@@ -67,7 +67,7 @@ void RowTemplates::add(const char* key, const std::optional<std::string>& source
     throw InputError("{} uses no column, so every row would be the same. Write a column as {{{{ name }}}}",
                      key);
   code_ += code_and_text(*source).first + '}';
-  templates_.emplace_back(key, jinja::Template(*source, key));
+  templates_.emplace_back(key, jinja::Template(*source, spelled(key)));
   column = key;
 }
 

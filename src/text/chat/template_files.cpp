@@ -98,9 +98,6 @@ TemplateSources find_template_sources(const fs::path& tokenizer_folder, const st
   const std::optional<NamedSources> own = read_model_templates(tokenizer_folder);
   if (choice) return find_by_name(choice->string(), own.value_or(NamedSources()), tokenizer, log);
   if (own) return default_sources(*own);
-  log.info(
-      "The model has no chat template, so conversations are written with \"### User:\" and \"### "
-      "Assistant:\". @model.chat_template takes another template");
   return {kFallbackTemplateName, plain_template(tokenizer)};
 }
 
