@@ -7,7 +7,7 @@
 namespace burnish {
 
 RankProcess::RankProcess(const Launch& launch, double timeout_seconds, std::ostream& err,
-                       const std::function<int()>& signal)
+                         const std::function<int()>& signal)
     : launch_(launch),
       err_(err),
       cluster_(launch, timeout_seconds,

@@ -14,7 +14,7 @@ class RankProcess {
  public:
   // `signal` is also called on another thread.
   RankProcess(const Launch& launch, double timeout_seconds, std::ostream& err,
-             const std::function<int()>& signal);
+              const std::function<int()>& signal);
 
   bool leads() const { return launch_.rank == 0; }
   Communicator& world() { return cluster_.world(); }

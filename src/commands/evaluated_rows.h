@@ -4,8 +4,8 @@
 
 #include <set>
 
-#include "data/loading.h"
 #include "commands/evaluate.h"
+#include "data/loading.h"
 
 namespace burnish {
 

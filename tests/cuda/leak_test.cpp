@@ -1,6 +1,6 @@
 #include "base/machine.h"
-#include "generate/generator.h"
 #include "commands/tiny_model.h"
+#include "generate/generator.h"
 
 namespace burnish::test {
 namespace {

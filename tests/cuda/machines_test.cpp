@@ -6,8 +6,8 @@
 
 #include "base/machine.h"
 #include "cli/program.h"
-#include "cuda/emulator/machine.h"
 #include "commands/tiny_model.h"
+#include "cuda/emulator/machine.h"
 
 namespace burnish::test {
 namespace {

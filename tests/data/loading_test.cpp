@@ -6,9 +6,9 @@
 
 #include "base/error.h"
 #include "base/random.h"
-#include "data/sources/builtin_task.h"
 #include "data/holding_out.h"
 #include "data/mixing.h"
+#include "data/sources/builtin_task.h"
 #include "data/statistics.h"
 #include "support/support.h"
 #include "text/chat_template.h"

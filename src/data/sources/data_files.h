@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "data/sources/file_layout.h"
 #include "data/options.h"
+#include "data/sources/file_layout.h"
 #include "data/sources/split_choice.h"
 
 namespace burnish {

@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "data/sources/dataset_card.h"
 #include "data/options.h"
+#include "data/sources/dataset_card.h"
 
 namespace burnish {
 
