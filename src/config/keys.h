@@ -147,6 +147,7 @@ class Keys {
 
   // Lists more keys, with the values that they have in `options`.
   template <typename Options>
+  // NOLINTNEXTLINE(performance-unnecessary-value-param): `declare` needs a copy that it may change
   Keys& add(void (*declare)(Keys&, Options&), std::type_identity_t<Options> options = {}) {
     declare(*this, options);
     return *this;

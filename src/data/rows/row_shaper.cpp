@@ -87,11 +87,12 @@ ShapedRow RowShaper::shape(const Json& row, bool with_completion) const {
   if (bypasses_record(row)) return shape_by(*unrecorded_, row, with_completion);
   try {
     return shape_by(templates_, row, with_completion);
-  } catch (const InputError& first) {
+  } catch (const InputError&) {
+    const std::exception_ptr first = std::current_exception();
     try {
       if (ShapedRow shaped = shape_without_record(row, with_completion); shaped.form.is_chat()) return shaped;
     } catch (const InputError&) {
-      throw first;
+      std::rethrow_exception(first);
     }
     throw;
   }
