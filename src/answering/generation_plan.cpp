@@ -32,27 +32,6 @@ GeneratorLimits preferred_limits(const LoadedModel& model, const GenerationDeman
                           (sequences - 1 + demand.spare_sequences) * round_up(usual, kPageTokens)};
 }
 
-// A smaller pass costs a few percent of the prompts' time. Most answers end well before their limit, so half
-// the cache costs little too, and comes before half the batch.
-std::vector<GeneratorLimits> limits_by_preference(GeneratorLimits limits) {
-  std::vector<GeneratorLimits> all = {limits};
-  const auto halve = [&](int64_t& size, int64_t least) {
-    if (size <= least) return false;
-    size = std::max(least, size / 2);
-    all.push_back(limits);
-    return true;
-  };
-  while (halve(limits.pass_tokens, std::max<int64_t>(256, limits.sequences))) {
-  }
-  for (bool shrank = true; shrank;) {
-    shrank = halve(limits.cache_tokens, limits.sequence_tokens);
-    shrank = halve(limits.sequences, 1) || shrank;
-  }
-  while (halve(limits.pass_tokens, 32)) {
-  }
-  return all;
-}
-
 MemoryTally measure_generator(const LoadedModel& model, const GeneratorLimits& limits, bool quantize) {
   return model.measure(
       [&](Device& device, const Model& counted) { Generator(device, counted, limits).rehearse(); }, quantize);
@@ -109,8 +88,26 @@ std::vector<std::string> generation_remedies(const LoadedModel& model, const Gen
 
 }  // namespace
 
+// A smaller pass costs a few percent of the prompts' time. Most answers end well before their limit, so half
+// the cache costs little too, and comes before half the batch.
 std::vector<GeneratorLimits> generator_choices(const LoadedModel& model, const GenerationDemand& demand) {
-  return limits_by_preference(preferred_limits(model, demand));
+  GeneratorLimits limits = preferred_limits(model, demand);
+  std::vector<GeneratorLimits> all = {limits};
+  const auto halve = [&](int64_t& size, int64_t least) {
+    if (size <= least) return false;
+    size = std::max(least, size / 2);
+    all.push_back(limits);
+    return true;
+  };
+  while (halve(limits.pass_tokens, std::max<int64_t>(256, limits.sequences))) {
+  }
+  for (bool shrank = true; shrank;) {
+    shrank = halve(limits.cache_tokens, limits.sequence_tokens);
+    shrank = halve(limits.sequences, 1) || shrank;
+  }
+  while (halve(limits.pass_tokens, 32)) {
+  }
+  return all;
 }
 
 GenerationPlan fit_generation(const LoadedModel& model, const GenerationDemand& demand, bool dry_run) {

@@ -4,7 +4,7 @@
 #include <deque>
 
 #include "answering/generation_plan.h"
-#include "base/strings.h"
+#include "data/reading_report.h"
 
 namespace burnish {
 namespace {
@@ -40,17 +40,15 @@ JudgedTrial trial_from_json(const Problem* problem, const Json& attempts) {
 
 int64_t drop_long_prompts_of(std::vector<Problem>& problems, const AnswerRules& rules, size_t source,
                              const std::string& dataset, const Log& log) {
-  constexpr size_t kMostRowsNamed = 5;
-  std::vector<std::string> rows;
+  RowTally rows;
   int64_t longest = 0;
-  const auto dropped = static_cast<int64_t>(std::erase_if(problems, [&](const Problem& problem) {
+  std::erase_if(problems, [&](const Problem& problem) {
     if (problem.source != source || !rules.refusal(std::ssize(problem.prompt))) return false;
     longest = std::max(longest, std::ssize(problem.prompt));
-    if (rows.size() <= kMostRowsNamed)
-      rows.push_back(rows.size() < kMostRowsNamed ? std::to_string(problem.row_in_source) : "...");
+    rows.add(problem.row_in_source);
     return true;
-  }));
-  if (dropped == 0) return 0;
+  });
+  if (rows.count() == 0) return 0;
   const std::string remedy =
       longest < rules.context
           ? phrase("@generation.max_prompt_length={} keeps them all", longest)
@@ -59,9 +57,9 @@ int64_t drop_long_prompts_of(std::vector<Problem>& problems, const AnswerRules& 
   if (std::ranges::count(problems, source, &Problem::source) == 0)
     throw InputError("{}: every prompt is over the limit of {} tokens. {}", dataset, rules.longest_prompt,
                      remedy);
-  log.warn("{}: {} ({} {}) left out, with a prompt over the limit of {} tokens. {}", dataset,
-           counted(dropped, "row"), dropped == 1 ? "row" : "rows", join(rows), rules.longest_prompt, remedy);
-  return dropped;
+  log.warn("{}: {} left out, with a prompt over the limit of {} tokens. {}", dataset, rows.describe(),
+           rules.longest_prompt, remedy);
+  return rows.count();
 }
 
 }  // namespace

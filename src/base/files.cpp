@@ -8,7 +8,6 @@
 #include <cerrno>
 #include <cstdlib>
 #include <system_error>
-#include <vector>
 
 #include "base/error.h"
 
@@ -75,6 +74,12 @@ void InputFile::read(uint64_t offset, std::span<std::byte> bytes) const {
   }
 }
 
+std::string InputFile::read(uint64_t offset, uint64_t count) const {
+  std::string bytes(count, '\0');
+  read(offset, std::as_writable_bytes(std::span(bytes)));
+  return bytes;
+}
+
 void InputFile::forget(uint64_t offset, uint64_t bytes) const {
   posix_fadvise(descriptor_, offset, bytes, POSIX_FADV_DONTNEED);
 }
@@ -132,12 +137,7 @@ fs::path user_cache_folder() {
   return expand_home(caches != nullptr && *caches != '\0' ? caches : "~/.cache") / "burnish";
 }
 
-std::string read_file(const fs::path& path) {
-  const InputFile file(path);
-  std::string content(file.size(), '\0');
-  file.read(0, std::as_writable_bytes(std::span(content)));
-  return content;
-}
+std::string read_file(const fs::path& path) { return InputFile(path).read_start(UINT64_MAX); }
 
 void write_file(const fs::path& path, std::string_view content) {
   AtomicFile file(path);
@@ -148,12 +148,9 @@ void write_file(const fs::path& path, std::string_view content) {
 void write_copy(const fs::path& path, const fs::path& source) {
   const InputFile from(source);
   AtomicFile to(path);
-  std::vector<std::byte> piece;
-  for (uint64_t done = 0; done < from.size(); done += piece.size()) {
-    piece.resize(std::min<uint64_t>(1 << 18, from.size() - done));
-    from.read(done, piece);
-    to.write(piece);
-  }
+  constexpr uint64_t kPieceBytes = 1 << 18;
+  for (uint64_t done = 0; done < from.size(); done += kPieceBytes)
+    to.write(from.read(done, std::min(kPieceBytes, from.size() - done)));
   to.commit();
 }
 

@@ -45,6 +45,9 @@ class InputFile {
   uint64_t size() const { return size_; }
   // Fills all of `bytes`.
   void read(uint64_t offset, std::span<std::byte> bytes) const;
+  std::string read(uint64_t offset, uint64_t count) const;
+  // The first `most` bytes, or all of a shorter file.
+  std::string read_start(uint64_t most) const { return read(0, most < size_ ? most : size_); }
   // Asks the system to drop these bytes from its page cache.
   void forget(uint64_t offset, uint64_t bytes) const;
 

@@ -43,6 +43,12 @@ Json read_json_object(const std::filesystem::path& path) {
   return value;
 }
 
+std::vector<std::string> keys_of(const Json& object) {
+  std::vector<std::string> keys;
+  for (const auto& member : object.items()) keys.push_back(member.key());
+  return keys;
+}
+
 double number_in(const Json& object, const std::string& key) {
   const auto found = object.find(key);
   return found != object.end() && found->is_number() ? found->get<double>()
@@ -53,14 +59,15 @@ std::string dump_json(const Json& value, int indent) {
   return value.dump(indent, ' ', false, Json::error_handler_t::replace);
 }
 
+std::string as_text(const Json& value) {
+  return value.is_string() ? value.get<std::string>() : dump_json(value);
+}
+
 std::string dump_json_line(const Json& value) {
   constexpr std::pair<std::string_view, std::string_view> kBreaks[] = {
       {"\u0085", "\\u0085"}, {"\u2028", "\\u2028"}, {"\u2029", "\\u2029"}};
   std::string line = dump_json(value);
-  for (const auto& [character, escape] : kBreaks) {
-    for (size_t at = line.find(character); at != std::string::npos; at = line.find(character, at))
-      line.replace(at, character.size(), escape);
-  }
+  for (const auto& [character, escape] : kBreaks) line = replace_all(std::move(line), character, escape);
   return line;
 }
 

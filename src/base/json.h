@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace burnish {
 
@@ -21,11 +22,17 @@ Json parse_json(std::string_view text, std::string_view where);
 // Reads a file that must hold one object.
 Json read_json_object(const std::filesystem::path& path);
 
+std::vector<std::string> keys_of(const Json& object);
+
 // The number at `key` of an object, or NaN if there is none.
 double number_in(const Json& object, const std::string& key);
 
 // JSON text, on one line unless indented. Bytes that are not UTF-8 become U+FFFD.
 std::string dump_json(const Json& value, int indent = -1);
+
+// A string as it is, and any other value as JSON text.
+std::string as_text(const Json& value);
+
 // JSON that is one line for every reader: Python's splitlines also breaks at U+0085, U+2028 and U+2029.
 std::string dump_json_line(const Json& value);
 

@@ -33,6 +33,10 @@ class JsonBuilder : public nlohmann::json_sax<Json> {
  protected:
   // Of the object that is being read.
   size_t keys_so_far() const { return keys_.size() - open_.back().first_key; }
+  size_t depth() const { return open_.size(); }
+  // Every value passes through `add`, a list or an object once it has ended.
+  virtual bool add(Json value);
+  bool open();
   // Parsing stops if this returns false.
   virtual bool accepts_repeated_key(const std::string& /*name*/) { return true; }
 
@@ -41,9 +45,6 @@ class JsonBuilder : public nlohmann::json_sax<Json> {
     size_t first_value;
     size_t first_key;
   };
-
-  bool add(Json value);
-  bool open();
 
   std::vector<Json> values_;  // of all the lists and objects that are open
   std::vector<std::string> keys_;

@@ -13,6 +13,28 @@ namespace {
 
 constexpr std::string_view kWhiteSpace = " \t\n\v\f\r";
 
+// How far the start of some bytes gets towards being a character.
+struct Utf8Sequence {
+  size_t length = 0;
+  bool whole = false;
+  bool unfinished = false;  // the bytes ran out first
+};
+
+Utf8Sequence scan_sequence(std::string_view bytes) {
+  const auto lead = static_cast<unsigned char>(bytes[0]);
+  if (lead < 0xc2 || lead > 0xf4) return {.length = 1, .whole = lead < 0x80};
+  const size_t length = lead < 0xe0 ? 2 : lead < 0xf0 ? 3 : 4;
+  // Narrower bounds on the second byte rule out overlong forms, surrogates and values past U+10FFFF.
+  int low = lead == 0xe0 ? 0xa0 : lead == 0xf0 ? 0x90 : 0x80;
+  int high = lead == 0xed ? 0x9f : lead == 0xf4 ? 0x8f : 0xbf;
+  for (size_t i = 1; i < length; ++i, low = 0x80, high = 0xbf) {
+    if (i == bytes.size()) return {.length = i, .unfinished = true};
+    const auto byte = static_cast<unsigned char>(bytes[i]);
+    if (byte < low || byte > high) return {.length = i};
+  }
+  return {.length = length, .whole = true};
+}
+
 size_t edit_distance(std::string_view a, std::string_view b) {
   std::vector<size_t> row(b.size() + 1);
   std::iota(row.begin(), row.end(), 0);
@@ -43,10 +65,54 @@ std::string_view trim_end(std::string_view text) {
   return text.substr(0, text.find_last_not_of(kWhiteSpace) + 1);
 }
 
+std::vector<std::string> split_at(std::string_view text, std::string_view separators) {
+  std::vector<std::string> parts;
+  for (size_t begin = 0; begin <= text.size(); begin += parts.back().size() + 1)
+    parts.emplace_back(text.substr(begin, text.find_first_of(separators, begin) - begin));
+  return parts;
+}
+
+std::string replace_all(std::string text, std::string_view part, std::string_view replacement) {
+  for (size_t at = text.find(part); at != std::string::npos; at = text.find(part, at + replacement.size()))
+    text.replace(at, part.size(), replacement);
+  return text;
+}
+
+char take_one_of(std::string_view& text, std::string_view choices) {
+  if (text.empty() || choices.find(text.front()) == std::string_view::npos) return 0;
+  return std::exchange(text, text.substr(1)).front();
+}
+
+bool is_name_letter(char c) {
+  return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || (c >= '0' && c <= '9') || c == '_';
+}
+
 std::string ascii_lower(std::string_view text) {
   std::string lower(text);
   for (char& c : lower) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
   return lower;
+}
+
+size_t valid_utf8_prefix(std::string_view bytes) {
+  size_t length = 0;
+  while (length < bytes.size()) {
+    const bool is_ascii = (bytes[length] & 0x80) == 0;  // this common case needs no call
+    const Utf8Sequence sequence = is_ascii ? Utf8Sequence{1, true} : scan_sequence(bytes.substr(length));
+    if (!sequence.whole) break;
+    length += sequence.length;
+  }
+  return length;
+}
+
+void drain_utf8(std::string& bytes, std::string& text) {
+  std::string_view rest = bytes;
+  while (!rest.empty()) {
+    const Utf8Sequence sequence = scan_sequence(rest);
+    if (sequence.unfinished) break;
+    text += sequence.whole ? rest.substr(0, sequence.length) : kReplacementCharacter;
+    rest.remove_prefix(sequence.length);
+  }
+  bytes.erase(0, bytes.size() - rest.size());
 }
 
 std::string printable(std::string_view text) {
@@ -69,8 +135,7 @@ std::string printable(std::string_view text) {
 std::string excerpt(std::string_view text, size_t limit) {
   size_t end = std::min(limit, text.size());
   while (end > 0 && end < text.size() && (text[end] & 0xc0) == 0x80) --end;  // not inside a character
-  std::string result;
-  for (const char c : printable(text.substr(0, end))) result += c == '\n' ? "\\n" : std::string(1, c);
+  const std::string result = replace_all(printable(text.substr(0, end)), "\n", "\\n");
   return end < text.size() ? result + "..." : result;
 }
 
@@ -91,9 +156,7 @@ std::string shell_word(const std::string& word) {
     return std::isalnum(c) != 0 || std::string_view("/._-=").find(c) != std::string_view::npos;
   };
   if (std::ranges::all_of(word, is_plain)) return word;
-  std::string quoted = "'";
-  for (const char c : word) quoted += c == '\'' ? "'\\''" : std::string(1, c);
-  return quoted + "'";
+  return "'" + replace_all(word, "'", "'\\''") + "'";
 }
 
 std::string format_count(int64_t count) {

@@ -1,12 +1,17 @@
 #pragma once
 
+#include <charconv>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
 namespace burnish {
+
+inline constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
+inline constexpr std::string_view kReplacementCharacter = "\xef\xbf\xbd";
 
 std::string join(std::span<const std::string> words, std::string_view separator = ", ");
 
@@ -15,7 +20,33 @@ std::string_view trim(std::string_view text);
 std::string_view trim_start(std::string_view text);
 std::string_view trim_end(std::string_view text);
 
+// The parts between any of the `separators`, with the empty ones. There is always at least one.
+std::vector<std::string> split_at(std::string_view text, std::string_view separators);
+
+std::string replace_all(std::string text, std::string_view part, std::string_view replacement);
+
+// Removes and returns the first character of `text` if it is one of `choices`. Returns 0 if it is not.
+char take_one_of(std::string_view& text, std::string_view choices);
+
+// The number that is the whole of `text`, if it is one and fits. An integer's base may follow the text.
+template <typename Number>
+std::optional<Number> parse_number(std::string_view text, auto... base) {
+  Number value{};
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value, base...);
+  return error == std::errc() && end == text.data() + text.size() ? std::optional(value) : std::nullopt;
+}
+
+// Whether `c` is an ASCII letter, a digit or an underscore.
+bool is_name_letter(char c);
+
 std::string ascii_lower(std::string_view text);
+
+// The length of the longest start of `bytes` that is UTF-8.
+size_t valid_utf8_prefix(std::string_view bytes);
+
+// Moves `bytes` to the end of `text`, with U+FFFD for each broken character, as Rust and Python do. A last
+// character that further bytes could complete stays in `bytes`.
+void drain_utf8(std::string& bytes, std::string& text);
 
 // `text` with control characters other than line feed and tab spelled out, so that it cannot steer a
 // terminal.

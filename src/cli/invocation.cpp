@@ -65,7 +65,7 @@ void inspect_command(const Invocation& call) {
                                   {"row", example.row}})
                     << '\n';
     } else if (options.data.front().limit ||
-               (count_targets(example.labels) > 0 ? shown : shown_without_targets)++ < kRowsShown) {
+               (example.has_targets() ? shown : shown_without_targets)++ < kRowsShown) {
       call.out.text << describe(example, inspector.mark(example), colour);
     }
   });

@@ -5,9 +5,10 @@
 
 #include <array>
 #include <cerrno>
-#include <system_error>
 
 #include "base/error.h"
+#include "base/files.h"
+#include "base/strings.h"
 
 namespace burnish {
 
@@ -23,8 +24,7 @@ bool LineReader::read_more() {
     std::array<char, 4096> bytes{};
     const ssize_t count = read(descriptor_, bytes.data(), bytes.size());
     if (count < 0 && (errno == EINTR || errno == EAGAIN)) continue;
-    if (count < 0)
-      throw InputError("cannot read the standard input: {}", std::generic_category().message(errno));
+    if (count < 0) throw InputError("cannot read the standard input: {}", last_system_error());
     buffer_.append(bytes.data(), count);
     if (count > 0) return true;
     ended_ = true;
@@ -41,7 +41,7 @@ std::optional<std::string> LineReader::next() {
   std::string line = buffer_.substr(0, end);
   buffer_.erase(0, line.size() + 1);
   if (line.ends_with('\r')) line.pop_back();
-  if (line.starts_with("\xef\xbb\xbf")) line.erase(0, 3);
+  if (line.starts_with(kByteOrderMark)) line.erase(0, kByteOrderMark.size());
   return line;
 }
 

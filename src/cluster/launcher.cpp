@@ -1,20 +1,16 @@
 #include "cluster/launcher.h"
 
-#include <charconv>
 #include <cstdlib>
-#include <string_view>
 
 #include "base/error.h"
+#include "base/strings.h"
 
 namespace burnish {
 namespace {
 
 std::optional<int> number_in_environment(const char* name) {
   const char* value = std::getenv(name);
-  const std::string_view text = value != nullptr ? value : "";
-  int number = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
-  return error == std::errc() && end == text.data() + text.size() ? std::optional(number) : std::nullopt;
+  return parse_number<int>(value != nullptr ? value : "");
 }
 
 }  // namespace

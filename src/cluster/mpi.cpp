@@ -54,6 +54,13 @@ struct Mpi::Library {
                      text.data());
     }
 
+    // For a function whose last parameter receives the request that it starts.
+    Request start(auto... arguments) const {
+      Request request = nullptr;
+      (*this)(arguments..., &request);
+      return request;
+    }
+
     const Library& library;
     const char* name;
     int (*function)(Parameters...);
@@ -119,35 +126,26 @@ Launch Mpi::place_in(Group group) const {
 }
 
 Mpi::Request Mpi::start_gather(Group group, std::byte* all, const int* sizes, const int* offsets) {
-  Request request = nullptr;
   const Library& mpi = *library_;
-  mpi.gather(mpi.in_place, 0, mpi.byte_type, all, sizes, offsets, mpi.byte_type, group, &request);
-  return request;
+  return mpi.gather.start(mpi.in_place, 0, mpi.byte_type, all, sizes, offsets, mpi.byte_type, group);
 }
 
 Mpi::Request Mpi::start_sum(Group group, std::span<float> values) {
-  Request request = nullptr;
   const Library& mpi = *library_;
-  mpi.reduce(mpi.in_place, values.data(), std::ssize(values), mpi.float_type, mpi.addition, group, &request);
-  return request;
+  return mpi.reduce.start(mpi.in_place, values.data(), std::ssize(values), mpi.float_type, mpi.addition,
+                          group);
 }
 
 Mpi::Request Mpi::start_broadcast(Group group, std::span<uint64_t> words, int root) {
-  Request request = nullptr;
-  library_->broadcast(words.data(), std::ssize(words), library_->word_type, root, group, &request);
-  return request;
+  return library_->broadcast.start(words.data(), std::ssize(words), library_->word_type, root, group);
 }
 
 Mpi::Request Mpi::start_send(std::span<const std::byte> bytes, int to) {
-  Request request = nullptr;
-  library_->send(bytes.data(), std::ssize(bytes), library_->byte_type, to, 0, world(), &request);
-  return request;
+  return library_->send.start(bytes.data(), std::ssize(bytes), library_->byte_type, to, 0, world());
 }
 
 Mpi::Request Mpi::start_receive(std::span<std::byte> bytes, int from) {
-  Request request = nullptr;
-  library_->receive(bytes.data(), std::ssize(bytes), library_->byte_type, from, 0, world(), &request);
-  return request;
+  return library_->receive.start(bytes.data(), std::ssize(bytes), library_->byte_type, from, 0, world());
 }
 
 bool Mpi::is_done(Request& request) {

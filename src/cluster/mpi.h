@@ -21,8 +21,6 @@ class Mpi {
   // Throws a ResourceError if the library is missing.
   Mpi();
   ~Mpi();
-  Mpi(const Mpi&) = delete;
-  Mpi& operator=(const Mpi&) = delete;
 
   // One thread at a time: hold this around each call below.
   std::timed_mutex& mutex() { return mutex_; }

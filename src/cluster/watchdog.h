@@ -36,8 +36,6 @@ class Watchdog {
  public:
   Watchdog(Mpi& mpi, const Launch& launch, double timeout_seconds, WatchdogCallbacks callbacks);
   ~Watchdog();
-  Watchdog(const Watchdog&) = delete;
-  Watchdog& operator=(const Watchdog&) = delete;
 
   void set_timeout(double seconds) { timeout_ = seconds; }
   void note_progress() { has_progressed_ = true; }

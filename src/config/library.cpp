@@ -20,9 +20,8 @@ bool has_yaml_suffix(const fs::path& path) {
 
 // Looks for `# @package NAME` among the comments that open the file.
 std::optional<std::string> package_header(const std::string& text) {
-  constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
-  std::istringstream lines(text.starts_with(kByteOrderMark) ? text.substr(kByteOrderMark.size()) : text);
-  for (std::string line; std::getline(lines, line);) {
+  for (const std::string& line :
+       split_at(text.starts_with(kByteOrderMark) ? text.substr(kByteOrderMark.size()) : text, "\n")) {
     const std::string_view comment = trim(line);
     if (comment.empty()) continue;
     if (!comment.starts_with('#')) break;

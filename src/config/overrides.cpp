@@ -12,10 +12,7 @@ namespace {
 bool is_one_of(char c, std::string_view characters) { return characters.find(c) != std::string_view::npos; }
 
 // Hydra's letters and digits; and, beyond Hydra, all of Unicode.
-bool is_word_character(char c) {
-  return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || (c >= '0' && c <= '9') || c == '_' ||
-         (c & 0x80) != 0;
-}
+bool is_word_character(char c) { return is_name_letter(c) || (c & 0x80) != 0; }
 
 bool is_valid_key(std::string_view key) {
   const auto allowed = [](char c) { return is_word_character(c) || is_one_of(c, "-$./"); };
@@ -60,11 +57,7 @@ class OverrideValueParser {
  private:
   void skip_spaces() { rest_.remove_prefix(std::min(rest_.find_first_not_of(" \t"), rest_.size())); }
 
-  bool accept(char c) {
-    if (at_end() || rest_[0] != c) return false;
-    rest_.remove_prefix(1);
-    return true;
-  }
+  bool accept(char c) { return !at_end() && take_one_of(rest_, {&c, 1}) != 0; }
 
   std::optional<ConfigValue> container(ConfigValue::Kind kind, char closing, size_t depth) {
     ConfigValue result{.kind = kind};

@@ -26,12 +26,6 @@ size_t skip_digits(std::string_view& text) {
   return count;
 }
 
-bool skip_one_of(std::string_view& text, std::string_view characters) {
-  if (text.empty() || characters.find(text[0]) == std::string_view::npos) return false;
-  text.remove_prefix(1);
-  return true;
-}
-
 std::string_view last_key_part(std::string_view key) { return key.substr(key.rfind('.') + 1); }
 
 // "lr" for learning_rate.
@@ -53,10 +47,8 @@ ConfigValue ConfigValue::of_text(std::string text) { return {.kind = Kind::kText
 
 const ConfigValue* ConfigValue::child(std::string_view key) const {
   if (is_list()) {
-    size_t index = 0;
-    const auto [end, error] = std::from_chars(key.data(), key.data() + key.size(), index);
-    const bool valid = error == std::errc() && end == key.data() + key.size() && index < items.size();
-    return valid ? &items[index] : nullptr;
+    const size_t index = parse_number<size_t>(key).value_or(items.size());
+    return index < items.size() ? &items[index] : nullptr;
   }
   const auto found = std::ranges::find(items, key, &ConfigValue::name);
   return found == items.end() ? nullptr : &*found;
@@ -80,12 +72,8 @@ ConfigValue* ConfigValue::find(std::string_view key) {
 }
 
 std::vector<std::string> split_key(std::string_view key) {
-  std::vector<std::string> parts;
-  while (!key.empty()) {
-    const size_t end = std::min(key.find_first_of(".[]"), key.size());
-    if (end > 0) parts.emplace_back(key.substr(0, end));
-    key.remove_prefix(std::min(end + 1, key.size()));
-  }
+  std::vector<std::string> parts = split_at(key, ".[]");
+  std::erase(parts, "");
   return parts;
 }
 
@@ -210,14 +198,14 @@ bool same_value(const ConfigValue& a, const ConfigValue& b) {
 
 std::optional<ConfigValue> parse_decimal(std::string_view text) {
   std::string_view rest = text;
-  skip_one_of(rest, "+-");
+  take_one_of(rest, "+-");
   const bool starts_with_zero = rest.starts_with('0');
   const size_t whole_digits = skip_digits(rest);
-  const bool has_point = skip_one_of(rest, ".");
+  const bool has_point = take_one_of(rest, ".") != 0;
   const size_t fraction_digits = has_point ? skip_digits(rest) : 0;
-  const bool has_exponent = skip_one_of(rest, "eE");
+  const bool has_exponent = take_one_of(rest, "eE") != 0;
   const bool tiny = has_exponent && rest.starts_with('-');
-  if (has_exponent) skip_one_of(rest, "+-");
+  if (has_exponent) take_one_of(rest, "+-");
   if (has_exponent && skip_digits(rest) == 0) return std::nullopt;
   if (!rest.empty() || whole_digits + fraction_digits == 0) return std::nullopt;
   if (starts_with_zero && whole_digits > 1) return std::nullopt;

@@ -3,7 +3,6 @@
 #include <yaml-cpp/parser.h>
 
 #include <algorithm>
-#include <charconv>
 #include <cmath>
 #include <map>
 #include <sstream>
@@ -27,10 +26,8 @@ std::optional<int64_t> parse_prefixed_integer(std::string text) {
   const int base = text.starts_with("0x") ? 16 : text.starts_with("0b") ? 2 : 8;
   text.erase(0, base == 8 ? 1 : 2);
   std::erase(text, '_');
-  int64_t value = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value, base);
-  if (error != std::errc() || end != text.data() + text.size()) return std::nullopt;
-  return negative ? -value : value;
+  const std::optional<int64_t> value = parse_number<int64_t>(text, base);
+  return value && negative ? -*value : value;
 }
 
 // Works from the parser's events, and not from YAML::Node, so that an alias is counted before it is copied.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/strings.h"
 #include "config/interpolation.h"
 #include "config/yaml.h"
 
@@ -11,11 +12,10 @@ namespace {
 
 // Errs towards quotes: the forms of YAML 1.1's numbers and dates are many, and none starts with a letter.
 bool is_safe_unquoted(const std::string& text) {
-  const auto is_letter = [](char c) { return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || c == '_'; };
-  const auto is_harmless = [&](char c) {
-    return is_letter(c) || std::string_view("0123456789-./${}%:,+@= ").find(c) != std::string_view::npos;
+  const auto is_harmless = [](char c) {
+    return is_name_letter(c) || std::string_view("-./${}%:,+@= ").find(c) != std::string_view::npos;
   };
-  if (text.empty() || !(is_letter(text[0]) || text[0] == '/' || text[0] == '$')) return false;
+  if (text.empty() || text.find_first_of("0123456789-.{}%:,+@= ") == 0) return false;
   return std::ranges::all_of(text, is_harmless) && text.find(": ") == std::string::npos &&
          !text.ends_with(':') && !text.ends_with(' ') && plain_yaml_scalar(text).is_text();
 }

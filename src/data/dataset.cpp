@@ -87,11 +87,8 @@ Dataset Dataset::select_rows(const std::function<bool(int64_t)>& wanted) const {
 }
 
 Split hold_out(const Dataset& dataset, std::span<const int64_t> rows) {
-  Split split;
-  for (int64_t index = 0; index < dataset.size(); ++index)
-    (std::ranges::binary_search(rows, dataset.row(index)) ? split.held_out : split.train)
-        .add_from(dataset, index);
-  return split;
+  const auto is_held_out = [&](int64_t row) { return std::ranges::binary_search(rows, row); };
+  return {dataset.select_rows(std::not_fn(is_held_out)), dataset.select_rows(is_held_out)};
 }
 
 }  // namespace burnish

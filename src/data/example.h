@@ -13,6 +13,13 @@
 
 namespace burnish {
 
+// The first token is never a target, because nothing predicts it.
+constexpr int64_t count_targets(std::span<const TokenId> labels) {
+  int64_t count = 0;
+  for (size_t i = 1; i < labels.size(); ++i) count += labels[i] != kIgnoredLabel ? 1 : 0;
+  return count;
+}
+
 // A row, or a part of one, as the model sees it.
 struct Example {
   std::vector<TokenId> ids;
@@ -32,6 +39,7 @@ struct Example {
   Json calls;
 
   bool was_cut() const { return full_length > std::ssize(ids); }
+  bool has_targets() const { return count_targets(labels) > 0; }
 };
 
 // What a row becomes. It has several examples if it is a long document, is packed, or has turns whose prompts
@@ -46,20 +54,12 @@ struct RowExamples {
   std::vector<uint64_t> token_keys;
 };
 
-// The first token is never a target, because nothing predicts it.
-constexpr int64_t count_targets(std::span<const TokenId> labels) {
-  int64_t count = 0;
-  for (size_t i = 1; i < labels.size(); ++i) count += labels[i] != kIgnoredLabel ? 1 : 0;
-  return count;
-}
-
 // A row's examples without those that have no target, unless none has any.
 inline std::vector<const Example*> examples_to_show(std::span<const Example> row) {
-  const auto has_targets = [](const Example& example) { return count_targets(example.labels) > 0; };
-  const bool is_trained = std::ranges::any_of(row, has_targets);
+  const bool is_trained = std::ranges::any_of(row, &Example::has_targets);
   std::vector<const Example*> shown;
   for (const Example& example : row) {
-    if (!is_trained || has_targets(example)) shown.push_back(&example);
+    if (!is_trained || example.has_targets()) shown.push_back(&example);
   }
   return shown;
 }

@@ -108,7 +108,7 @@ std::shared_ptr<TokenStore> load_source(const RowEncoder& encoder, const DataCal
   std::shared_ptr<TokenStore> store = cache.start();
   pass.run_examples(0, encoder, [&](std::span<const Example> examples) {
     for (const Example& example : examples) {
-      if (count_targets(example.labels) > 0) store->add(example);
+      if (example.has_targets()) store->add(example);
     }
   });
   if (store->size() == 0) pass.report.refuse_without_targets();

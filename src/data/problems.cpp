@@ -31,10 +31,9 @@ std::optional<std::string> answer_column(const Json& row, const DataOptions& opt
 
 std::optional<std::string> answer_text(const Json& value) {
   if (value.is_null()) return std::nullopt;
-  if (value.is_string()) return value.get<std::string>();
   if (value.is_array() && !value.empty() && !role_of(value.back()).empty())
     return std::string(text_field(value.back(), "content"));
-  return dump_json(value);
+  return as_text(value);
 }
 
 LoadedProblems load_problems(std::span<const RowEncoder> sources, const DataCallbacks& callbacks) {

@@ -55,8 +55,7 @@ bool ReadingReport::admit(const EncodedRow& row) {
 void ReadingReport::count_targets_and_cuts(const EncodedRow& row) {
   const std::vector<Example>& examples = row.encoded.examples;
   const bool was_cut = std::ranges::any_of(examples, &Example::was_cut);
-  const bool has_targets =
-      std::ranges::any_of(examples, [](const Example& example) { return count_targets(example.labels) > 0; });
+  const bool has_targets = std::ranges::any_of(examples, &Example::has_targets);
   if (was_cut) tally(cut_, row);
   if (!has_targets && !examples.empty()) tally(was_cut ? cut_before_targets_ : without_targets_, row);
   if (examples.size() > 1) {

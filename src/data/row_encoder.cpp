@@ -103,8 +103,7 @@ void give_keys(const Json& row, const DataOptions& options, RowExamples& encoded
   const RowKeys keys{problem != nullptr ? content_key(row.at(problem)) : encoded.prompt_keys.back(),
                      content_key(row), encoded.token_keys.back()};
   for (Example& example : encoded.examples) example.keys = keys;
-  const auto trained = std::ranges::find_if(
-      encoded.examples, [](const Example& example) { return count_targets(example.labels) > 0; });
+  const auto trained = std::ranges::find_if(encoded.examples, &Example::has_targets);
   if (trained == encoded.examples.end()) return;
   for (const std::vector<uint64_t>* turns : {&encoded.prompt_keys, &encoded.token_keys})
     trained->earlier_prompts.insert(trained->earlier_prompts.end(), turns->begin(), turns->end() - 1);
@@ -141,10 +140,7 @@ RowEncoder::RowEncoder(const Tokenizer& tokenizer, ChatTemplate chat_template, i
 }
 
 RowEncoder::RowEncoder(int64_t vocabulary_size, DataOptions options)
-    : vocabulary_size_(vocabulary_size), options_(std::move(options)), shaper_(options_) {
-  if (options_.max_length < 2)
-    throw InputError("@data.max_length must be at least 2, but is {}", options_.max_length);
-}
+    : vocabulary_size_(vocabulary_size), options_(std::move(options)), shaper_(options_) {}
 
 std::optional<std::string> RowEncoder::describe_model() const {
   Json facts = Json::array({vocabulary_size_});

@@ -55,7 +55,7 @@ void RepeatFinder::add(std::span<const Example> row) {
     const std::string_view bytes(reinterpret_cast<const char*>(example.ids.data()),
                                  example.ids.size() * sizeof(TokenId));
     entry.hash = entry.hash * 31 + std::hash<std::string_view>()(bytes);
-    if (count_targets(example.labels) > 0) entry.is_trained = 1;
+    if (example.has_targets()) entry.is_trained = 1;
   }
   entries_.push_back(entry);
 }

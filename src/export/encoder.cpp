@@ -84,7 +84,7 @@ void Encoder::write(const Parameter& weight, GgmlType type, const ByteSink& sink
     if ((type == GgmlType::kBf16 || type == GgmlType::kF16) && source.starts_on_grid())
       round_at_random(values, type, dice_of(dice, weight).fork(first));
     std::vector<std::byte> bytes(layout.bytes(std::ssize(values)));
-    encode_ggml(type, values, bytes);
+    layout.encode(values, bytes);
     return bytes;
   };
 

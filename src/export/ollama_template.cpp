@@ -29,12 +29,6 @@ struct Joints {
   }
 };
 
-std::string replace_all(std::string text, std::string_view part, std::string_view replacement) {
-  for (size_t at = text.find(part); at != std::string::npos; at = text.find(part, at + replacement.size()))
-    text.replace(at, part.size(), replacement);
-  return text;
-}
-
 // The texts before each of `count` turns, and after the last.
 std::optional<std::vector<std::string>> texts_around_turns(const ChatFormat& chat,
                                                            const std::optional<std::string>& system,

@@ -1,2 +1,2 @@
 burnish_module(formats PUBLIC burnish_base
-  PRIVATE ZLIB::ZLIB PkgConfig::zstd burnish_snappy PkgConfig::utf8proc PkgConfig::uchardet)
+  PRIVATE ZLIB::ZLIB PkgConfig::zstd burnish_snappy PkgConfig::uchardet)

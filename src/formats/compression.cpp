@@ -152,8 +152,7 @@ void ByteStream::rewind() {
 
 bool ByteStream::read_stored(std::string& bytes) {
   const size_t count = std::min<uint64_t>(kStreamPieceBytes, file_.size() - offset_);
-  bytes.resize(bytes.size() + count);
-  file_.read(offset_, std::as_writable_bytes(std::span(bytes).last(count)));
+  bytes += file_.read(offset_, count);
   offset_ += count;
   return count > 0;
 }

@@ -220,18 +220,23 @@ void encode_blocks(std::span<const float> values, std::span<std::byte> bytes) {
   }
 }
 
-void encode_halves(std::span<const float> values, uint16_t (*narrow)(float), std::span<std::byte> bytes) {
+template <uint16_t (*Narrow)(float)>
+void encode_halves(std::span<const float> values, std::span<std::byte> bytes) {
   for (size_t i = 0; i < values.size(); ++i) {
-    const uint16_t bits = narrow(values[i]);
+    const uint16_t bits = Narrow(values[i]);
     std::memcpy(&bytes[2 * i], &bits, 2);
   }
+}
+
+void encode_floats(std::span<const float> values, std::span<std::byte> bytes) {
+  std::ranges::copy(std::as_bytes(values), bytes.begin());
 }
 
 constexpr float kF16Limit = 65520;  // the least that rounds to infinity
 
 template <typename Block>
 GgmlLayout layout_of_block(std::string_view name) {
-  return {name, Block::kValues, sizeof(Block), kF16Limit};
+  return {name, Block::kValues, sizeof(Block), kF16Limit, encode_blocks<Block>};
 }
 
 }  // namespace
@@ -239,8 +244,8 @@ GgmlLayout layout_of_block(std::string_view name) {
 GgmlLayout layout_of(GgmlType type) {
   switch (type) {
     case GgmlType::kF32: break;
-    case GgmlType::kF16: return {"f16", 1, 2, kF16Limit};
-    case GgmlType::kBf16: return {"bf16", 1, 2, 0x1.ffp127F};
+    case GgmlType::kF16: return {"f16", 1, 2, kF16Limit, encode_halves<to_f16>};
+    case GgmlType::kBf16: return {"bf16", 1, 2, 0x1.ffp127F, encode_halves<to_bf16>};
     case GgmlType::kQ5Plain: return layout_of_block<Q5Block>("q5_0");
     case GgmlType::kQ5Offset: return layout_of_block<Q5OffsetBlock>("q5_1");
     case GgmlType::kQ8Plain: return layout_of_block<Q8Block>("q8_0");
@@ -248,25 +253,11 @@ GgmlLayout layout_of(GgmlType type) {
     case GgmlType::kQ5K: return layout_of_block<Q5KBlock>("q5_K");
     case GgmlType::kQ6K: return layout_of_block<Q6KBlock>("q6_K");
   }
-  return {"f32", 1, 4, INFINITY};
+  return {"f32", 1, 4, INFINITY, encode_floats};
 }
 
 GgmlType ggml_type_of(DType type) {
   return type == DType::kBf16 ? GgmlType::kBf16 : type == DType::kF16 ? GgmlType::kF16 : GgmlType::kF32;
-}
-
-void encode_ggml(GgmlType type, std::span<const float> values, std::span<std::byte> bytes) {
-  switch (type) {
-    case GgmlType::kF32: std::ranges::copy(std::as_bytes(values), bytes.begin()); return;
-    case GgmlType::kF16: return encode_halves(values, to_f16, bytes);
-    case GgmlType::kBf16: return encode_halves(values, to_bf16, bytes);
-    case GgmlType::kQ5Plain: return encode_blocks<Q5Block>(values, bytes);
-    case GgmlType::kQ5Offset: return encode_blocks<Q5OffsetBlock>(values, bytes);
-    case GgmlType::kQ8Plain: return encode_blocks<Q8Block>(values, bytes);
-    case GgmlType::kQ4K: return encode_blocks<Q4KBlock>(values, bytes);
-    case GgmlType::kQ5K: return encode_blocks<Q5KBlock>(values, bytes);
-    case GgmlType::kQ6K: return encode_blocks<Q6KBlock>(values, bytes);
-  }
 }
 
 }  // namespace burnish

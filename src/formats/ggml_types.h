@@ -29,6 +29,8 @@ struct GgmlLayout {
   int64_t block_values;   // a row's width must be a multiple of this
   int64_t block_bytes;
   float limit;  // magnitudes from here up cannot be stored
+  // `values` are whole blocks within the type's limit, and `bytes` has just the room for them.
+  void (*encode)(std::span<const float> values, std::span<std::byte> bytes);
 
   uint64_t bytes(int64_t values) const { return values / block_values * block_bytes; }
 };
@@ -37,8 +39,5 @@ GgmlLayout layout_of(GgmlType type);
 
 // For fp32, bf16 and fp16.
 GgmlType ggml_type_of(DType type);
-
-// `values` are whole blocks within the type's limit, and `bytes` has just the room for them.
-void encode_ggml(GgmlType type, std::span<const float> values, std::span<std::byte> bytes);
 
 }  // namespace burnish

@@ -29,7 +29,8 @@ class GgufMetadata {
  private:
   enum class Type : uint32_t { kU32 = 4, kI32 = 5, kF32 = 6, kBool = 7, kString = 8, kArray = 9 };
 
-  void start(std::string_view key, Type type);
+  template <typename Value>
+  void add(std::string_view key, Type type, Value value);
   void start_array(std::string_view key, Type element, uint64_t count);
 
   uint64_t count_ = 0;

@@ -20,8 +20,7 @@ const StoredTensor& nf4_part(const Safetensors& file, const std::string& name, c
 }
 
 Json read_quant_state(const StoredTensor& tensor) {
-  const std::vector<std::byte> bytes = tensor.read();
-  Json state = parse_json({reinterpret_cast<const char*>(bytes.data()), bytes.size()}, tensor.where());
+  Json state = parse_json(tensor.file->read(tensor.offset, tensor.bytes), tensor.where());
   const auto is_block_size = [&](const char* key) {
     const Json size = state.value(key, Json());
     return size.is_number_unsigned() && size <= 1 << 16 && std::has_single_bit(size.get<uint64_t>());

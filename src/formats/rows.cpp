@@ -9,7 +9,7 @@
 #include "formats/csv_rows.h"
 #include "formats/json_rows.h"
 #include "formats/parquet/parquet_rows.h"
-#include "formats/text_rows.h"
+#include "formats/text_stream.h"
 
 namespace burnish {
 namespace {
@@ -97,6 +97,56 @@ RowFormat recognize_text(const fs::path& path, std::string_view start, const Csv
       "data.format=text",
       path.string(), excerpt(start.substr(0, valid_utf8_prefix(start)), 40));
 }
+
+// Plain text as rows with the one column "text". Lines end in LF, and those that are blank make no row.
+class TextRowReader final : public RowReader {
+ public:
+  // `unit` is kLines, kParagraphs or kDocument.
+  TextRowReader(TextStream text, RowFormat unit) : text_(std::move(text)), unit_(unit) {}
+
+  std::optional<Json> next() override {
+    ++row_;
+    std::optional<std::string_view> line;
+    do {
+      row_line_ = text_.line();
+      line = take_line();
+    } while (line && trim(*line).empty());
+    if (!line) return std::nullopt;
+
+    std::string text(*line);
+    while (unit_ != RowFormat::kLines && (line = take_line())) {
+      if (unit_ == RowFormat::kParagraphs && trim(*line).empty()) break;
+      (text += '\n') += *line;
+      if (text.size() > kMaxRowBytes) refuse_length();
+    }
+    if (const auto fault = encoding_fault(text, row_line_)) throw BadRow("{}: {}", where(), *fault);
+    return Json{{"text", std::move(text)}};
+  }
+
+  std::string where() const override { return text_.place(row_, row_line_); }
+  double share() const override { return text_.share(); }
+
+ private:
+  // Returns the next line without its end.
+  std::optional<std::string_view> take_line() {
+    const std::optional<size_t> length = text_.scan(line_length);
+    if (!length) refuse_length();
+    if (*length == 0) return std::nullopt;
+    const std::string_view line = text_.ahead(*length).substr(0, *length);
+    text_.skip(*length);
+    return line.substr(0, line.find_last_not_of("\r\n") + 1);
+  }
+
+  [[noreturn]] void refuse_length() const {
+    throw InputError("{}: the row is longer than {}. Split it into lines, and set data.format=text", where(),
+                     format_bytes(kMaxRowBytes));
+  }
+
+  TextStream text_;
+  RowFormat unit_;
+  int64_t row_ = 0;
+  int64_t row_line_ = 0;
+};
 
 std::unique_ptr<RowReader> open_text_rows(TextStream text, const RowFileOptions& options,
                                           const HeaderHint& hint, const Log& log) {

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <numeric>
 
 #include "base/error.h"
 #include "base/json.h"
@@ -34,8 +35,7 @@ std::string_view spelling_of(DType type) {
 }
 
 std::string read_header(const InputFile& file) {
-  std::string start(std::min<uint64_t>(file.size(), 64), '\0');
-  file.read(0, std::as_writable_bytes(std::span(start)));
+  const std::string start = file.read_start(64);
   refuse_lfs_pointer(file.path(), start);
   uint64_t length = 0;
   std::memcpy(&length, start.data(), std::min(start.size(), sizeof length));
@@ -47,9 +47,7 @@ std::string read_header(const InputFile& file) {
     throw InputError("{} is cut off: it ends inside its header, after {}. {}", file.path().string(),
                      counted(file.size(), "byte"), kCopyAgain);
   }
-  std::string header(length, '\0');
-  file.read(8, std::as_writable_bytes(std::span(header)));
-  return header;
+  return file.read(8, length);
 }
 
 bool is_size_list(const Json& value) {
@@ -98,13 +96,11 @@ void check_layout(std::vector<const StoredTensor*> tensors, uint64_t data_start,
   }
 }
 
-uint64_t bytes_to_write(DType type, const Shape& shape) {
-  uint64_t bytes = size_of(type);
-  for (const int64_t size : shape) bytes *= size;
-  return bytes;
-}
-
 }  // namespace
+
+int64_t count_elements(const Shape& shape) {
+  return std::accumulate(shape.begin(), shape.end(), int64_t{1}, std::multiplies<>());
+}
 
 std::string format_shape(const Shape& shape) { return fmt::format("[{}]", fmt::join(shape, ", ")); }
 
@@ -181,7 +177,7 @@ void write_safetensors(const fs::path& path, std::span<const TensorToWrite> tens
   std::vector<StreamedTensor> streamed;
   for (const TensorToWrite& tensor : tensors) {
     streamed.push_back({tensor.name, tensor.type, tensor.shape, [&](const ByteSink& sink) {
-                          content.resize(bytes_to_write(tensor.type, tensor.shape));
+                          content.resize(size_of(tensor.type) * count_elements(tensor.shape));
                           tensor.fill(content);
                           sink(content);
                         }});
@@ -189,7 +185,7 @@ void write_safetensors(const fs::path& path, std::span<const TensorToWrite> tens
   stream_safetensors(path, streamed);
 }
 
-uint64_t StreamedTensor::bytes() const { return bytes_to_write(type, shape); }
+uint64_t StreamedTensor::bytes() const { return size_of(type) * count_elements(shape); }
 
 void stream_safetensors(const fs::path& path, std::span<const StreamedTensor> tensors) {
   Json header = {{"__metadata__", {{"format", "pt"}}}};

@@ -15,6 +15,8 @@ namespace burnish {
 
 using Shape = std::vector<int64_t>;
 
+int64_t count_elements(const Shape& shape);
+
 // "[576, 1536]"
 std::string format_shape(const Shape& shape);
 

@@ -2,11 +2,11 @@
 
 #include <unistd.h>
 
-#include <array>
 #include <bit>
 #include <chrono>
 
 #include "base/error.h"
+#include "formats/byte_reader.h"
 
 namespace burnish {
 namespace {
@@ -21,21 +21,8 @@ constexpr char kSummaryValue = 1 << 3 | 2;
 constexpr char kValueTag = 1 << 3 | 2;
 constexpr char kValueScalar = 2 << 3 | 5;
 
-template <typename Number>
-std::string fixed_width_bytes(Number value) {
-  static_assert(std::endian::native == std::endian::little);
-  const auto bytes = std::bit_cast<std::array<char, sizeof(Number)>>(value);
-  return {bytes.begin(), bytes.end()};
-}
-
-std::string proto_varint(uint64_t value) {
-  std::string bytes;
-  for (; value >= 0x80; value >>= 7) bytes += static_cast<char>(value | 0x80);
-  return bytes + static_cast<char>(value);
-}
-
 std::string proto_bytes(char field, const std::string& bytes) {
-  return field + proto_varint(bytes.size()) + bytes;
+  return field + varint_bytes(bytes.size()) + bytes;
 }
 
 // CRC-32C, then the rotation and offset of the TFRecord format. A record is too short to repay a table.
@@ -79,7 +66,7 @@ void EventFile::add(int64_t step, std::span<const std::pair<std::string, double>
     summary += proto_bytes(kSummaryValue, proto_bytes(kValueTag, tag) + kValueScalar +
                                               fixed_width_bytes(static_cast<float>(value)));
   }
-  append_event(path_, kEventStep + proto_varint(step) + proto_bytes(kEventSummary, summary));
+  append_event(path_, kEventStep + varint_bytes(step) + proto_bytes(kEventSummary, summary));
 }
 
 }  // namespace burnish

@@ -2,7 +2,6 @@
 
 #include <iconv.h>
 #include <uchardet.h>
-#include <utf8proc.h>
 
 #include <cerrno>
 #include <utility>
@@ -17,13 +16,6 @@ constexpr std::string_view kEncodingRemedy =
     "gbk";
 
 bool is_beyond_ascii(char c) { return (c & 0x80) != 0; }
-
-// Of the character beyond ASCII with which `bytes` begins, or 0 if they are not UTF-8.
-size_t wide_character_length(std::string_view bytes) {
-  utf8proc_int32_t code = 0;
-  const auto* start = reinterpret_cast<const utf8proc_uint8_t*>(bytes.data());
-  return std::max<utf8proc_ssize_t>(0, utf8proc_iterate(start, std::ssize(bytes), &code));
-}
 
 // By lines, since two bytes of another encoding are UTF-8 by chance now and then, and a stray byte in UTF-8
 // should spoil only its row.
@@ -86,16 +78,6 @@ std::optional<std::string> encoding_by_zeros(std::string_view start) {
 }
 
 }  // namespace
-
-size_t valid_utf8_prefix(std::string_view bytes) {
-  size_t at = 0;
-  while (at < bytes.size()) {
-    const size_t length = is_beyond_ascii(bytes[at]) ? wide_character_length(bytes.substr(at)) : 1;
-    if (length == 0) break;
-    at += length;
-  }
-  return at;
-}
 
 int64_t count_line_ends(std::string_view text) {
   int64_t count = 0;

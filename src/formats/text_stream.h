@@ -12,11 +12,6 @@
 
 namespace burnish {
 
-inline constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
-
-// The length of the longest start of `bytes` that is UTF-8.
-size_t valid_utf8_prefix(std::string_view bytes);
-
 // Lines end with LF, CRLF or CR.
 int64_t count_line_ends(std::string_view text);
 

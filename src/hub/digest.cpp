@@ -1,11 +1,11 @@
 #include "hub/digest.h"
 
+#include <fmt/ranges.h>
 #include <openssl/evp.h>
 
 #include <algorithm>
 #include <array>
 #include <memory>
-#include <vector>
 
 #include "base/error.h"
 #include "base/files.h"
@@ -20,18 +20,13 @@ class Hasher {
     check(context_ ? EVP_DigestInit_ex(context_.get(), kind, nullptr) : 0);
   }
 
-  void add(std::span<const std::byte> bytes) {
-    check(EVP_DigestUpdate(context_.get(), bytes.data(), bytes.size()));
-  }
-  void add(std::string_view text) { add(std::as_bytes(std::span(text))); }
+  void add(std::string_view bytes) { check(EVP_DigestUpdate(context_.get(), bytes.data(), bytes.size())); }
 
   std::string finish() {
     std::array<unsigned char, EVP_MAX_MD_SIZE> digest{};
     unsigned size = 0;
     check(EVP_DigestFinal_ex(context_.get(), digest.data(), &size));
-    std::string hex;
-    for (unsigned i = 0; i < size; ++i) hex += fmt::format("{:02x}", digest[i]);
-    return hex;
+    return fmt::format("{:02x}", fmt::join(digest.begin(), digest.begin() + size, ""));
   }
 
  private:
@@ -46,12 +41,10 @@ std::string file_digest(const fs::path& file, bool is_git, const HubCallbacks& c
   const InputFile input(file);
   Hasher hasher(is_git ? EVP_sha1() : EVP_sha256());
   if (is_git) hasher.add(fmt::format("blob {}{}", input.size(), '\0'));
-  std::vector<std::byte> buffer(1 << 20);
-  for (uint64_t offset = 0; offset < input.size(); offset += buffer.size()) {
+  constexpr uint64_t kPieceBytes = 1 << 20;
+  for (uint64_t offset = 0; offset < input.size(); offset += kPieceBytes) {
     check_cancelled(callbacks);
-    const auto piece = std::span(buffer).first(std::min<uint64_t>(buffer.size(), input.size() - offset));
-    input.read(offset, piece);
-    hasher.add(piece);
+    hasher.add(input.read(offset, std::min(kPieceBytes, input.size() - offset)));
   }
   return hasher.finish();
 }

@@ -56,9 +56,9 @@ struct BlobDownload {
   HttpClient& client;
   const FileAddress& address;
   const FileLookup& expected;
-  const HubSettings& settings;
-  const HubCallbacks& callbacks;
   PartialFile partial;
+  const HubSettings& settings = client.settings();
+  const HubCallbacks& callbacks = client.callbacks();
 
   void check_free_space() const {
     std::error_code error;
@@ -112,7 +112,7 @@ struct BlobDownload {
   }
 
   void receive_all() {
-    Retries retries(settings.attempts, settings.first_wait_seconds, kLongestHubWait, callbacks);
+    Retries retries(client);
     for (uint64_t furthest = partial.size(); partial.size() != expected.size;) {
       const HttpResponse response = request_rest();
       if (succeeded(response)) return;
@@ -121,8 +121,7 @@ struct BlobDownload {
       if (retries.wait_after(response, address.subject())) continue;
       if (response.failure == HttpResponse::Failure::kNone && response.status >= 401 &&
           response.status <= 404) {
-        throw InputError("{}: {}", address.subject(),
-                         explain_response(response, address, client.server(), settings));
+        throw InputError("{}: {}", address.subject(), explain_response(response, address, client));
       }
       throw RunError("{}: the download from {} stopped at {} ({}). Run again to go on from there",
                      address.subject(), client.server(), format_bytes(partial.size()), response.describe());
@@ -133,10 +132,10 @@ struct BlobDownload {
 }  // namespace
 
 void download_blob(HttpClient& client, const FileAddress& address, const FileLookup& expected,
-                   const fs::path& partial, const fs::path& blob, const HubSettings& settings,
-                   const HubCallbacks& callbacks) {
+                   const fs::path& partial, const fs::path& blob) {
+  const HubCallbacks& callbacks = client.callbacks();
   make_cache_folder(partial.parent_path());
-  BlobDownload download{client, address, expected, settings, callbacks, PartialFile(partial)};
+  BlobDownload download{client, address, expected, PartialFile(partial)};
   if (expected.size && download.partial.size() > *expected.size) download.partial.clear();
   download.check_free_space();
   // A second try from the start, because the fault may lie in what an earlier run left.

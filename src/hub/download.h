@@ -2,7 +2,6 @@
 
 #include <filesystem>
 
-#include "hub/http.h"
 #include "hub/lookup.h"
 
 namespace burnish {
@@ -10,7 +9,6 @@ namespace burnish {
 // Fetches a file into `partial`, going on from what is there, and renames it to `blob` once it has the size
 // and the digest in `expected`. After a failure `partial` stays, unless its content is wrong.
 void download_blob(HttpClient& client, const FileAddress& address, const FileLookup& expected,
-                   const std::filesystem::path& partial, const std::filesystem::path& blob,
-                   const HubSettings& settings, const HubCallbacks& callbacks);
+                   const std::filesystem::path& partial, const std::filesystem::path& blob);
 
 }  // namespace burnish

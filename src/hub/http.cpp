@@ -10,7 +10,6 @@
 #include "base/error.h"
 #include "base/stopwatch.h"
 #include "base/strings.h"
-#include "hub/names.h"
 
 namespace burnish {
 namespace {
@@ -40,10 +39,6 @@ CURL* new_curl_handle() {
   return handle;
 }
 
-bool is_certificate_failure(CURLcode code) {
-  return code == CURLE_PEER_FAILED_VERIFICATION || code == CURLE_SSL_CACERT_BADFILE;
-}
-
 // The state of one exchange, and libcurl's callbacks into it.
 struct HttpTransfer {
   const HttpRequest& request;
@@ -55,12 +50,13 @@ struct HttpTransfer {
   std::exception_ptr exception;
 
   // An exception must not pass through C.
-  template <typename Action>
-  bool guarded(const Action& action) {
+  template <auto Step>
+  static bool guarded(void* self, auto... arguments) {
+    auto& transfer = *static_cast<HttpTransfer*>(self);
     try {
-      return action();
+      return (transfer.*Step)(arguments...);
     } catch (...) {
-      exception = std::current_exception();
+      transfer.exception = std::current_exception();
       return false;
     }
   }
@@ -69,7 +65,8 @@ struct HttpTransfer {
     silence = {};
     if (line.starts_with("HTTP/")) {  // a proxy's answer may have come first
       response.headers.clear();
-      response.status = static_cast<long>(parse_unsigned(line.substr(line.find(' ') + 1, 3)).value_or(0));
+      response.status =
+          static_cast<long>(parse_number<uint64_t>(line.substr(line.find(' ') + 1, 3)).value_or(0));
     } else if (const size_t colon = line.find(':'); colon != std::string_view::npos) {
       response.headers[ascii_lower(line.substr(0, colon))] = trim(line.substr(colon + 1));
     }
@@ -90,20 +87,14 @@ struct HttpTransfer {
     return silence.seconds() < request.timeout_seconds;
   }
 
-  static size_t on_header(char* data, size_t /*one*/, size_t size, void* self) {
-    auto& transfer = *static_cast<HttpTransfer*>(self);
-    return transfer.guarded([&] { return transfer.take_header({data, size}); }) ? size : 0;
-  }
-
-  static size_t on_body(char* data, size_t /*one*/, size_t size, void* self) {
-    auto& transfer = *static_cast<HttpTransfer*>(self);
-    return transfer.guarded([&] { return transfer.take_body({data, size}); }) ? size : 0;
+  template <auto Take>
+  static size_t on_data(char* data, size_t /*one*/, size_t size, void* self) {
+    return guarded<Take>(self, std::string_view(data, size)) ? size : 0;
   }
 
   // Comes at least about once a second, whatever the connection does.
   static int on_tick(void* self, curl_off_t, curl_off_t, curl_off_t, curl_off_t) {
-    auto& transfer = *static_cast<HttpTransfer*>(self);
-    return transfer.guarded([&] { return transfer.may_go_on(); }) ? 0 : 1;
+    return guarded<&HttpTransfer::may_go_on>(self) ? 0 : 1;
   }
 };
 
@@ -114,7 +105,7 @@ void note_failure(HttpResponse& response, CURLcode code, std::string_view detail
     response.failure = HttpResponse::Failure::kSilence;
     if (code == CURLE_ABORTED_BY_CALLBACK)
       response.cause = fmt::format("no answer for {} s", timeout_seconds);
-  } else if (is_certificate_failure(code)) {
+  } else if (code == CURLE_PEER_FAILED_VERIFICATION || code == CURLE_SSL_CACERT_BADFILE) {
     response.failure = HttpResponse::Failure::kLasting;
     response.cause +=
         "; the certificates to trust are those in REQUESTS_CA_BUNDLE, CURL_CA_BUNDLE or SSL_CERT_FILE";
@@ -200,9 +191,9 @@ HttpResponse HttpClient::exchange(const std::string& url, const HttpRequest& req
   configure(url, request);
   curl_easy_setopt(curl, CURLOPT_HTTPHEADER, headers.get());
   curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, detail.data());
-  curl_easy_setopt(curl, CURLOPT_HEADERFUNCTION, HttpTransfer::on_header);
+  curl_easy_setopt(curl, CURLOPT_HEADERFUNCTION, &HttpTransfer::on_data<&HttpTransfer::take_header>);
   curl_easy_setopt(curl, CURLOPT_HEADERDATA, &transfer);
-  curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, HttpTransfer::on_body);
+  curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, &HttpTransfer::on_data<&HttpTransfer::take_body>);
   curl_easy_setopt(curl, CURLOPT_WRITEDATA, &transfer);
   curl_easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, HttpTransfer::on_tick);
   curl_easy_setopt(curl, CURLOPT_XFERINFODATA, &transfer);

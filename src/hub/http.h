@@ -47,6 +47,8 @@ class HttpClient {
 
   // "https://huggingface.co": the endpoint without its path or password, for messages.
   const std::string& server() const { return server_; }
+  const HubSettings& settings() const { return settings_; }
+  const HubCallbacks& callbacks() const { return callbacks_; }
   bool is_on_server(const std::string& url) const;
 
   // Passes on what a callback throws.

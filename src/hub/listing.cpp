@@ -33,16 +33,15 @@ std::string next_page_query(std::string_view links) {
   return "";
 }
 
-ListingPage fetch_listing_page(HttpClient& client, const FileAddress& address, const std::string& query,
-                               const HubSettings& settings, const HubCallbacks& callbacks) {
+ListingPage fetch_listing_page(HttpClient& client, const FileAddress& address, const std::string& query) {
   ListingPage page;
   const HttpRequest request{
       .path = fmt::format("/api/{}/tree/{}?{}", address.repository, url_encode(address.revision), query),
-      .timeout_seconds = settings.download_timeout_seconds,
+      .timeout_seconds = client.settings().download_timeout_seconds,
       .receive = [&](const HttpResponse& /*response*/, std::string_view piece) {
         return (page.body += piece).size() <= kMaxListingPageBytes;
       }};
-  Retries retries(settings.attempts, settings.first_wait_seconds, kLongestHubWait, callbacks);
+  Retries retries(client);
   HttpResponse response;
   do {
     page.body.clear();
@@ -50,7 +49,7 @@ ListingPage fetch_listing_page(HttpClient& client, const FileAddress& address, c
   } while (retries.wait_after(response, address.repository));
   if (response.failure != HttpResponse::Failure::kNone || response.status != 200) {
     throw InputError("{}: its files cannot be listed: {}", address.repository,
-                     explain_response(response, address, client.server(), settings));
+                     explain_response(response, address, client));
   }
   page.next_query = next_page_query(response.header("link"));
   return page;
@@ -58,8 +57,7 @@ ListingPage fetch_listing_page(HttpClient& client, const FileAddress& address, c
 
 }  // namespace
 
-std::vector<std::string> fetch_listing(HttpClient& client, const FileAddress& address,
-                                       const HubSettings& settings, const HubCallbacks& callbacks) {
+std::vector<std::string> fetch_listing(HttpClient& client, const FileAddress& address) {
   const auto refusal = [&](std::string_view cause) {
     return InputError(
         "{}: the list of files from {} {}. Check HF_ENDPOINT, or download the files and give their folder",
@@ -69,7 +67,7 @@ std::vector<std::string> fetch_listing(HttpClient& client, const FileAddress& ad
   std::set<std::string> queries;
   for (std::string query = "recursive=true"; !query.empty();) {
     if (!queries.insert(query).second || queries.size() > kMaxListingPages) throw refusal("has no end");
-    const ListingPage page = fetch_listing_page(client, address, query, settings, callbacks);
+    const ListingPage page = fetch_listing_page(client, address, query);
     if (!trim(page.body).starts_with('[')) throw refusal("is not a list");
     for (const Json& entry : parse_json(page.body, address.repository + ", its list of files")) {
       if (!entry.contains("type") || !entry.contains("path") || !entry["path"].is_string())

@@ -21,9 +21,10 @@ void note_file_headers(FileLookup& lookup, const HttpResponse& response) {
   const std::string commit = response.header("x-repo-commit");
   if (lookup.commit.empty() && is_commit(commit)) lookup.commit = commit;
   if (lookup.digest.empty()) lookup.digest = digest_in_etag(response.header("x-linked-etag"));
-  if (!lookup.size) lookup.size = parse_unsigned(response.header("x-linked-size"));
+  if (!lookup.size) lookup.size = parse_number<uint64_t>(response.header("x-linked-size"));
   if (lookup.digest.empty() && is_commit(commit)) lookup.digest = digest_in_etag(response.header("etag"));
-  if (!lookup.size && response.status == 200) lookup.size = parse_unsigned(response.header("content-length"));
+  if (!lookup.size && response.status == 200)
+    lookup.size = parse_number<uint64_t>(response.header("content-length"));
 }
 
 FileLookup::Outcome outcome_of(const HttpResponse& response, const FileLookup& lookup) {
@@ -45,8 +46,8 @@ std::string FileAddress::url_path() const {
   return fmt::format("/{}/resolve/{}/{}", repository, url_encode(revision), url_encode(file, "/"));
 }
 
-FileLookup look_up_file(HttpClient& client, const FileAddress& address, const HubSettings& settings,
-                        double timeout_seconds, Retries retries) {
+FileLookup look_up_file(HttpClient& client, const FileAddress& address, double timeout_seconds,
+                        Retries retries) {
   FileLookup lookup;
   const auto follow = [&](const HttpResponse& redirect) {
     note_file_headers(lookup, redirect);
@@ -65,15 +66,16 @@ FileLookup look_up_file(HttpClient& client, const FileAddress& address, const Hu
   lookup.status = response.status;
   lookup.outcome = outcome_of(response, lookup);
   if (lookup.outcome != FileLookup::Outcome::kFound) {
-    lookup.problem = explain_response(response, address, client.server(), settings);
+    lookup.problem = explain_response(response, address, client);
   }
   return lookup;
 }
 
 std::string explain_response(const HttpResponse& response, const FileAddress& address,
-                             const std::string& server, const HubSettings& settings) {
+                             const HttpClient& client) {
   const std::string code = response.header("x-error-code");
-  const bool has_token = !settings.token.empty();
+  const std::string& server = client.server();
+  const bool has_token = !client.settings().token.empty();
   if (response.failure != HttpResponse::Failure::kNone) {
     return fmt::format(
         "cannot reach {} ({}). Check the network, the proxy variables and HF_ENDPOINT, or give a "

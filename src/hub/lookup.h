@@ -37,11 +37,11 @@ struct FileLookup {
   std::optional<uint64_t> size;
 };
 
-FileLookup look_up_file(HttpClient& client, const FileAddress& address, const HubSettings& settings,
-                        double timeout_seconds, Retries retries);
+FileLookup look_up_file(HttpClient& client, const FileAddress& address, double timeout_seconds,
+                        Retries retries);
 
 // The cause and the remedy for an answer that is not a success.
 std::string explain_response(const HttpResponse& response, const FileAddress& address,
-                             const std::string& server, const HubSettings& settings);
+                             const HttpClient& client);
 
 }  // namespace burnish

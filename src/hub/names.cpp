@@ -3,14 +3,11 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <charconv>
+
+#include "base/strings.h"
 
 namespace burnish {
 namespace {
-
-bool is_name_letter(char c) {
-  return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || (c >= '0' && c <= '9') || c == '_';
-}
 
 bool is_name_part(std::string_view part) {
   constexpr size_t kLongest = 96;
@@ -33,12 +30,9 @@ bool is_contained_path(std::string_view path) {
   constexpr size_t kLongestPart = 255;
   if (std::ranges::any_of(path, [](unsigned char c) { return c < 0x20 || c == 0x7f || c == '\\'; }))
     return false;
-  while (true) {
-    const std::string_view part = path.substr(0, path.find('/'));
-    if (part.empty() || part == "." || part == ".." || part.size() > kLongestPart) return false;
-    if (part.size() == path.size()) return true;
-    path.remove_prefix(part.size() + 1);
-  }
+  return std::ranges::none_of(split_at(path, "/"), [](const std::string& part) {
+    return part.empty() || part == "." || part == ".." || part.size() > kLongestPart;
+  });
 }
 
 bool is_hex_digest(std::string_view text, size_t digits) {
@@ -53,12 +47,6 @@ std::string url_encode(std::string_view text, std::string_view kept) {
     encoded += plain ? std::string(1, c) : fmt::format("%{:02X}", c & 0xff);
   }
   return encoded;
-}
-
-std::optional<uint64_t> parse_unsigned(std::string_view text) {
-  uint64_t value = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-  return error == std::errc() && end == text.data() + text.size() ? std::optional(value) : std::nullopt;
 }
 
 }  // namespace burnish

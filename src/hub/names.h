@@ -1,8 +1,6 @@
 #pragma once
 
-#include <cstdint>
 #include <filesystem>
-#include <optional>
 #include <string>
 #include <string_view>
 
@@ -21,8 +19,5 @@ inline bool is_commit(std::string_view text) { return is_hex_digest(text, 40); }
 
 // Percent-encodes all but letters, digits, -._~ and the characters in `kept`.
 std::string url_encode(std::string_view text, std::string_view kept = "");
-
-// The whole of `text` as a number.
-std::optional<uint64_t> parse_unsigned(std::string_view text);
 
 }  // namespace burnish

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <random>
-#include <sstream>
 #include <utility>
 
 #include "base/error.h"
@@ -33,9 +32,8 @@ void RemoteRepository::look_for_update() {
       is_commit(revision_))
     return;
   const FileAddress latest{name_, revision_, kind_ == RepositoryKind::kModel ? "config.json" : "README.md"};
-  const FileLookup lookup =
-      look_up_file(client(), latest, settings_, std::min(settings_.lookup_timeout_seconds, kTimeout),
-                   Retries(1, 0, 0, callbacks_));
+  const FileLookup lookup = look_up_file(
+      client(), latest, std::min(settings_.lookup_timeout_seconds, kTimeout), Retries(client(), 1));
   if (lookup.commit.empty() || lookup.commit == commit_) return;
   try {
     cache_.add_commit(revision_, lookup.commit);
@@ -123,14 +121,12 @@ std::vector<std::string> RemoteRepository::list_files() {
   const fs::path listing = cache_.listing(commit());
   std::vector<std::string> files;
   if (is_file(listing)) {
-    std::istringstream lines(read_file(listing));
-    for (std::string file; std::getline(lines, file);) {
-      if (is_contained_path(file)) files.push_back(file);
-    }
+    files = split_at(read_file(listing), "\n");
+    std::erase_if(files, std::not_fn(is_contained_path));
     return files;
   }
   if (settings_.offline) return list_cached_files();
-  files = fetch_listing(client(), address(""), settings_, callbacks_);
+  files = fetch_listing(client(), address(""));
   try {
     make_cache_folder(listing.parent_path());
     write_file(listing, join(files, "\n"));
@@ -164,12 +160,10 @@ FileLookup RemoteRepository::ask(const std::string& file, Patience patience) {
   constexpr double kBriefWait = 1;
   const double timeout = settings_.lookup_timeout_seconds;
   if (patience == Patience::kBrief) {
-    return look_up_file(
-        client(), address(file), settings_, std::min(timeout, kBriefTimeout),
-        Retries(std::min(settings_.attempts, 2), settings_.first_wait_seconds, kBriefWait, callbacks_));
+    return look_up_file(client(), address(file), std::min(timeout, kBriefTimeout),
+                        Retries(client(), 2, kBriefWait));
   }
-  return look_up_file(client(), address(file), settings_, timeout,
-                      Retries(settings_.attempts, settings_.first_wait_seconds, kLongestHubWait, callbacks_));
+  return look_up_file(client(), address(file), timeout, Retries(client()));
 }
 
 FileLookup RemoteRepository::learn(const std::string& file, Patience patience) {
@@ -240,8 +234,7 @@ fs::path RemoteRepository::download(const std::string& file, const FileLookup& l
     }
     // Without the lock, a partial file cannot be shared, and so it cannot be resumed either.
     const std::string owner = lock.is_held() ? "" : fmt::format(".{:08x}", std::random_device()());
-    download_blob(client(), source, lookup, cache_.blob(name + owner + ".incomplete"), cache_.blob(name),
-                  settings_, callbacks_);
+    download_blob(client(), source, lookup, cache_.blob(name + owner + ".incomplete"), cache_.blob(name));
   }
   return cache_.add_file(commit_, file, name);
 }

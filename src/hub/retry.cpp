@@ -10,7 +10,6 @@
 #include "base/error.h"
 #include "base/stopwatch.h"
 #include "base/strings.h"
-#include "hub/names.h"
 
 namespace burnish {
 namespace {
@@ -38,7 +37,7 @@ void wait_unless_cancelled(double seconds, const HubCallbacks& callbacks) {
 
 double requested_wait(const HttpResponse& response) {
   const std::string retry_after = response.header("retry-after");
-  if (const auto seconds = parse_unsigned(retry_after)) return static_cast<double>(*seconds);
+  if (const auto seconds = parse_number<uint64_t>(retry_after)) return static_cast<double>(*seconds);
   if (const std::time_t date = curl_getdate(retry_after.c_str(), nullptr); date > 0) {
     return std::max(0.0, std::difftime(date, std::time(nullptr)));
   }
@@ -47,18 +46,20 @@ double requested_wait(const HttpResponse& response) {
   const size_t reset = limit.find("t=");
   if (response.status != 429 || reset == std::string::npos) return 0;
   const std::string rest = limit.substr(reset + 2);
-  return static_cast<double>(parse_unsigned(rest.substr(0, rest.find_first_of(";, "))).value_or(0));
+  return static_cast<double>(parse_number<uint64_t>(rest.substr(0, rest.find_first_of(";, "))).value_or(0));
 }
 
 bool Retries::wait_after(const HttpResponse& response, std::string_view subject) {
   if (!may_pass(response)) return false;
-  const double seconds = std::max(std::ldexp(first_wait_, failures_), requested_wait(response));
+  const HubSettings& settings = client_.settings();
+  const double seconds =
+      std::max(std::ldexp(settings.first_wait_seconds, failures_), requested_wait(response));
   failures_ +=
       response.failure == HttpResponse::Failure::kSilence ? 2 : 1;  // silence has cost a wait already
-  if (failures_ >= attempts_ || seconds > longest_wait_) return false;
-  callbacks_.log.info("{}: {}. Trying again in {}", subject, response.describe(),
-                      format_duration(std::ceil(seconds)));
-  wait_unless_cancelled(seconds, callbacks_);
+  if (failures_ >= std::min(settings.attempts, most_attempts_) || seconds > longest_wait_) return false;
+  client_.callbacks().log.info("{}: {}. Trying again in {}", subject, response.describe(),
+                               format_duration(std::ceil(seconds)));
+  wait_unless_cancelled(seconds, client_.callbacks());
   return true;
 }
 

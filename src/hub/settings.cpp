@@ -3,7 +3,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <charconv>
 #include <cstdlib>
 
 #include "base/error.h"
@@ -52,9 +51,7 @@ double seconds_variable(const char* name, double otherwise) {
   constexpr double kLongest = 24 * 3600;  // people write huge numbers to mean "never"
   const std::string text = first_variable({name});
   if (text.empty()) return otherwise;
-  double seconds = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), seconds);
-  if (error == std::errc() && end == text.data() + text.size() && seconds >= 0) {
+  if (const double seconds = parse_number<double>(text).value_or(-1); seconds >= 0) {
     return seconds == 0 ? otherwise : std::min(seconds, kLongest);
   }
   throw InputError("{} is '{}': expected a number of seconds. Correct or unset it", name, excerpt(text));

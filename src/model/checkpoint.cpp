@@ -13,15 +13,12 @@ namespace {
 
 bool have_same_bytes(const StoredTensor& a, const StoredTensor& b) {
   if (a.bytes != b.bytes) return false;
-  std::vector<std::byte> from_a;
-  std::vector<std::byte> from_b;
-  for (uint64_t at = 0; at < a.bytes && from_a == from_b; at += from_a.size()) {
-    from_a.resize(std::min<uint64_t>(1 << 20, a.bytes - at));
-    from_b.resize(from_a.size());
-    a.read(at, from_a);
-    b.read(at, from_b);
+  constexpr uint64_t kPieceBytes = 1 << 20;
+  for (uint64_t at = 0; at < a.bytes; at += kPieceBytes) {
+    const uint64_t count = std::min(kPieceBytes, a.bytes - at);
+    if (a.file->read(a.offset + at, count) != b.file->read(b.offset + at, count)) return false;
   }
-  return from_a == from_b;
+  return true;
 }
 
 }  // namespace

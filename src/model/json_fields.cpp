@@ -13,7 +13,7 @@ bool is_positive_number(const Json& value) { return value.is_number() && value.g
 
 template <typename Predicate>
 bool is_list_of(const Json& value, Predicate predicate) {
-  return value.is_array() && std::all_of(value.begin(), value.end(), predicate);
+  return value.is_array() && std::ranges::all_of(value, predicate);
 }
 
 }  // namespace
@@ -60,8 +60,7 @@ std::string JsonFields::text(const std::string& key, const std::optional<std::st
 
 std::vector<std::string> JsonFields::texts(const std::string& key) const {
   if (!has(key)) return {};
-  if (!is_list_of(raw(key), [](const Json& item) { return item.is_string(); }))
-    refuse(key, "expected a list of texts");
+  if (!is_list_of(raw(key), &Json::is_string)) refuse(key, "expected a list of texts");
   return raw(key);
 }
 

@@ -3,15 +3,10 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <numeric>
 
 #include "model/spec.h"
 
 namespace burnish {
-
-int64_t Parameter::size() const {
-  return std::accumulate(shape.begin(), shape.end(), int64_t{1}, std::multiplies<>());
-}
 
 std::optional<Nf4Blocks> Parameter::blocks_in_use(const ModelSpec& spec, bool quantize) const {
   // What a 4-bit checkpoint left in 16 bits, it left so on purpose.

@@ -50,7 +50,7 @@ struct Parameter {
   DType stored_type = DType::kBf16;
   std::optional<Nf4Blocks> stored_blocks;  // if that is in NF4
 
-  int64_t size() const;
+  int64_t size() const { return count_elements(shape); }
   // Its blocks if the model computes with it in NF4: as it is stored, or because `quantize` asks for that.
   std::optional<Nf4Blocks> blocks_in_use(const ModelSpec& spec, bool quantize) const;
 };

@@ -2,11 +2,12 @@
 
 #include <algorithm>
 #include <cstring>
+#include <regex>
 
 #include "base/error.h"
 #include "base/strings.h"
 #include "model/checkpoint.h"
-#include "model/peft_targets.h"
+#include "model/json_fields.h"
 
 namespace burnish {
 namespace {
@@ -64,6 +65,33 @@ void refuse_shallower_base(const JsonFields& config, const AdapterSpec& adapter,
                             excerpt(config.text("base_model_name_or_path", "another model"), 200)));
 }
 
+// The modules that a key of an adapter's config names: by the ends of their paths, or by a pattern for a
+// whole path.
+struct ModuleNames {
+  ModuleNames(const JsonFields& config, const std::string& key) {
+    constexpr size_t kLongestPattern = 2000;
+    if (!config.raw(key).is_string()) {
+      ends = config.texts(key);
+    } else if (const std::string text = config.text(key); text != "all-linear") {
+      if (text.size() > kLongestPattern) config.refuse(key, "the pattern is too long. Give a list of names");
+      try {
+        pattern.emplace(text);
+      } catch (const std::regex_error&) {
+        config.refuse(key, "the pattern cannot be read. Give a list of names");
+      }
+    }
+  }
+
+  bool match(const std::string& path) const {
+    if (pattern) return std::regex_match(path, *pattern);
+    return std::ranges::any_of(ends,
+                               [&](const std::string& end) { return ("." + path).ends_with("." + end); });
+  }
+
+  std::vector<std::string> ends;
+  std::optional<std::regex> pattern;
+};
+
 std::vector<float> transposed(const std::vector<float>& values, int64_t rows, int64_t columns) {
   std::vector<float> result(values.size());
   for (int64_t row = 0; row < rows; ++row) {
@@ -116,7 +144,15 @@ PeftAdapter::PeftAdapter(const fs::path& folder, const ModelSpec& model, const L
 int64_t PeftAdapter::find_tensors(const Safetensors& file, const ModelSpec& model, const JsonFields& config) {
   constexpr std::string_view kWrapper = "base_model.model.";
   const std::string base = config.text("base_model_name_or_path", "another model");
-  const PeftTargets targets(config);
+  const ModuleNames targets(config, "target_modules");
+  const ModuleNames excluded(config, "exclude_modules");
+  const Json layers = config.raw("layers_to_transform");
+  // PEFT passes over the tensors of a module that the config does not ask for.
+  const auto is_asked = [&](const std::string& path, int64_t layer) {
+    const bool names_none = targets.ends.empty() && !targets.pattern;
+    const bool has_layer = layers.empty() || std::find(layers.begin(), layers.end(), layer) != layers.end();
+    return (names_none || targets.match(path)) && !excluded.match(path) && has_layer;
+  };
   int64_t unasked = 0;
   std::map<std::string, Shape> shapes;
   for (const Parameter& parameter : list_parameters(model)) {
@@ -142,7 +178,7 @@ int64_t PeftAdapter::find_tensors(const Safetensors& file, const ModelSpec& mode
                        format_shape(tensor.shape), spec_.rank, format_shape(shapes[key]), remedy);
     }
     const size_t path = name.starts_with(kWrapper) ? kWrapper.size() : 0;
-    if (!targets.includes(name.substr(path, lora - path), std::stoll(key.substr(key.find('.') + 1)))) {
+    if (!is_asked(name.substr(path, lora - path), std::stoll(key.substr(key.find('.') + 1)))) {
       ++unasked;
       continue;
     }
@@ -161,10 +197,8 @@ int64_t PeftAdapter::find_tensors(const Safetensors& file, const ModelSpec& mode
 void PeftAdapter::load_into(Device& device, const Adapter& adapter) const {
   for (const auto& [index, linear] : adapter.linears()) {
     for (const LoraPair& pair : linear.pairs) {
-      device.upload(tensors_.at(pair.module + ".lora_A").read_floats(), pair.down);
-      device.upload(
-          transposed(tensors_.at(pair.module + ".lora_B").read_floats(), pair.up.columns, pair.up.rows),
-          pair.up);
+      device.upload(lora_a(pair.module).read_floats(), pair.down);
+      device.upload(transposed(lora_b(pair.module).read_floats(), pair.up.columns, pair.up.rows), pair.up);
     }
   }
 }

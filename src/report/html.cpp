@@ -7,17 +7,12 @@
 namespace burnish {
 
 std::string Html::escape(std::string_view text) {
-  std::string escaped;
-  for (const char c : printable(text)) {
-    switch (c) {
-      case '&': escaped += "&amp;"; break;
-      case '<': escaped += "&lt;"; break;
-      case '>': escaped += "&gt;"; break;
-      case '"': escaped += "&quot;"; break;
-      case '\'': escaped += "&#39;"; break;
-      default: escaped += c;
-    }
-  }
+  // The ampersand comes first, because the other escapes contain one.
+  constexpr std::pair<std::string_view, std::string_view> kEscapes[] = {
+      {"&", "&amp;"}, {"<", "&lt;"}, {">", "&gt;"}, {"\"", "&quot;"}, {"'", "&#39;"}};
+  std::string escaped = printable(text);
+  for (const auto& [character, entity] : kEscapes)
+    escaped = replace_all(std::move(escaped), character, entity);
   return escaped;
 }
 

@@ -63,11 +63,7 @@ void write_report(std::span<const fs::path> runs, const fs::path& page, const Lo
 }
 
 bool is_report_page(const fs::path& path) {
-  if (!is_file(path)) return false;
-  const InputFile file(path);
-  std::string start(std::min<uint64_t>(file.size(), std::string_view(kPageOpening).size()), '\0');
-  file.read(0, std::as_writable_bytes(std::span(start)));
-  return start == kPageOpening;
+  return is_file(path) && InputFile(path).read_start(std::string_view(kPageOpening).size()) == kPageOpening;
 }
 
 }  // namespace burnish

@@ -1,6 +1,7 @@
 #include "report/run_json.h"
 
 #include <cmath>
+#include <functional>
 
 #include "base/strings.h"
 
@@ -12,58 +13,52 @@ class LenientFields {
   // A null `object` has no fields.
   LenientFields(const Json* object, std::set<std::string>& mistyped) : object_(object), mistyped_(mistyped) {}
 
-  std::optional<std::string> text(const std::string& key) const { return get<std::string>(key, is_text); }
+  std::optional<std::string> text(const std::string& key) const {
+    return get<std::string>(key, &Json::is_string);
+  }
   std::optional<double> number(const std::string& key) const { return get<double>(key, is_measurement); }
   std::optional<int64_t> count(const std::string& key) const { return get<int64_t>(key, is_tally); }
-  std::optional<bool> flag(const std::string& key) const { return get<bool>(key, is_flag); }
-  LenientFields section(const std::string& key) const { return {find(key, is_section), mistyped_}; }
+  std::optional<bool> flag(const std::string& key) const { return get<bool>(key, &Json::is_boolean); }
+  LenientFields section(const std::string& key) const { return {find(key, &Json::is_object), mistyped_}; }
 
   std::vector<LenientFields> sections(const std::string& key) const {
     std::vector<LenientFields> found;
-    for (const Json* item : items(key, is_section)) found.emplace_back(item, mistyped_);
+    for (const Json* item : items(key, &Json::is_object)) found.emplace_back(item, mistyped_);
     return found;
   }
 
   std::vector<std::string> texts(const std::string& key) const {
     std::vector<std::string> found;
-    for (const Json* item : items(key, is_text)) found.push_back(item->get<std::string>());
+    for (const Json* item : items(key, &Json::is_string)) found.push_back(item->get<std::string>());
     return found;
   }
 
   std::vector<std::string> keys() const {
-    std::vector<std::string> found;
-    if (object_ == nullptr) return found;
-    for (const auto& field : object_->items()) found.push_back(field.key());
-    return found;
+    return object_ == nullptr ? std::vector<std::string>() : keys_of(*object_);
   }
 
  private:
-  using Check = bool (*)(const Json&);
+  using Check = std::function<bool(const Json&)>;
 
-  static bool is_text(const Json& value) { return value.is_string(); }
-  static bool is_flag(const Json& value) { return value.is_boolean(); }
-  static bool is_list(const Json& value) { return value.is_array(); }
-  static bool is_section(const Json& value) { return value.is_object(); }
-
-  bool accepts(const std::string& key, const Json& value, Check check) const {
+  bool accepts(const std::string& key, const Json& value, const Check& check) const {
     if (!check(value) && !value.is_null()) mistyped_.insert(excerpt(key));
     return check(value);
   }
 
-  const Json* find(const std::string& key, Check check) const {
+  const Json* find(const std::string& key, const Check& check) const {
     if (object_ == nullptr || !object_->contains(key)) return nullptr;
     return accepts(key, object_->at(key), check) ? &object_->at(key) : nullptr;
   }
 
   template <typename Value>
-  std::optional<Value> get(const std::string& key, Check check) const {
+  std::optional<Value> get(const std::string& key, const Check& check) const {
     const Json* value = find(key, check);
     return value == nullptr ? std::nullopt : std::optional(value->get<Value>());
   }
 
-  std::vector<const Json*> items(const std::string& key, Check check) const {
+  std::vector<const Json*> items(const std::string& key, const Check& check) const {
     std::vector<const Json*> found;
-    const Json* list = find(key, is_list);
+    const Json* list = find(key, &Json::is_array);
     if (list == nullptr) return found;
     for (const Json& item : *list) {
       if (accepts(key, item, check)) found.push_back(&item);

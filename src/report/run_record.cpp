@@ -1,6 +1,7 @@
 #include "report/run_record.h"
 
 #include <algorithm>
+#include <fstream>
 
 #include "base/error.h"
 #include "base/strings.h"
@@ -14,10 +15,12 @@ constexpr size_t kMaxCurves = 64;  // far above a run's metrics and rewards
 constexpr size_t kGroupsAtEachEnd = 2;
 constexpr uint64_t kLineBlockBytes = 64 << 10;
 
-// The lines of a file from a byte on, read a block at a time. A run may still be adding to it.
+// The lines of a file from a byte on. A run may still be adding to it.
 class LineCursor {
  public:
-  LineCursor(const InputFile& file, uint64_t offset) : file_(file), offset_(offset) {}
+  LineCursor(const InputFile& file, uint64_t offset) : file_(file), stream_(file.path()), offset_(offset) {
+    stream_.seekg(static_cast<std::streamoff>(offset));
+  }
 
   // Where the next line starts.
   uint64_t offset() const { return offset_; }
@@ -25,27 +28,17 @@ class LineCursor {
 
   // Valid until the next call.
   std::string_view next() {
-    size_t end = buffer_.find('\n', used_);
-    while (end == std::string::npos && unread() > 0) {
-      const uint64_t bytes = std::min(kLineBlockBytes, unread());
-      buffer_.erase(0, std::exchange(used_, 0));
-      const size_t kept = buffer_.size();
-      buffer_.resize(kept + bytes);
-      file_.read(offset_ + kept, std::as_writable_bytes(std::span(buffer_).subspan(kept)));
-      end = buffer_.find('\n', kept);
-    }
-    const size_t length = (end == std::string::npos ? buffer_.size() : end + 1) - used_;
-    offset_ += length;
-    return trim(std::string_view(buffer_).substr(std::exchange(used_, used_ + length), length));
+    if (!std::getline(stream_, line_))
+      throw InputError("cannot read {} past byte {}", file_.path().string(), offset_);
+    offset_ = std::min<uint64_t>(offset_ + line_.size() + 1, file_.size());
+    return trim(line_);
   }
 
  private:
-  uint64_t unread() const { return file_.size() - offset_ - (buffer_.size() - used_); }
-
   const InputFile& file_;
+  std::ifstream stream_;
   uint64_t offset_;
-  std::string buffer_;
-  size_t used_ = 0;
+  std::string line_;
 };
 
 // Null if the line holds no object.
@@ -119,8 +112,8 @@ void load_metrics(const fs::path& path, RunRecord& run) {
 uint64_t start_of_last_lines(const InputFile& file, uint64_t floor, size_t count) {
   std::string block;
   for (uint64_t end = file.size() - 1; end > floor; end -= block.size()) {  // the last byte starts no line
-    block.resize(std::min(kLineBlockBytes, end - floor));
-    file.read(end - block.size(), std::as_writable_bytes(std::span(block)));
+    const uint64_t bytes = std::min(kLineBlockBytes, end - floor);
+    block = file.read(end - bytes, bytes);
     for (size_t back = 0; back < block.size(); ++back) {
       if (block[block.size() - 1 - back] == '\n' && --count == 0) return end - back;
     }

@@ -73,8 +73,7 @@ Html memory_categories(const RecordedPlan& plan) {
   double start = 0;
   size_t colour = 0;
   for (const auto& [key, bytes] : plan.categories) {
-    std::string name = key == "kv_cache" ? "KV cache" : key;
-    std::ranges::replace(name, '_', ' ');
+    const std::string name = key == "kv_cache" ? "KV cache" : in_words(key);
     bar += html(R"(<rect class="{}" x="{:.2f}%" width="{:.2f}%" height="100%"><title>{}</title></rect>)",
                 colour_class(colour), 100 * start / total, 100 * bytes / total, name);
     rows += plan_row(legend_entry(colour++, name), format_bytes(bytes));
@@ -135,15 +134,13 @@ Html run_notices(const RunRecord& run) {
 Html answer_sections(const RunRecord& run) {
   Html groups;
   for (const RecordedGroup& group : run.groups) groups += group_card(group);
-  Html sections = html_section("Answers before and after", sample_cards(run.summary.samples));
-  sections += html_section("Completions, early and late", groups);
-  return sections;
+  return html("{}{}", html_section("Answers before and after", sample_cards(run.summary.samples)),
+              html_section("Completions, early and late", groups));
 }
 
 Html setup_sections(const RunRecord& run) {
-  Html sections = html_section("Memory plan", memory_plan_card(run.summary));
-  sections += html_section("Config", config_card(run.config));
-  return sections;
+  return html("{}{}", html_section("Memory plan", memory_plan_card(run.summary)),
+              html_section("Config", config_card(run.config)));
 }
 
 }  // namespace burnish

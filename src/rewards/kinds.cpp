@@ -1,7 +1,11 @@
 // The built-in rewards, and the keys that set each up.
 
+#define PCRE2_CODE_UNIT_WIDTH 8
+#include <pcre2.h>
+
 #include <algorithm>
 #include <map>
+#include <memory>
 #include <set>
 
 #include "base/error.h"
@@ -9,12 +13,47 @@
 #include "rewards/gsm8k.h"
 #include "rewards/numbers.h"
 #include "rewards/program.h"
-#include "rewards/regex.h"
 #include "rewards/reward.h"
 #include "text/chat/call_parser.h"
+#include "text/tokenizer/pattern.h"
 
 namespace burnish {
 namespace {
+
+// A user's pattern, in PCRE2's dialect, over UTF-8.
+class Regex {
+ public:
+  // An InputError that starts with `where` refuses a malformed one.
+  Regex(const std::string& pattern, std::string where) : where_(std::move(where)) {
+    int error = 0;
+    size_t offset = 0;
+    code_.reset(pcre2_compile(reinterpret_cast<PCRE2_SPTR>(pattern.c_str()), pattern.size(),
+                              PCRE2_UTF | PCRE2_UCP, &error, &offset, nullptr),
+                pcre2_code_free);
+    if (!code_)
+      throw InputError("{}: '{}' is not a regular expression: {}, at byte {}. Correct it", where_,
+                       excerpt(pattern), tokenizing::pcre2_message(error), offset);
+  }
+
+  // The first match, or its first group if it has one.
+  std::optional<std::string_view> find(std::string_view text) const {
+    const std::unique_ptr<pcre2_match_data, void (*)(pcre2_match_data*)> match(
+        pcre2_match_data_create_from_pattern(code_.get(), nullptr), pcre2_match_data_free);
+    const int groups = pcre2_match(code_.get(), reinterpret_cast<PCRE2_SPTR>(text.empty() ? "" : text.data()),
+                                   text.size(), 0, 0, match.get(), nullptr);
+    if (groups == PCRE2_ERROR_NOMATCH) return std::nullopt;
+    if (groups < 0)
+      throw RunError("{}: matching \"{}\" failed: {}. Write a pattern that backtracks less", where_,
+                     excerpt(text), tokenizing::pcre2_message(groups));
+    const size_t* span = pcre2_get_ovector_pointer(match.get());
+    if (groups > 1 && span[2] != PCRE2_UNSET) span += 2;
+    return text.substr(span[0], span[1] - span[0]);
+  }
+
+ private:
+  std::shared_ptr<pcre2_code> code_;
+  std::string where_;
+};
 
 // One entry of the list. It notes the keys that are asked for, so that any other can be refused.
 class RewardEntry {

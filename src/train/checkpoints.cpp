@@ -1,7 +1,6 @@
 #include "train/checkpoints.h"
 
 #include <algorithm>
-#include <charconv>
 #include <set>
 #include <sstream>
 
@@ -18,10 +17,7 @@ constexpr const char* kSumsFile = "SHA256SUMS";  // as `sha256sum --check` reads
 
 std::optional<int64_t> step_named(std::string_view name) {
   if (!name.starts_with(kStepPrefix)) return std::nullopt;
-  int64_t step = 0;
-  const auto [end, error] =
-      std::from_chars(name.data() + kStepPrefix.size(), name.data() + name.size(), step);
-  return error == std::errc() && end == name.data() + name.size() ? std::optional(step) : std::nullopt;
+  return parse_number<int64_t>(name.substr(kStepPrefix.size()));
 }
 
 // The file ends in a digest of its own lines, so that one which is cut short at a line's end is noticed too.

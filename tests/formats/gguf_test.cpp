@@ -17,7 +17,7 @@ std::vector<float> bell_curve(size_t count, float deviation) {
 // The error's norm over the values'.
 double error_of_encoding(GgmlType type, const std::vector<float>& values) {
   std::vector<uint8_t> bytes(layout_of(type).bytes(std::ssize(values)));
-  encode_ggml(type, values, std::as_writable_bytes(std::span(bytes)));
+  layout_of(type).encode(values, std::as_writable_bytes(std::span(bytes)));
   double error = 0;
   double size = 0;
   for (int64_t i = 0; i < std::ssize(values); ++i) {

@@ -22,10 +22,9 @@ bool has_null_calls(const Json& messages) {
 
 // A list of passages has a blank line between them.
 std::string input_text(const Json& value, const std::string& column) {
-  const auto is_text = [](const Json& item) { return item.is_string(); };
-  if (value.is_array() && std::all_of(value.begin(), value.end(), is_text))
+  if (value.is_array() && std::ranges::all_of(value, &Json::is_string))
     return join(value.get<std::vector<std::string>>(), "\n\n");
-  if (!value.is_structured()) return value.is_string() ? value.get<std::string>() : dump_json(value);
+  if (!value.is_structured()) return as_text(value);
   throw InputError(
       "{} belongs in the prompt, but is {}. Write it in with @data.prompt_template, or leave it out with {}",
       column_place(column), describe_value(value), column_override("data.ignore_columns", column));
@@ -36,10 +35,10 @@ class ChatReader {
   ChatReader(const Json& row, const RowForm& form, std::string_view template_source)
       : row_(row), form_(form), reader_(tools_, template_source) {
     if (!form.variables.empty())
-      variables_ = checked_template_variables(row[form.variables], place(form.variables));
+      variables_ = checked_template_variables(row[form.variables], column_place(form.variables));
     const bool wraps = form.name == "ShareGPT" || same_column(form.tools, "functions");
     if (!form.tools.empty()) {
-      tools_ = read_tools(row[form.tools], wraps, place(form.tools));
+      tools_ = read_tools(row[form.tools], wraps, column_place(form.tools));
     } else if (const Json& holder = row[form.main].is_object() ? row[form.main] : variables_;
                holder.contains("tools")) {
       tools_ = read_tools(holder["tools"], wraps, "its tools");
@@ -68,7 +67,6 @@ class ChatReader {
   }
 
  private:
-  static std::string place(const std::string& column) { return column_place(column); }
   Json& messages() { return reader_.messages; }
 
   // Its answers are trained too, as they are in LLaMA-Factory and ms-swift.
@@ -78,26 +76,27 @@ class ChatReader {
       throw InputError(
           "{}: expected earlier turns, as [[question, answer], ...], found {}. If it is something else, "
           "write it in with @data.prompt_template, or leave it out with {}",
-          place(form_.history), describe_value(value), column_override("data.ignore_columns", form_.history));
+          column_place(form_.history), describe_value(value),
+          column_override("data.ignore_columns", form_.history));
     }
-    reader_.read(parsed_if_text(value, place(form_.history)), "user", place(form_.history));
+    reader_.read(parsed_if_text(value, column_place(form_.history)), "user", column_place(form_.history));
   }
 
   void read_conversation() {
     if (!row_[form_.main].is_array()) {
       throw InputError(
           R"({}: expected a list of messages, found {}. Write it as [{{"role": "user", "content": "..."}}, ...])",
-          place(form_.main), describe_value(row_[form_.main]));
+          column_place(form_.main), describe_value(row_[form_.main]));
     }
     const Json& turns = row_[form_.main];
-    if (!holds_alternating_texts(turns)) return reader_.read(turns, "user", place(form_.main));
+    if (!holds_alternating_texts(turns)) return reader_.read(turns, "user", column_place(form_.main));
     for (size_t i = 0; i < turns.size(); ++i)
-      reader_.read(turns[i], i % 2 == 0 ? "user" : "assistant", place(form_.main));
+      reader_.read(turns[i], i % 2 == 0 ? "user" : "assistant", column_place(form_.main));
   }
 
   void read_exchange() {
     const size_t begin = messages().size();
-    reader_.read(row_[form_.main], "user", place(form_.main));
+    reader_.read(row_[form_.main], "user", column_place(form_.main));
     const size_t end = messages().size();
     for (const std::string& column : form_.inputs) add_input(column);
     if (!form_.completion.empty()) read_completion();
@@ -141,9 +140,9 @@ class ChatReader {
                                                                                  : dump_json(value)));
     if (is_xlams || same_column(form_.completion, "tool_calls")) {
       reader_.read({{"role", "assistant"}, {"content", ""}, {"tool_calls", value}}, "",
-                   place(form_.completion));
+                   column_place(form_.completion));
     } else {
-      reader_.read(value, "assistant", place(form_.completion));
+      reader_.read(value, "assistant", column_place(form_.completion));
     }
     if (form_.reasoning.empty() || !row_[form_.reasoning].is_string()) return;
     Json& answer = messages().back();
@@ -154,7 +153,8 @@ class ChatReader {
   }
 
   void add_system_message(const std::optional<std::string>& fallback) {
-    const std::string own = form_.system.empty() ? "" : text_in(row_[form_.system], place(form_.system));
+    const std::string own =
+        form_.system.empty() ? "" : text_in(row_[form_.system], column_place(form_.system));
     const Json& first = messages()[0];
     if (role_of(first) != "system" && role_of(first) != "developer") {
       if (!own.empty() || fallback)
@@ -162,7 +162,7 @@ class ChatReader {
     } else if (!own.empty() && trim(text_field(first, "content")) != trim(own)) {
       throw InputError(
           "{}: the conversation has another system message of its own. Keep only one, as with {}",
-          place(form_.system), column_override("data.ignore_columns", form_.system));
+          column_place(form_.system), column_override("data.ignore_columns", form_.system));
     }
   }
 
@@ -171,10 +171,10 @@ class ChatReader {
       throw InputError(
           "{}: the chat template does not show documents. Write them into the messages, set "
           "@model.chat_template to a template that does, or leave them out with {}",
-          place(form_.documents), column_override("data.ignore_columns", form_.documents));
+          column_place(form_.documents), column_override("data.ignore_columns", form_.documents));
     }
     drop_null_members(chat.variables["documents"] =
-                          parsed_if_text(row_[form_.documents], place(form_.documents)));
+                          parsed_if_text(row_[form_.documents], column_place(form_.documents)));
   }
 
   const Json& row_;
@@ -200,9 +200,8 @@ Json checked_template_variables(const Json& value, std::string_view place) {
   }
   Json variables = Json::object();
   for (const auto& [name, variable] : given.items()) {
-    const bool is_name =
-        !name.empty() && std::isdigit(static_cast<unsigned char>(name[0])) == 0 &&
-        std::ranges::all_of(name, [](unsigned char c) { return std::isalnum(c) != 0 || c == '_'; });
+    const bool is_name = !name.empty() && std::isdigit(static_cast<unsigned char>(name[0])) == 0 &&
+                         std::ranges::all_of(name, is_name_letter);
     if (!is_name || name == "messages" || name == "add_generation_prompt")
       throw InputError("{}: \"{}\" cannot be set as a variable of the chat template. Remove it", place,
                        excerpt(name));

@@ -61,11 +61,7 @@ bool is_blank(const Json& value) {
   return text.empty() || text == "[]" || text == "{}";
 }
 
-std::string list_columns(const Json& row) {
-  std::vector<std::string> names;
-  for (const auto& column : row.items()) names.push_back(column.key());
-  return list_column_names(names);
-}
+std::string list_columns(const Json& row) { return list_column_names(keys_of(row)); }
 
 std::string list_column_names(const std::vector<std::string>& names) {
   constexpr size_t kMostColumnsListed = 20;

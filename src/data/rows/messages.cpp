@@ -96,7 +96,7 @@ std::optional<std::string_view> standard_role(std::string_view name) {
 
 bool holds_alternating_texts(const Json& value) {
   return value.is_array() && !value.empty() && value.size() % 2 == 0 &&
-         std::all_of(value.begin(), value.end(), [](const Json& item) { return item.is_string(); });
+         std::ranges::all_of(value, &Json::is_string);
 }
 
 void MessageReader::read(const Json& value, std::string_view role, std::string_view place) {

@@ -21,7 +21,7 @@ bool is_quoted_in(const Json& value, const Json& prompt) {
   if (value.is_structured())
     return std::all_of(value.begin(), value.end(),
                        [&](const Json& item) { return is_quoted_in(item, prompt); });
-  const std::string text = value.is_string() ? value.get<std::string>() : dump_json(value);
+  const std::string text = as_text(value);
   if (prompt.is_string()) return prompt.get_ref<const std::string&>().find(trim(text)) != std::string::npos;
   return prompt.is_structured() && std::any_of(prompt.begin(), prompt.end(),
                                                [&](const Json& part) { return is_quoted_in(value, part); });
@@ -34,8 +34,7 @@ std::string find_bad_label(const Columns& columns, bool zero_is_bad) {
     std::string column = columns.find(name);
     if (column.empty()) continue;
     const Json& value = columns.row()[column];
-    const std::string text =
-        ascii_lower(trim(value.is_string() ? value.get<std::string>() : dump_json(value)));
+    const std::string text = ascii_lower(trim(as_text(value)));
     if (text == "false" || ((zero_is_bad || name == "kto_tag") && (text == "0" || text == "0.0")))
       return column;
   }

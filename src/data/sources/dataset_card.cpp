@@ -2,11 +2,8 @@
 
 #include <yaml-cpp/yaml.h>
 
-#include <algorithm>
-
 #include "base/error.h"
 #include "base/strings.h"
-#include "formats/text_stream.h"
 
 namespace burnish {
 namespace {
@@ -18,8 +15,7 @@ constexpr int64_t kMaxCardEntries = 200'000;
 // What stands between two lines of --- at the top.
 std::string front_matter(const fs::path& readme) {
   const InputFile file(readme);
-  std::string content(std::min<uint64_t>(file.size(), kMaxCardBytes), '\0');
-  file.read(0, std::as_writable_bytes(std::span(content)));
+  const std::string content = file.read_start(kMaxCardBytes);
   const std::string_view text =
       trim(std::string_view(content).substr(content.starts_with(kByteOrderMark) ? kByteOrderMark.size() : 0));
   if (!text.starts_with("---")) return "";

@@ -42,12 +42,10 @@ std::optional<std::string> split_of_shard(const fs::path& file) {
 
 // By the last word that names one, so that eval_harness_train.csv is for training.
 std::optional<std::string> split_in_words(const std::string& text) {
-  constexpr std::string_view kSeparators = "-._ /0123456789";
   std::optional<std::string> split;
-  for (size_t begin = 0, end = 0; begin < text.size(); begin = end + 1) {
-    end = std::min(text.find_first_of(kSeparators, begin), text.size());
+  for (const std::string& part : split_at(ascii_lower(text), "-._ /0123456789")) {
     for (const auto& [word, name] : kSplitWords) {
-      if (ascii_lower(text.substr(begin, end - begin)) == word) split = name;
+      if (part == word) split = name;
     }
   }
   return split;

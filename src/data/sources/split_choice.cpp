@@ -5,7 +5,6 @@
 
 #include "base/error.h"
 #include "base/strings.h"
-#include "hub/names.h"
 
 namespace burnish {
 namespace {
@@ -18,7 +17,7 @@ bool parse_slice_bound(std::string_view text, SplitChoice::Bound& bound) {
   bound.is_percent = digits.ends_with('%');
   if (bound.is_percent) digits.pop_back();
   const bool is_negative = digits.starts_with('-');
-  const std::optional<uint64_t> size = parse_unsigned(digits.substr(is_negative ? 1 : 0));
+  const std::optional<uint64_t> size = parse_number<uint64_t>(digits.substr(is_negative ? 1 : 0));
   if (!size || *size > (bound.is_percent ? 100 : uint64_t{INT64_MAX})) return false;
   bound.value = static_cast<int64_t>(*size) * (is_negative ? -1 : 1);
   return true;
@@ -49,9 +48,8 @@ int64_t SplitChoice::Bound::index(int64_t rows) const {
 
 std::vector<SplitChoice> parse_split_choices(std::string_view text, std::string_view key) {
   std::vector<SplitChoice> choices;
-  for (size_t begin = 0, end = 0; begin <= text.size(); begin = end + 1) {
-    end = std::min(text.find('+', begin), text.size());
-    const std::optional<SplitChoice> choice = parse_split_choice(trim(text.substr(begin, end - begin)));
+  for (const std::string& part : split_at(text, "+")) {
+    const std::optional<SplitChoice> choice = parse_split_choice(trim(part));
     if (!choice) {
       throw InputError("{} is '{}': expected a split such as train, train[:1000], train[-10%:] or train+test",
                        key, excerpt(text));

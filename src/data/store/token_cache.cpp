@@ -54,7 +54,7 @@ std::string digest_pieces(const SpillFile& bytes, const Visit& visit) {
 
 Json read_cache_summary(const fs::path& path) {
   const uint64_t size = fs::file_size(path);
-  const SpillFile file(InputFile(path), 0, size);
+  const InputFile file(path);
   const uint64_t length = size < 8 ? UINT64_MAX : little_endian(file.read(size - 8, 8));
   if (length > std::min<uint64_t>(size - 8, kMaxRowBytes)) throw InputError("it is cut off");
   return parse_json(file.read(size - 8 - length, length), "its summary");
@@ -150,10 +150,8 @@ void CachedTokens::save(const TokenStore& store, const SourceFacts& facts,
                   {"needs", facts.needs.flags()}};
   summary["tokens"] = write_part(store.tokens(), 0);
   summary["index"] = write_part(store.index(), store.tokens().size());
-  std::string end = dump_json(summary);
-  const uint64_t length = end.size();
-  for (int byte = 0; byte < 8; ++byte) end += static_cast<char>(length >> 8 * byte);
-  file.write(end);
+  const std::string end = dump_json(summary);
+  file.write(end + fixed_width_bytes<uint64_t>(end.size()));
   file.commit();
 } catch (const RunError& error) {
   log_.warn(

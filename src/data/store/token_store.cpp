@@ -12,11 +12,6 @@ namespace {
 // A token is a varint of its id with one of these in the two bits below. Another label follows as a varint.
 enum LabelKind : uint64_t { kLabelIgnored, kLabelIsId, kLabelFollows };
 
-void append_varint(uint64_t value, std::string& bytes) {
-  for (; value >= 0x80; value >>= 7) bytes += static_cast<char>(value | 0x80);
-  bytes += static_cast<char>(value);
-}
-
 }  // namespace
 
 void TokenStore::add(const Example& example) {
@@ -27,8 +22,8 @@ void TokenStore::add(const Example& example) {
     const LabelKind kind = label == kIgnoredLabel    ? kLabelIgnored
                            : label == example.ids[i] ? kLabelIsId
                                                      : kLabelFollows;
-    append_varint(uint64_t{static_cast<uint32_t>(example.ids[i])} << 2 | kind, bytes);
-    if (kind == kLabelFollows) append_varint(static_cast<uint32_t>(label), bytes);
+    bytes += varint_bytes(uint64_t{static_cast<uint32_t>(example.ids[i])} << 2 | kind);
+    if (kind == kLabelFollows) bytes += varint_bytes(static_cast<uint32_t>(label));
   }
   const StoredExample stored{.offset = tokens_.size(),
                              .row = example.row,

@@ -68,13 +68,12 @@ std::string_view ColumnReader::take() {
   entry_.reset();
   if (!has_value) return {};
   if (!values_) values_ = make_value_decoder(encoding_, leaf_.element, value_bytes_, dictionary_);
-  return values_->next();
+  return values_();
 }
 
 std::string ColumnReader::take_bytes(uint64_t count) {
   if (count > chunk_.bytes) throw EndOfBytes();
-  std::string bytes(count, '\0');
-  file_.read(chunk_.offset, std::as_writable_bytes(std::span(bytes)));
+  std::string bytes = file_.read(chunk_.offset, count);
   chunk_.offset += count;
   chunk_.bytes -= count;
   return bytes;
@@ -97,7 +96,7 @@ PageHeader ColumnReader::take_header() {
 }
 
 void ColumnReader::open_page() {
-  values_.reset();
+  values_ = nullptr;
   page_ = std::string();
   const PageHeader header = take_header();
   if (std::max(header.unpacked_bytes, header.packed_bytes) > kMaxPageBytes)
@@ -125,8 +124,8 @@ void ColumnReader::open_dictionary(const PageHeader& header, std::string packed)
     refuse_damaged("a dictionary is not valid");
   kCompressionLimit.check(totals_.unpacked += header.entries * sizeof(std::string_view), totals_.packed);
   dictionary_page_ = unpack_block(codec_, std::move(packed), header.unpacked_bytes);
-  const auto values = make_value_decoder(ValueEncoding::kPlain, leaf_.element, dictionary_page_);
-  for (int64_t i = 0; i < header.entries; ++i) dictionary_.push_back(values->next());
+  const ValueDecoder values = make_value_decoder(ValueEncoding::kPlain, leaf_.element, dictionary_page_);
+  for (int64_t i = 0; i < header.entries; ++i) dictionary_.push_back(values());
 }
 
 void ColumnReader::open_data(const PageHeader& header, std::string packed) {

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <memory>
 #include <string>
 #include <vector>
 
@@ -57,7 +56,7 @@ class ColumnReader {
   RunDecoder repetitions_;
   ValueEncoding encoding_ = ValueEncoding::kPlain;
   std::string_view value_bytes_;
-  std::unique_ptr<ValueDecoder> values_;  // made for the first value, since a page of nulls may have no bytes
+  ValueDecoder values_;  // made for the first value, since a page of nulls may have no bytes
   std::optional<Entry> entry_;
 };
 

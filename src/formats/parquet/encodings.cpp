@@ -131,53 +131,41 @@ class DeltaPrefixes {
   std::string value_;
 };
 
-template <typename Next>
-std::unique_ptr<ValueDecoder> decoder_of(Next next) {
-  struct Decoder final : ValueDecoder {
-    explicit Decoder(Next given) : function(std::move(given)) {}
-    std::string_view next() override { return function(); }
-    Next function;
-  };
-  return std::make_unique<Decoder>(std::move(next));
-}
-
-std::unique_ptr<ValueDecoder> plain_decoder(const SchemaElement& element, std::string_view bytes) {
+ValueDecoder plain_decoder(const SchemaElement& element, std::string_view bytes) {
   if (element.type == PhysicalType::kBoolean)
-    return decoder_of(
-        [bytes, index = uint64_t{0}]() mutable { return boolean_byte(unpack_bits(bytes, index++, 1)); });
-  return decoder_of([rest = ByteReader(bytes), width = plain_width(element)]() mutable {
+    return [bytes, index = uint64_t{0}]() mutable { return boolean_byte(unpack_bits(bytes, index++, 1)); };
+  return [rest = ByteReader(bytes), width = plain_width(element)]() mutable {
     return width > 0 ? rest.take(width) : rest.take_prefixed();
-  });
+  };
 }
 
-std::unique_ptr<ValueDecoder> dictionary_decoder(ByteReader bytes,
-                                                 std::span<const std::string_view> dictionary) {
+ValueDecoder dictionary_decoder(ByteReader bytes, std::span<const std::string_view> dictionary) {
   const int width = bytes.byte();
-  return decoder_of([indices = RunDecoder(bytes.rest(), width), dictionary]() mutable {
+  return [indices = RunDecoder(bytes.rest(), width), dictionary]() mutable {
     const uint32_t index = indices.next();
     if (index >= dictionary.size()) refuse_damaged("a value is not in its dictionary");
     return dictionary[index];
-  });
+  };
 }
 
-std::unique_ptr<ValueDecoder> delta_decoder(std::string_view bytes, size_t width) {
-  return decoder_of([integers = DeltaIntegers(bytes), width, value = std::array<char, 8>()]() mutable {
+ValueDecoder delta_decoder(std::string_view bytes, size_t width) {
+  return [integers = DeltaIntegers(bytes), width, value = std::array<char, 8>()]() mutable {
     const uint64_t integer = integers.next();
     for (size_t i = 0; i < width; ++i) value[i] = static_cast<char>(integer >> 8 * i);
     return std::string_view(value.data(), width);
-  });
+  };
 }
 
 // The first bytes of all the values, then the second bytes, and so on.
-std::unique_ptr<ValueDecoder> byte_streams_decoder(std::string_view bytes, size_t width) {
-  return decoder_of([bytes, width, index = size_t{0}, value = std::string()]() mutable {
+ValueDecoder byte_streams_decoder(std::string_view bytes, size_t width) {
+  return [bytes, width, index = size_t{0}, value = std::string()]() mutable {
     const size_t count = bytes.size() / width;
     if (index >= count) throw EndOfBytes();
     value.resize(width);
     for (size_t i = 0; i < width; ++i) value[i] = bytes[i * count + index];
     ++index;
     return std::string_view(value);
-  });
+  };
 }
 
 }  // namespace
@@ -201,9 +189,8 @@ uint32_t RunDecoder::next() {
   return is_packed_ ? unpack_bits(packed_, index_++, width_) : repeated_;
 }
 
-std::unique_ptr<ValueDecoder> make_value_decoder(ValueEncoding encoding, const SchemaElement& element,
-                                                 std::string_view bytes,
-                                                 std::span<const std::string_view> dictionary) {
+ValueDecoder make_value_decoder(ValueEncoding encoding, const SchemaElement& element, std::string_view bytes,
+                                std::span<const std::string_view> dictionary) {
   using enum ValueEncoding;
   const size_t width = plain_width(element);
   const bool is_integer = element.type == PhysicalType::kInt32 || element.type == PhysicalType::kInt64;
@@ -212,13 +199,13 @@ std::unique_ptr<ValueDecoder> make_value_decoder(ValueEncoding encoding, const S
   if (encoding == kDictionary || encoding == kPlainDictionary)
     return dictionary_decoder(ByteReader(bytes), dictionary);
   if (encoding == kRunLength && element.type == PhysicalType::kBoolean)
-    return decoder_of([bits = RunDecoder(ByteReader(bytes).take_prefixed(), 1)]() mutable {
+    return [bits = RunDecoder(ByteReader(bytes).take_prefixed(), 1)]() mutable {
       return boolean_byte(bits.next());
-    });
+    };
   if (encoding == kDelta && is_integer) return delta_decoder(bytes, width);
-  if (encoding == kDeltaLengths && is_bytes) return decoder_of(DeltaLengths(bytes));
+  if (encoding == kDeltaLengths && is_bytes) return DeltaLengths(bytes);
   if (encoding == kDeltaPrefixes && (is_bytes || element.type == PhysicalType::kFixedBytes))
-    return decoder_of(DeltaPrefixes(bytes, width));
+    return DeltaPrefixes(bytes, width);
   if (encoding == kByteStreams && width > 0) return byte_streams_decoder(bytes, width);
   throw InputError("it has Parquet's encoding {}, which is not read. Save it again with pyarrow's defaults",
                    static_cast<int>(encoding));

@@ -2,7 +2,7 @@
 
 // Decoders give a value at a time, so a page that claims billions of them costs no memory.
 
-#include <memory>
+#include <functional>
 #include <span>
 #include <string_view>
 
@@ -28,17 +28,11 @@ class RunDecoder {
   uint64_t index_ = 0;  // in packed_
 };
 
-class ValueDecoder {
- public:
-  virtual ~ValueDecoder() = default;
-
-  // The value's plain bytes, or one byte for a boolean. They last until the next call.
-  virtual std::string_view next() = 0;
-};
+// Each call returns the next value's plain bytes, or one byte for a boolean. They last until the next call.
+using ValueDecoder = std::function<std::string_view()>;
 
 // `bytes` and `dictionary` must outlive the decoder.
-std::unique_ptr<ValueDecoder> make_value_decoder(ValueEncoding encoding, const SchemaElement& element,
-                                                 std::string_view bytes,
-                                                 std::span<const std::string_view> dictionary = {});
+ValueDecoder make_value_decoder(ValueEncoding encoding, const SchemaElement& element, std::string_view bytes,
+                                std::span<const std::string_view> dictionary = {});
 
 }  // namespace burnish::parquet

@@ -104,18 +104,14 @@ RowGroup read_row_group(ThriftValue& value, const InputFile& file) {
 // A file ends with its footer, the footer's length, and "PAR1".
 std::string read_footer_bytes(const InputFile& file) {
   constexpr uint64_t kTailBytes = 8;
-  std::string bytes(kTailBytes, '\0');
-  if (file.size() >= kTailBytes)
-    file.read(file.size() - kTailBytes, std::as_writable_bytes(std::span(bytes)));
+  const std::string bytes = file.size() >= kTailBytes ? file.read(file.size() - kTailBytes, kTailBytes) : "";
   const uint64_t length = little_endian(std::string_view(bytes).substr(0, 4));
   if (!bytes.ends_with("PAR1") || length > file.size() - kTailBytes)
     refuse_damaged("it does not end as Parquet does");
   if (length > kMaxFooterBytes)
     throw InputError("its metadata is larger than {}. Save it with larger row groups",
                      format_bytes(kMaxFooterBytes));
-  bytes.resize(length);
-  file.read(file.size() - kTailBytes - length, std::as_writable_bytes(std::span(bytes)));
-  return bytes;
+  return file.read(file.size() - kTailBytes - length, length);
 }
 
 void read_page_details(ThriftValue& value, PageHeader& page) {

@@ -113,8 +113,7 @@ class ParquetRowReader final : public RowReader {
                        format_count(kMaxColumns));
     Json object = Json::object();
     for (Json& pair : pairs) {
-      const std::string key =
-          pair.front().is_string() ? pair.front().get<std::string>() : dump_json(pair.front());
+      const std::string key = as_text(pair.front());
       if (!object.emplace(key, std::move(pair.back())).second)
         throw InputError("the key \"{}\" appears twice, so one value would be lost. Remove one",
                          excerpt(key));

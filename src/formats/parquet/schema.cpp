@@ -4,7 +4,7 @@
 
 #include "base/json.h"
 #include "base/strings.h"
-#include "formats/text_stream.h"
+#include "formats/byte_reader.h"
 
 namespace burnish::parquet {
 namespace {

@@ -5,7 +5,8 @@
 #include <vector>
 
 #include "base/dtype.h"
-#include "formats/text_stream.h"
+#include "base/strings.h"
+#include "formats/byte_reader.h"
 
 namespace burnish::parquet {
 namespace {

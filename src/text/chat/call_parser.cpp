@@ -10,11 +10,11 @@
 namespace burnish {
 namespace {
 
-// Each reader takes one call from the start of `rest`, and moves past all that it has looked at.
-class CallReader {
+// Each reader takes one call from the start of `rest()`, and moves past all that it has looked at.
+class CallReader : public LiteralReader {
  public:
   CallReader(std::string_view text, const CallSyntax& syntax, const Json& tools)
-      : rest(text), syntax_(syntax), tools_(tools) {}
+      : LiteralReader(text, syntax.quote), syntax_(syntax), tools_(tools) {}
 
   std::optional<Json> read() {
     switch (syntax_.shape) {
@@ -26,32 +26,18 @@ class CallReader {
     return read_tagged_arguments();
   }
 
-  bool take(std::string_view word) {
-    return with_literals([&](LiteralReader& reader) { return reader.take(word); });
-  }
-
-  std::string_view rest;
+  void move_to(std::string_view rest) { rest_ = rest; }
 
  private:
-  template <typename Read>
-  auto with_literals(const Read& read) -> decltype(read(std::declval<LiteralReader&>())) {
-    LiteralReader reader(rest, syntax_.quote);
-    auto result = read(reader);
-    rest = reader.rest();
-    return result;
-  }
-  std::optional<Json> value() { return with_literals(std::mem_fn(&LiteralReader::value)); }
-  std::string_view name() { return with_literals(std::mem_fn(&LiteralReader::name)); }
-
   std::optional<std::string_view> take_until(std::string_view word) {
-    const size_t end = rest.find(word);
-    const std::string_view passed = rest.substr(0, end);
-    rest.remove_prefix(end == std::string_view::npos ? rest.size() : end + word.size());
+    const size_t end = rest_.find(word);
+    const std::string_view passed = rest_.substr(0, end);
+    rest_.remove_prefix(end == std::string_view::npos ? rest_.size() : end + word.size());
     return end == std::string_view::npos ? std::nullopt : std::optional(passed);
   }
 
   std::optional<Json> read_object() {
-    if (!trim_start(rest).starts_with('{')) return std::nullopt;
+    if (!trim_start(rest_).starts_with('{')) return std::nullopt;
     const Json object = value().value_or(Json::object());
     const std::string_view called = text_field(object, syntax_.name_key.c_str());
     // With no opener, any JSON answer that has a name would otherwise be a call.
@@ -65,9 +51,9 @@ class CallReader {
   std::optional<Json> read_name_and_object() {
     constexpr size_t kLongestGap = 64;  // for a channel, a type or a fence
     const std::string_view called = name();
-    const size_t gap = rest.substr(0, kLongestGap).find('{');
+    const size_t gap = rest_.substr(0, kLongestGap).find('{');
     if (called.empty() || gap == std::string_view::npos) return std::nullopt;
-    rest.remove_prefix(gap);
+    rest_.remove_prefix(gap);
     std::optional<Json> arguments = value();
     return arguments ? std::optional(make_call(called, std::move(*arguments))) : std::nullopt;
   }
@@ -97,7 +83,7 @@ class CallReader {
       if (syntax_.after_value.starts_with('\n') && text->ends_with('\n')) text->remove_suffix(1);
       arguments[std::string(trim(*key))] = typed_argument(called, trim(*key), *text);
     }
-    if (!trim_start(rest).starts_with("</")) return std::nullopt;  // it was cut off
+    if (!trim_start(rest_).starts_with("</")) return std::nullopt;  // it was cut off
     return make_call(called, std::move(arguments));
   }
 
@@ -127,15 +113,9 @@ std::string_view without_lead(std::string_view text, const CallSyntax& syntax) {
   return text.ends_with(start) ? trim_end(text.substr(0, text.size() - start.size())) : text;
 }
 
+// Unlike Json, nlohmann::json compares objects whatever the order of their keys.
 bool same_value(const Json& first, const Json& second) {
-  if (first.is_object() && second.is_object() && first.size() == second.size()) {
-    return std::ranges::all_of(first.get_ref<const Json::object_t&>(), [&](const auto& member) {
-      return second.contains(member.first) && same_value(member.second, second[member.first]);
-    });
-  }
-  if (first.is_array() && second.is_array())
-    return std::equal(first.begin(), first.end(), second.begin(), second.end(), same_value);
-  return first == second;
+  return nlohmann::json(first) == nlohmann::json(second);
 }
 
 }  // namespace
@@ -145,16 +125,16 @@ ParsedCalls parse_calls(std::string_view answer, const CallSyntax& syntax, const
   const std::string_view opener = syntax.opener.empty() ? "{" : std::string_view(syntax.opener);
   CallReader reader(answer, syntax, tools);
   for (size_t at = 0; (at = answer.find(opener, at)) != std::string_view::npos;) {
-    reader.rest = answer.substr(at + syntax.opener.size());
+    reader.move_to(answer.substr(at + syntax.opener.size()));
     reader.take("[");
     while (std::optional<Json> call = reader.read()) {
       if (parsed.calls.empty()) parsed.before = without_lead(answer.substr(0, at), syntax);
       parsed.calls.push_back(std::move(*call));
-      parsed.after = reader.rest;
+      parsed.after = reader.rest();
       reader.take(",");
-      if (trim_start(reader.rest).starts_with(syntax.opener) && !syntax.opener.empty()) break;
+      if (trim_start(reader.rest()).starts_with(syntax.opener) && !syntax.opener.empty()) break;
     }
-    at = std::max(at + 1, answer.size() - reader.rest.size());
+    at = std::max(at + 1, answer.size() - reader.rest().size());
   }
   if (const size_t end = parsed.after.find(syntax.closer); end != std::string_view::npos)
     parsed.after.remove_prefix(end + syntax.closer.size());

@@ -23,6 +23,9 @@ class LiteralReader {
 
   std::string_view rest() const { return rest_; }
 
+ protected:
+  std::string_view rest_;
+
  private:
   std::optional<Json> value_at_depth(int depth);
   std::optional<Json> list(std::string_view closing, int depth);
@@ -30,7 +33,6 @@ class LiteralReader {
   std::optional<std::string> string();
   std::optional<Json> word();
 
-  std::string_view rest_;
   std::string_view quote_;
 };
 

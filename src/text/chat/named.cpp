@@ -98,8 +98,7 @@ bool is_template_name(std::string_view name) {
 std::vector<std::string> template_names() {
   std::vector<std::string> all;
   for (const TemplateFamily& family : kTemplateFamilies) {
-    for (std::string_view names = family.names; !names.empty(); names.remove_prefix(all.back().size() + 1))
-      all.emplace_back(names.substr(0, names.find(' ')));
+    std::ranges::move(split_at(trim(family.names), " "), std::back_inserter(all));
   }
   all.insert(all.end(), {"mistral", "plain"});
   return all;

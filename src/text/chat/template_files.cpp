@@ -20,9 +20,8 @@ struct NamedSources {
 std::string read_template_file(const fs::path& path) {
   std::string source = read_file(path);
   refuse_lfs_pointer(path, source);
-  if (source.starts_with("\xef\xbb\xbf")) source.erase(0, 3);
-  for (size_t at = 0; (at = source.find("\r\n", at)) != std::string::npos;) source.erase(at, 1);
-  return source;
+  if (source.starts_with(kByteOrderMark)) source.erase(0, kByteOrderMark.size());
+  return replace_all(std::move(source), "\r\n", "\n");
 }
 
 // The "chat_template" of a JSON file is a template, or a list or a map of named ones.

@@ -98,6 +98,13 @@ Expression* ExpressionParser::make(ExpressionKind kind, std::vector<const Expres
   return &program_.expressions.emplace_back(Expression{kind, line_, std::move(operands)});
 }
 
+Expression* ExpressionParser::parse_named(ExpressionKind kind, const Expression* operand,
+                                          std::string_view description) {
+  Expression* named = make(kind, {operand});
+  named->name = keep(expect(TokenKind::kName, description).text);
+  return named;
+}
+
 const Expression* ExpressionParser::make_constant(const Value& value) {
   Expression* constant = make(ExpressionKind::kConstant);
   constant->constant = value;
@@ -138,10 +145,7 @@ const Expression* ExpressionParser::parse_single_target() {
     return target;
   }
   const Expression* variable = parse_variable();
-  if (!accept(".")) return variable;
-  Expression* attribute = make(ExpressionKind::kAttribute, {variable});
-  attribute->name = keep(expect(TokenKind::kName, "a name").text);
-  return attribute;
+  return accept(".") ? parse_named(ExpressionKind::kAttribute, variable, "a name") : variable;
 }
 
 const Expression* ExpressionParser::parse_variable() {
@@ -238,16 +242,14 @@ const Expression* ExpressionParser::parse_filters(const Expression* input) {
 }
 
 const Expression* ExpressionParser::parse_filter(const Expression* input) {
-  Expression* filter = make(ExpressionKind::kFilter, {input});
-  filter->name = keep(expect(TokenKind::kName, "the name of a filter").text);
+  Expression* filter = parse_named(ExpressionKind::kFilter, input, "the name of a filter");
   filter->builtin = find_filter(filter->name);
   if (filter->builtin == nullptr) unsupported_.push_back(filter);
   return sees("(") ? parse_arguments(filter) : filter;
 }
 
 const Expression* ExpressionParser::parse_test(const Expression* input) {
-  Expression* test = make(ExpressionKind::kTest, {input});
-  test->name = keep(expect(TokenKind::kName, "the name of a test").text);
+  Expression* test = parse_named(ExpressionKind::kTest, input, "the name of a test");
   test->builtin = find_builtin(predicates(), test->name);
   if (test->builtin == nullptr) unsupported_.push_back(test);
   if (sees("(")) return parse_arguments(test);
@@ -263,7 +265,7 @@ const Expression* ExpressionParser::parse_test(const Expression* input) {
 
 Expression* ExpressionParser::parse_arguments(Expression* call) {
   expect("(");
-  while (!sees(")")) {
+  parse_list(")", [&] {
     if (accept("*")) {
       call->operands.push_back(make(ExpressionKind::kSpread, {parse_expression()}));
     } else if (accept("**")) {
@@ -277,9 +279,7 @@ Expression* ExpressionParser::parse_arguments(Expression* call) {
     } else {
       call->operands.push_back(parse_expression());
     }
-    if (!accept(",")) break;
-  }
-  expect(")");
+  });
   return call;
 }
 
@@ -295,9 +295,7 @@ const Expression* ExpressionParser::parse_postfix(const Expression* owner) {
     } else if (peek().kind == TokenKind::kInteger) {
       owner = make(ExpressionKind::kItem, {owner, parse_literal()});
     } else {
-      Expression* attribute = make(ExpressionKind::kAttribute, {owner});
-      attribute->name = keep(expect(TokenKind::kName, "a name after '.'").text);
-      owner = attribute;
+      owner = parse_named(ExpressionKind::kAttribute, owner, "a name after '.'");
     }
   }
 }
@@ -343,15 +341,13 @@ const Expression* ExpressionParser::parse_literal() {
 
 const Expression* ExpressionParser::parse_collection(ExpressionKind kind, std::string_view close) {
   Expression* collection = make(kind);
-  while (!sees(close)) {
+  parse_list(close, [&] {
     collection->operands.push_back(parse_expression());
     if (kind == ExpressionKind::kDict) {
       expect(":");
       collection->operands.push_back(parse_expression());
     }
-    if (!accept(",")) break;
-  }
-  expect(close);
+  });
   return collection;
 }
 

@@ -44,6 +44,12 @@ class ExpressionParser {
   // The name and the arguments that follow a '|'.
   const Expression* parse_filter(const Expression* input);
 
+  // Parses items with commas between them, and then `close`. A comma may follow the last item too.
+  void parse_list(std::string_view close, const auto& parse_item) {
+    for (bool goes_on = true; goes_on && !sees(close); goes_on = accept(",")) parse_item();
+    expect(close);
+  }
+
   Expression* make(ExpressionKind kind, std::vector<const Expression*> operands = {});
   const Expression* make_constant(const Value& value);
   std::string_view keep(std::string text);
@@ -71,6 +77,8 @@ class ExpressionParser {
   const Expression* parse_literal();
   const Expression* parse_collection(ExpressionKind kind, std::string_view close);
   const Expression* parse_single_target();
+  // An expression on `operand` whose name comes next.
+  Expression* parse_named(ExpressionKind kind, const Expression* operand, std::string_view description);
   Expression* parse_arguments(Expression* call);
   bool sees_end_of_tuple() const;
 

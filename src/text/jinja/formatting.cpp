@@ -24,12 +24,6 @@ struct Layout {
   char type = 0;
 };
 
-// Removes the first character of `text` and returns it, if it is one of `choices`.
-char take_one_of(std::string_view& text, std::string_view choices) {
-  if (text.empty() || choices.find(text.front()) == std::string_view::npos) return 0;
-  return std::exchange(text, text.substr(1)).front();
-}
-
 int64_t take_count(std::string_view& text) {
   int64_t count = 0;
   while (const char digit = take_one_of(text, "0123456789"))
@@ -55,13 +49,7 @@ void write_aligned(Text& text, std::string_view prefix, std::string_view body, c
 }
 
 std::string integer_digits(uint64_t magnitude, char type) {
-  switch (type) {
-    case 'b': return fmt::format("{:b}", magnitude);
-    case 'o': return fmt::format("{:o}", magnitude);
-    case 'x': return fmt::format("{:x}", magnitude);
-    case 'X': return fmt::format("{:X}", magnitude);
-    default: return std::to_string(magnitude);
-  }
+  return fmt::format(fmt::runtime(fmt::format("{{:{}}}", type == 0 ? 'd' : type)), magnitude);
 }
 
 std::string float_digits(double magnitude, const Layout& layout) {
@@ -69,17 +57,12 @@ std::string float_digits(double magnitude, const Layout& layout) {
   if (layout.precision > kMaxPrecision) throw Fault("a precision above {} is not supported", kMaxPrecision);
   const int64_t precision = layout.precision < 0 ? 6 : layout.precision;
   const int64_t significant = std::max<int64_t>(precision, 1);
-  switch (layout.type) {
-    case 'e': return fmt::format("{:.{}e}", magnitude, precision);
-    case 'E': return fmt::format("{:.{}E}", magnitude, precision);
-    case 'f': return fmt::format("{:.{}f}", magnitude, precision);
-    case 'F': return fmt::format("{:.{}F}", magnitude, precision);
-    case 'g': return fmt::format("{:.{}g}", magnitude, significant);
-    case 'G': return fmt::format("{:.{}G}", magnitude, significant);
-    case '%': return fmt::format("{:.{}f}%", magnitude * 100, precision);
-    case 0: break;
-    default: throw Fault("the format '{}' is not for a float", layout.type);
+  if (layout.type == '%') return fmt::format("{:.{}f}%", magnitude * 100, precision);
+  if (std::string_view("eEfFgG").find(layout.type) != std::string_view::npos) {
+    const int64_t places = layout.type == 'g' || layout.type == 'G' ? significant : precision;
+    return fmt::format(fmt::runtime(fmt::format("{{:.{}{}}}", places, layout.type)), magnitude);
   }
+  if (layout.type != 0) throw Fault("the format '{}' is not for a float", layout.type);
   if (layout.precision < 0) return number_repr(magnitude);
   // As 'g', but a whole number shows ".0", and takes an exponent if that leaves no room for the zero.
   std::string digits = fmt::format("{:.{}g}", magnitude, significant);
@@ -116,7 +99,7 @@ void write_number(Text& text, const Value& number, const Layout& layout) {
 void write_formatted(Text& text, const Value& value, const Layout& layout) {
   if (layout.type == 'c' && !value.is_string()) {
     if (!is_scalar_value(require_integer(value))) throw Fault("{} is not a code point", value.integer());
-    write_aligned(text, "", character_of(value.integer()), layout, '>');
+    write_aligned(text, "", to_utf8(value.integer()), layout, '>');
   } else if (value.is_string() && (layout.type == 0 || layout.type == 's' || layout.type == 'c')) {
     const std::string_view all = value.text();
     const size_t size = layout.precision < 0 ? all.size() : character_offset(all, layout.precision);

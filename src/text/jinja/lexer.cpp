@@ -1,7 +1,6 @@
 #include "text/jinja/lexer.h"
 
 #include <algorithm>
-#include <charconv>
 
 #include "base/strings.h"
 #include "text/jinja/sandbox.h"
@@ -12,10 +11,8 @@ namespace {
 
 // Jinja reads every kind of line end as "\n", and drops one from the end of the template.
 std::string normalize_line_ends(std::string_view source) {
-  std::string text;
-  for (size_t at = 0; at < source.size(); ++at) {
-    if (!source.substr(at).starts_with("\r\n")) text += source[at] == '\r' ? '\n' : source[at];
-  }
+  std::string text = replace_all(std::string(source), "\r\n", "\n");
+  std::ranges::replace(text, '\r', '\n');
   if (text.ends_with('\n')) text.pop_back();
   return text;
 }
@@ -215,13 +212,12 @@ class Lexer {
 
   std::string read_code_point(size_t size, int base) {
     const std::string_view digits = rest_.substr(0, size);
-    uint32_t code = 0;
-    const char* end = std::from_chars(digits.data(), digits.data() + digits.size(), code, base).ptr;
-    if (static_cast<size_t>(end - digits.data()) != size || !is_scalar_value(code)) {
+    const std::optional<uint32_t> code = parse_number<uint32_t>(digits, base);
+    if (digits.size() != size || !code || !is_scalar_value(*code)) {
       throw Fault("'{}' in an escape is not the number of a character", excerpt(digits));
     }
     skip(size);
-    return character_of(code);
+    return to_utf8(*code);
   }
 
   std::string_view source_;
@@ -241,7 +237,7 @@ std::vector<Token> read_tokens(std::string_view source, int& line) {
   }
   const std::string text = normalize_line_ends(source);
   for (const std::string_view character : Characters(text)) {
-    if (character_of(code_point(character)) != character) throw Fault("not valid UTF-8; save it as UTF-8");
+    if (to_utf8(code_point(character)) != character) throw Fault("not valid UTF-8; save it as UTF-8");
     if (character == "\n") ++line;
   }
   line = 1;

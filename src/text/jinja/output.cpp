@@ -4,9 +4,9 @@ namespace burnish::jinja {
 
 std::string_view GenerationTracker::capture(const Output& output) {
   const auto address = reinterpret_cast<uintptr_t>(output.text.view().data());
-  for (const ByteRange& range : output.generated.items()) {
+  for (const auto& [begin, end] : output.generated.items()) {
     output.text.sandbox().spend(sizeof(Mark));  // the map is outside the sandbox, so steps must bound it
-    if (range.end > range.begin) marks_.emplace(address + range.end, Mark{range.end - range.begin});
+    if (end > begin) marks_.emplace(address + end, Mark{end - begin});
   }
   return output.text.view();
 }

@@ -3,15 +3,13 @@
 #include <map>
 #include <span>
 #include <string_view>
+#include <utility>
 
 #include "text/jinja/sandbox.h"
 
 namespace burnish::jinja {
 
-struct ByteRange {
-  size_t begin;
-  size_t end;
-};
+using ByteRange = std::pair<size_t, size_t>;  // its begin and its end
 
 // What the template, a macro or a `set` block has written, and the parts of it that `generation` wrote.
 struct Output {

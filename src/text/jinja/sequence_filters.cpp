@@ -107,7 +107,7 @@ Value filter_groupby(const Call& call) {
   for (size_t first = 0, end = 1; first < items.size(); first = end++) {
     while (end < items.size() && equal(call.sandbox, keyed[first].key, keyed[end].key)) ++end;
     const Value name = follow_path(call.sandbox, items[first], path, fallback);
-    groups.push(Value::pair(call.sandbox, name, Value::list(items.subspan(first, end - first))).mark());
+    groups.push(Value::tuple(call.sandbox, {name, Value::list(items.subspan(first, end - first))}).mark());
   }
   return Value::list(groups.items());
 }

@@ -83,16 +83,12 @@ Value string_has_end(const Call& call) {
   return false;
 }
 
-Value string_removeprefix(const Call& call) {
-  const std::string_view prefix = require_string(call.only("prefix"));
+template <Ends From>
+Value string_remove_end(const Call& call) {
+  const std::string_view affix = require_string(call.only(From == Ends::kLeft ? "prefix" : "suffix"));
   const std::string_view text = call.self.text();
-  return text.starts_with(prefix) ? text.substr(prefix.size()) : text;
-}
-
-Value string_removesuffix(const Call& call) {
-  const std::string_view suffix = require_string(call.only("suffix"));
-  const std::string_view text = call.self.text();
-  return text.ends_with(suffix) ? text.substr(0, text.size() - suffix.size()) : text;
+  if (From == Ends::kLeft) return text.starts_with(affix) ? text.substr(affix.size()) : text;
+  return text.ends_with(affix) ? text.substr(0, text.size() - affix.size()) : text;
 }
 
 size_t find_from(Ends end, Sandbox& sandbox, std::string_view text, std::string_view part) {
@@ -180,11 +176,7 @@ Value string_partition(const Call& call) {
     at = From == Ends::kLeft ? text.size() : 0;
     separator = {};
   }
-  Builder<Value> parts(call.sandbox, 3);
-  parts.push(text.substr(0, at));
-  parts.push(separator);
-  parts.push(text.substr(at + separator.size()));
-  return Value::sequence(Kind::kTuple, parts.items());
+  return Value::tuple(call.sandbox, {text.substr(0, at), separator, text.substr(at + separator.size())});
 }
 
 Value string_splitlines(const Call& call) {
@@ -254,8 +246,8 @@ constexpr Builtin kStringMethods[] = {
     {"lower", string_case<Case::kLower>},
     {"lstrip", string_strip<Ends::kLeft>},
     {"partition", string_partition<Ends::kLeft>},
-    {"removeprefix", string_removeprefix},
-    {"removesuffix", string_removesuffix},
+    {"removeprefix", string_remove_end<Ends::kLeft>},
+    {"removesuffix", string_remove_end<Ends::kRight>},
     {"replace", string_replace},
     {"rfind", string_find<Ends::kRight>},
     {"rindex", string_index<Ends::kRight>},

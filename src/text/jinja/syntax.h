@@ -98,6 +98,8 @@ struct Program {
   std::string name;
   Block body;
   Symbols symbols;
+  // The variables that can be given from outside. Jinja never looks up one that the top level sets before it
+  // reads it, so an earlier loop or macro finds that one undefined.
   Symbols inputs;
   bool has_generation_blocks = false;
   // What the tree points to. Held flat, a chain of any length is destroyed without recursion.
@@ -107,9 +109,5 @@ struct Program {
 
 // Fills `program`. `line` follows the work, so that it locates a Fault.
 void parse_program(std::string_view source, Program& program, int& line);
-
-// The variables that can be given from outside. Jinja never looks up one that the top level sets before it
-// reads it, so an earlier loop or macro finds that one undefined.
-Symbols find_inputs(const Program& program);
 
 }  // namespace burnish::jinja

@@ -62,10 +62,8 @@ Rendered Template::render(const Json& variables, std::time_t now, Undefined unde
       interpreter.define(variable.key.text(), variable.value);
     }
     const Output output = interpreter.run();
-    Rendered rendered{std::string(output.text.view())};
-    for (const ByteRange& range : output.generated.items())
-      rendered.generated.emplace_back(range.begin, range.end);
-    return rendered;
+    const std::span<const ByteRange> generated = output.generated.items();
+    return {std::string(output.text.view()), {generated.begin(), generated.end()}};
   } catch (const Refusal& refusal) {
     throw RaisedError("{}", locate_fault(*program_, line, refusal));
   } catch (const Fault& fault) {

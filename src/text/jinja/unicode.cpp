@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <array>
 
+#include "text/tokenizer/unicode.h"
+
 namespace burnish::jinja {
 namespace {
 
@@ -17,13 +19,13 @@ bool in_categories(char32_t code, utf8proc_category_t first, utf8proc_category_t
 
 // utf8proc maps case one to one. The letters that expand in upper case are those that expand when folded.
 std::string raise_case(char32_t code, utf8proc_int32_t (*convert)(utf8proc_int32_t), bool only_first) {
-  if (code < 0x80 || is_upper(code)) return character_of(convert(code));
+  if (code < 0x80 || is_upper(code)) return to_utf8(convert(code));
   const std::string folded = folded_case(code);
-  if (count_characters(folded) == 1) return character_of(convert(code));
+  if (count_characters(folded) == 1) return to_utf8(convert(code));
   std::string result;
   for (const std::string_view character : Characters(folded)) {
     const char32_t part = code_point(character);
-    result += character_of(only_first && !result.empty() ? part : convert(part));
+    result += to_utf8(only_first && !result.empty() ? part : convert(part));
   }
   return result;
 }
@@ -59,19 +61,11 @@ char32_t code_point(std::string_view character) {
   return utf8proc_iterate(bytes, std::ssize(character), &code) > 0 ? code : 0xfffd;
 }
 
-std::string character_of(char32_t code) {
-  std::array<utf8proc_uint8_t, 4> bytes{};
-  return {bytes.begin(), bytes.begin() + utf8proc_encode_char(code, bytes.data())};
-}
-
 bool is_scalar_value(int64_t code) {
   return code >= 0 && code <= 0x10ffff && (code < 0xd800 || code > 0xdfff);
 }
 
-bool is_space(char32_t code) {
-  if (code < 0x80) return (code >= '\t' && code <= '\r') || (code >= 0x1c && code <= ' ');
-  return code == 0x85 || in_categories(code, UTF8PROC_CATEGORY_ZS, UTF8PROC_CATEGORY_ZP);
-}
+bool is_space(char32_t code) { return tokenizing::is_white_space(code) || (code >= 0x1c && code <= 0x1f); }
 
 bool is_line_break(char32_t code) {
   return (code >= '\n' && code <= '\r') || (code >= 0x1c && code <= 0x1e) || code == 0x85 || code == 0x2028 ||
@@ -101,14 +95,14 @@ std::string upper_case(char32_t code) { return raise_case(code, utf8proc_toupper
 std::string title_case(char32_t code) { return raise_case(code, utf8proc_totitle, true); }
 
 std::string lower_case(char32_t code) {
-  return code == U'İ' ? folded_case(code) : character_of(utf8proc_tolower(code));  // it keeps its dot
+  return code == U'İ' ? folded_case(code) : to_utf8(utf8proc_tolower(code));  // it keeps its dot
 }
 
 std::string folded_case(char32_t code) {
   std::array<utf8proc_int32_t, 4> parts{};  // folding gives three at most
   const auto count = utf8proc_decompose_char(code, parts.data(), parts.size(), UTF8PROC_CASEFOLD, nullptr);
   std::string result;
-  for (utf8proc_ssize_t i = 0; i < count; ++i) result += character_of(parts.at(i));
+  for (utf8proc_ssize_t i = 0; i < count; ++i) result += to_utf8(parts.at(i));
   return result;
 }
 

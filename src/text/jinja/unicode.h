@@ -6,6 +6,8 @@
 #include <string>
 #include <string_view>
 
+#include "text/tokenizer/utf8.h"
+
 namespace burnish::jinja {
 
 // Python's strings are code points; ours are UTF-8. A "character" is the bytes of one code point. Text that
@@ -34,7 +36,7 @@ class Characters {
 
 // U+FFFD if `character` is malformed.
 char32_t code_point(std::string_view character);
-std::string character_of(char32_t code);
+using tokenizing::to_utf8;
 bool is_scalar_value(int64_t code);
 
 // As Python's str methods classify them.

@@ -26,10 +26,9 @@ Value Value::unsigned_integer(uint64_t number) {
   return value;
 }
 
-Value Value::pair(Sandbox& sandbox, Value first, Value second) {
-  Builder<Value> items(sandbox, 2);
-  items.push(first);
-  items.push(second);
+Value Value::tuple(Sandbox& sandbox, std::initializer_list<Value> values) {
+  Builder<Value> items(sandbox, values.size());
+  items.extend(values);
   return sequence(Kind::kTuple, items.items());
 }
 
@@ -150,7 +149,7 @@ int64_t length(Sandbox& sandbox, const Value& value) {
 
 std::span<Value> pairs(Sandbox& sandbox, std::span<const Entry> entries) {
   Builder<Value> items(sandbox, entries.size());
-  for (const Entry& entry : entries) items.push(Value::pair(sandbox, entry.key, entry.value));
+  for (const Entry& entry : entries) items.push(Value::tuple(sandbox, {entry.key, entry.value}));
   return items.items();
 }
 

@@ -54,7 +54,7 @@ class Value {
     return {kind, items.data(), items.size()};
   }
   static Value list(std::span<const Value> items) { return sequence(Kind::kList, items); }
-  static Value pair(Sandbox& sandbox, Value first, Value second);
+  static Value tuple(Sandbox& sandbox, std::initializer_list<Value> values);
   static Value dict(std::span<const Entry> entries);
   static Value generator(Sandbox& sandbox, std::span<const Value> items);
 

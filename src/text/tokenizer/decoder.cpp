@@ -1,9 +1,9 @@
 #include "text/tokenizer/decoder.h"
 
-#include <charconv>
 #include <optional>
 #include <utility>
 
+#include "base/strings.h"
 #include "text/tokenizer/utf8.h"
 
 namespace burnish::tokenizing {
@@ -35,9 +35,7 @@ std::string byte_level_bytes(std::string_view spelling) {
 // The byte of a spelling such as "<0x0A>".
 std::optional<char> fallback_byte(std::string_view spelling) {
   if (spelling.size() != 6 || !spelling.starts_with("<0x") || !spelling.ends_with('>')) return std::nullopt;
-  unsigned char byte = 0;
-  if (std::from_chars(&spelling[3], &spelling[5], byte, 16).ptr != &spelling[5]) return std::nullopt;
-  return static_cast<char>(byte);
+  return parse_number<unsigned char>(spelling.substr(3, 2), 16);
 }
 
 }  // namespace
@@ -46,7 +44,7 @@ std::string Decoder::push(std::string_view spelling) {
   std::string token(spelling);
   const bool first = std::exchange(first_, false);
   if (first && !rules_.dropped_in_first_token.empty()) {
-    token = replace_matches(token, Pattern::literal(rules_.dropped_in_first_token), "");
+    token = replace_all(token, rules_.dropped_in_first_token, "");
   }
   for (const ReplaceStep& step : rules_.replacements)
     token = replace_matches(token, step.pattern, step.content);
@@ -69,7 +67,7 @@ std::string Decoder::finish() { return strip_start(flush_bytes()); }
 // until it ends. At byte level, what is held is a single unfinished character.
 std::string Decoder::flush_bytes() {
   std::string bytes = std::exchange(held_bytes_, {});
-  if (valid_utf8_length(bytes) == bytes.size()) return bytes;
+  if (valid_utf8_prefix(bytes) == bytes.size()) return bytes;
   const size_t count = rules_.bytes == DecoderRules::Bytes::kFallback ? bytes.size() : 1;
   std::string text;
   for (size_t i = 0; i < count; ++i) text += kReplacementCharacter;

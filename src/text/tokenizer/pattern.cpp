@@ -21,12 +21,6 @@ std::unique_ptr<T, void (*)(T*)> own_pcre2(T* object, void (*release)(T*)) {
   return {object, release};
 }
 
-std::string pcre2_message(int error) {
-  std::array<PCRE2_UCHAR, 256> message{};
-  pcre2_get_error_message(error, message.data(), message.size());
-  return reinterpret_cast<const char*>(message.data());
-}
-
 // The construct that starts `rest`, if both engines accept it and give it different meanings.
 std::string_view ambiguous_construct(std::string_view rest, bool in_class) {
   if (rest.starts_with("\\p{") || rest.starts_with("\\P{")) {
@@ -80,6 +74,12 @@ std::string with_stand_ins(std::string_view text) {
 uint32_t match_limit(size_t text_size) { return std::min<uint64_t>(10'000'000 + 32 * text_size, UINT32_MAX); }
 
 }  // namespace
+
+std::string pcre2_message(int error) {
+  std::array<PCRE2_UCHAR, 256> message{};
+  pcre2_get_error_message(error, message.data(), message.size());
+  return reinterpret_cast<const char*>(message.data());
+}
 
 class Pattern::Regex {
  public:

@@ -28,4 +28,7 @@ class Pattern {
   std::shared_ptr<const Regex> regex_;
 };
 
+// PCRE2's words for one of its error codes.
+std::string pcre2_message(int error);
+
 }  // namespace burnish::tokenizing

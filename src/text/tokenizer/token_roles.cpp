@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 
 #include "base/strings.h"
 
@@ -126,11 +125,9 @@ class RoleCollector {
 std::map<TokenId, Field> read_numbered_tokens(const Field& decoder) {
   std::map<TokenId, Field> tokens;
   for (const auto& [key, field] : decoder.members()) {
-    TokenId id = 0;
-    const auto [end, error] = std::from_chars(key.data(), key.data() + key.size(), id);
-    if (error != std::errc() || *end != '\0')
-      field.fail("expected a token's id as the key. Correct the file, or download it again");
-    tokens.emplace(id, field);
+    const std::optional<TokenId> id = parse_number<TokenId>(key);
+    if (!id) field.fail("expected a token's id as the key. Correct the file, or download it again");
+    tokens.emplace(*id, field);
   }
   return tokens;
 }

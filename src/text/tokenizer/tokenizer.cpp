@@ -10,7 +10,6 @@
 #include "text/tokenizer/components.h"
 #include "text/tokenizer/token_roles.h"
 #include "text/tokenizer/tokenizer_file.h"
-#include "text/tokenizer/utf8.h"
 
 namespace burnish {
 namespace tokenizing {
@@ -39,7 +38,7 @@ void check_text(std::string_view text) {
     throw InputError("a text of {} is too long to tokenize. Cut it into parts of {} at most",
                      format_bytes(text.size()), format_bytes(kMaxTextBytes));
   }
-  if (const size_t valid = valid_utf8_length(text); valid < text.size()) {
+  if (const size_t valid = valid_utf8_prefix(text); valid < text.size()) {
     throw InputError("the text is not valid UTF-8: byte {} is 0x{:02x}. Convert it to UTF-8", valid,
                      static_cast<unsigned char>(text[valid]));
   }

@@ -5,7 +5,7 @@
 #include <streambuf>
 
 #include "base/files.h"
-#include "base/json.h"
+#include "base/json_builder.h"
 #include "base/strings.h"
 
 namespace burnish::tokenizing {
@@ -24,9 +24,8 @@ class ChunkedInput : public std::streambuf {
 
  private:
   int_type underflow() override {
-    chunk_.resize(std::min<uint64_t>(1 << 16, file_.size() - offset_));
+    chunk_ = file_.read(offset_, std::min<uint64_t>(1 << 16, file_.size() - offset_));
     if (chunk_.empty()) return traits_type::eof();
-    file_.read(offset_, std::as_writable_bytes(std::span(chunk_)));
     if (offset_ == 0) refuse_lfs_pointer(file_.path(), chunk_);
     offset_ += chunk_.size();
     setg(chunk_.data(), chunk_.data(), chunk_.data() + chunk_.size());
@@ -53,21 +52,14 @@ struct SpelledMerges {
 };
 
 // Takes the parser's events. It builds a tree, except that model.vocab and model.merges go into tables.
-class TokenizerEvents {
+class TokenizerEvents final : public JsonBuilder {
  public:
   explicit TokenizerEvents(const fs::path& path) : path_(path.string()) {}
 
-  Json root;
   Vocabulary vocabulary;
   SpelledMerges merges;
 
-  bool null() { return add(nullptr); }
-  bool boolean(bool value) { return add(value); }
-  bool number_integer(int64_t value) { return add(value); }
-  bool number_float(double value, const std::string&) { return add(value); }
-  bool binary(Json::binary_t&) { return add(nullptr); }  // JSON text has none
-
-  bool number_unsigned(uint64_t value) {
+  bool number_unsigned(uint64_t value) override {
     if (place_ != Place::kVocabulary || value >= Vocabulary::kMaxSize) return add(value);
     const auto id = static_cast<TokenId>(value);
     if (vocabulary.find(key_)) fail(fmt::format("model.vocab: \"{}\" is listed twice", excerpt(key_)));
@@ -79,7 +71,7 @@ class TokenizerEvents {
     return true;
   }
 
-  bool string(std::string& value) {
+  bool string(std::string& value) override {
     if (place_ == Place::kMergePair) {
       if (++pair_size_ > 2) fail_merge(merges.size() - 1);
       merges.add_half(value);
@@ -91,30 +83,34 @@ class TokenizerEvents {
     return true;
   }
 
-  bool key(std::string& name) {
+  bool key(std::string& name) override {
     key_ = name;
-    if (open_.size() == 1) in_model_ = name == "model";
-    return true;
+    if (depth() == 1) in_model_ = name == "model";
+    return place_ == Place::kVocabulary || JsonBuilder::key(name);
   }
 
-  bool start_object(size_t) { return open(Json::value_t::object, "vocab", Place::kVocabulary); }
-  bool end_object() { return close(); }
+  bool start_object(size_t) override { return enter("vocab", Place::kVocabulary); }
 
-  bool start_array(size_t) {
-    if (place_ != Place::kMerges) return open(Json::value_t::array, "merges", Place::kMerges);
+  bool end_object() override {
+    place_ = Place::kTree;
+    return JsonBuilder::end_object();
+  }
+
+  bool start_array(size_t) override {
+    if (place_ != Place::kMerges) return enter("merges", Place::kMerges);
     place_ = Place::kMergePair;
     pair_size_ = 0;
     return true;
   }
 
-  bool end_array() {
-    if (place_ != Place::kMergePair) return close();
-    if (pair_size_ != 2) fail_merge(merges.size());
-    place_ = Place::kMerges;
-    return true;
+  bool end_array() override {
+    const bool ends_pair = place_ == Place::kMergePair;
+    if (ends_pair && pair_size_ != 2) fail_merge(merges.size());
+    place_ = ends_pair ? Place::kMerges : Place::kTree;
+    return ends_pair || JsonBuilder::end_array();
   }
 
-  bool parse_error(size_t, const std::string&, const Json::exception& error) const {
+  bool parse_error(size_t, const std::string&, const Json::exception& error) override {
     const std::string_view cause = error.what();
     fail(fmt::format("not valid JSON: {}", excerpt(cause.substr(cause.find("] ") + 2), 240)));
   }
@@ -137,38 +133,29 @@ class TokenizerEvents {
     merges.add_half(merge.substr(merge.find(' ') + 1));
   }
 
-  Json& insert(Json value) {
+  // A table takes nothing but its own entries.
+  void require_tree() const {
     if (place_ == Place::kVocabulary) {
       fail(fmt::format("model.vocab: the id of \"{}\" must be a whole number below {}", excerpt(key_),
                        Vocabulary::kMaxSize));
     }
     if (place_ != Place::kTree) fail_merge(merges.size());
-    if (open_.empty()) return root = std::move(value);
-    Json& parent = *open_.back();
-    return parent.is_array() ? parent.emplace_back(std::move(value)) : (parent[key_] = std::move(value));
   }
 
-  bool add(Json value) {
-    insert(std::move(value));
-    return true;
+  bool add(Json value) override {
+    require_tree();
+    return JsonBuilder::add(std::move(value));
   }
 
   // The container stays empty in the tree if it is the model's member `table_key`.
-  bool open(Json::value_t type, std::string_view table_key, Place table) {
-    if (open_.size() == kMaxJsonDepth) fail(fmt::format("JSON nested more than {} deep", kMaxJsonDepth));
-    open_.push_back(&insert(type));
-    if (in_model_ && open_.size() == 3 && key_ == table_key) place_ = table;
-    return true;
-  }
-
-  bool close() {
-    open_.pop_back();
-    place_ = Place::kTree;
-    return true;
+  bool enter(std::string_view table_key, Place table) {
+    if (depth() == kMaxJsonDepth) fail(fmt::format("JSON nested more than {} deep", kMaxJsonDepth));
+    require_tree();
+    if (in_model_ && depth() == 2 && key_ == table_key) place_ = table;
+    return open();
   }
 
   std::string path_;
-  std::vector<Json*> open_;
   std::string key_;
   Place place_ = Place::kTree;
   bool in_model_ = false;
@@ -220,7 +207,7 @@ TokenizerFile read_tokenizer_file(const fs::path& path) {
   TokenizerEvents events(path);
   Json::sax_parse(stream, &events);
 
-  const Field root(path, std::move(events.root));
+  const Field root(path, events.take());
   const Field model = root["model"];
   refuse_other_models(model);
   if (events.vocabulary.size() == 0)

@@ -6,8 +6,6 @@
 
 namespace burnish::tokenizing {
 
-inline constexpr std::string_view kReplacementCharacter = "\xef\xbf\xbd";
-
 struct Character {
   char32_t code = 0;
   size_t length = 0;
@@ -30,13 +28,6 @@ inline Character last_character(std::string_view text) {
 }
 
 std::string to_utf8(char32_t code);
-
-// The length of the longest prefix that is valid UTF-8.
-size_t valid_utf8_length(std::string_view bytes);
-
-// Moves `bytes` to the end of `text`, with U+FFFD for each broken character, as Rust and Python do. A last
-// character that further bytes could complete stays in `bytes`.
-void drain_utf8(std::string& bytes, std::string& text);
 
 // Byte-level BPE spells each byte as a visible character. These are the two directions of GPT-2's alphabet;
 // a character outside it gives -1.
