@@ -15,6 +15,14 @@ namespace burnish::python {
 Settings settings_from(const std::string& command, const std::string& keys);
 ModelOptions model_options_from(const Settings& settings, const Log& log);
 
+// What `work` returns, given callbacks that speak to the listener. It runs without the GIL.
+auto result_of(nb::handle listener, const auto& work) {
+  Call call(listener);
+  std::optional<decltype(work(call.callbacks()))> result;
+  call.run([&] { result.emplace(work(call.callbacks())); });
+  return std::move(*result);
+}
+
 void bind_model(nb::module_& module);
 void bind_rows(nb::module_& module);
 void bind_text(nb::module_& module);

@@ -60,16 +60,12 @@ std::string describe_gpus() {
 
 std::string export_model(const std::string& keys, const std::string& generation_changes,
                          nb::handle listener) {
-  Call call(listener);
-  Json result;
-  call.run([&] {
+  return result_of(listener, [&](const JobCallbacks& callbacks) {
     const Settings settings = settings_from("export", keys);
-    const JobCallbacks& callbacks = call.callbacks();
     ExportOptions options = read_export_options(settings, callbacks.log);
     options.generation_changes = parse_json(generation_changes, "model.generation_config");
-    result = run_export(model_options_from(settings, callbacks.log), options, callbacks).to_json();
+    return dump_json(run_export(model_options_from(settings, callbacks.log), options, callbacks).to_json());
   });
-  return dump_json(result);
 }
 
 double score_completion(const Reward& reward, const std::string& text, const std::vector<TokenId>& ids,
@@ -96,24 +92,18 @@ ComposedConfig defaults_of(const std::string& command) {
 // Downloads those of the files that the repository has, and returns where they lie.
 fs::path fetch_files(const std::string& name, const std::string& revision,
                      const std::vector<std::string>& files, nb::handle listener) {
-  Call call(listener);
-  fs::path folder;
-  call.run([&] {
-    Repository repository = open_repository(name, revision, call.callbacks());
+  return result_of(listener, [&](const JobCallbacks& callbacks) {
+    Repository repository = open_repository(name, revision, callbacks);
     for (const std::string& file : files) repository.find(file);
-    folder = repository.folder();
+    return repository.folder();
   });
-  return folder;
 }
 
 bool repository_has_weights(const std::string& name, const std::string& revision, nb::handle listener) {
-  Call call(listener);
-  bool found = false;
-  call.run([&] {
-    Repository repository = open_repository(name, revision, call.callbacks());
-    found = has_weights(repository);
+  return result_of(listener, [&](const JobCallbacks& callbacks) {
+    Repository repository = open_repository(name, revision, callbacks);
+    return has_weights(repository);
   });
-  return found;
 }
 
 void bind_rewards(nb::module_& module) {

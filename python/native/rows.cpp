@@ -61,18 +61,17 @@ class PythonRowEncoder {
 // As one JSON list.
 std::string read_all_rows(const std::string& dataset, const std::optional<std::string>& subset,
                           const std::optional<std::string>& split, nb::handle listener) {
-  Call call(listener);
-  std::string rows;
-  call.run([&] {
-    RowSource source({.dataset = dataset, .subset = subset, .split = split}, call.callbacks().for_hub(),
-                     call.callbacks().log);
+  return result_of(listener, [&](const JobCallbacks& callbacks) {
+    std::string rows;
+    RowSource source({.dataset = dataset, .subset = subset, .split = split}, callbacks.for_hub(),
+                     callbacks.log);
     while (const std::optional<SourceRow> row = source.next()) {
       if (row->fault) throw InputError("{}", *row->fault);
       rows += (rows.empty() ? "" : ",") + dump_json(row->values);
-      call.callbacks().stop_if_cancelled();
+      callbacks.stop_if_cancelled();
     }
+    return "[" + rows + "]";
   });
-  return "[" + rows + "]";
 }
 
 }  // namespace

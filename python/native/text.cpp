@@ -7,13 +7,11 @@ namespace burnish::python {
 namespace {
 
 void open_text(TextFiles* self, const std::string& name, const std::string& revision, nb::handle listener) {
-  Call call(listener);
-  std::optional<TextFiles> text;
-  call.run([&] {
-    Repository repository = open_repository(name, revision, call.callbacks());
-    text = load_text_files({.name = name, .announces_plain_template = false}, repository, call.callbacks());
-    if (!text) throw InputError("{} has no tokenizer.json. Name a folder or a model that has one", name);
+  std::optional<TextFiles> text = result_of(listener, [&](const JobCallbacks& callbacks) {
+    Repository repository = open_repository(name, revision, callbacks);
+    return load_text_files({.name = name, .announces_plain_template = false}, repository, callbacks);
   });
+  if (!text) throw InputError("{} has no tokenizer.json. Name a folder or a model that has one", name);
   new (self) TextFiles(std::move(*text));
 }
 
@@ -88,15 +86,12 @@ void bind_chat_template(nb::module_& module) {
   module.def("is_template_name", [](const std::string& name) { return is_template_name(name); });
   module.def("named_template", [](const std::string& name, const std::string& own, bool shows_tools,
                                   const TextFiles& text, nb::handle listener) {
-    Call call(listener);
-    std::string source;
-    call.run([&] {
-      source = named_template(name, own, text.tokenizer, call.callbacks().log);
-      if (!shows_tools) return;
+    return result_of(listener, [&](const JobCallbacks& callbacks) {
+      std::string source = named_template(name, own, text.tokenizer, callbacks.log);
+      if (!shows_tools) return source;
       const ChatTemplate named(source, name, text.tokenizer, {});
-      source = named.as_trained({.rewriting = true}, Json::object(), {}, text.tokenizer).source();
+      return std::string(named.as_trained({.rewriting = true}, Json::object(), {}, text.tokenizer).source());
     });
-    return source;
   });
 }
 

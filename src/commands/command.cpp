@@ -5,7 +5,6 @@
 #include "commands/doctor.h"
 #include "commands/evaluate.h"
 #include "commands/export.h"
-#include "commands/foreign_keys.h"
 #include "commands/generate_rows.h"
 #include "commands/grpo.h"
 #include "commands/inspect.h"

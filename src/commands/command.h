@@ -42,6 +42,10 @@ const Command& command_of_run(const RunConfig& run);
 // A request for the command's built-in config, to which the caller adds the user's overrides.
 ConfigRequest config_request(const Command& command);
 
+// From a key of TRL, Unsloth, Axolotl, LLaMA-Factory, ms-swift or MLX to what does its job here: a key, or a
+// whole override.
+std::map<std::string, std::string> foreign_keys();
+
 // For keys that these settings make idle. Each comes with the value that needs no warning.
 void warn_if_set(const Settings& settings, const Json& usual, std::string_view reason, const Log& log);
 

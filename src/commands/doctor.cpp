@@ -28,10 +28,9 @@ std::string line_in(const char* path, std::string_view start) {
   return "";
 }
 
-std::string free_space(fs::path folder) {
+std::string free_space(const fs::path& folder) {
   std::error_code error;
-  while (!fs::exists(folder, error) && folder.has_relative_path()) folder = folder.parent_path();
-  const fs::space_info space = fs::space(folder, error);
+  const fs::space_info space = fs::space(nearest_existing(folder), error);
   return error ? error.message() : format_bytes(space.available) + " free";
 }
 

@@ -1,6 +1,5 @@
-#include "commands/foreign_keys.h"
-
-#include <sstream>
+#include "base/strings.h"
+#include "commands/command.h"
 
 namespace burnish {
 namespace {
@@ -71,8 +70,7 @@ constexpr std::pair<const char*, const char*> kForeignKeys[] = {
 std::map<std::string, std::string> foreign_keys() {
   std::map<std::string, std::string> keys;
   for (const auto& [ours, theirs] : kForeignKeys) {
-    std::istringstream names(theirs);
-    for (std::string name; names >> name;) keys.emplace(name, ours);
+    for (const auto& name : split_at(theirs, ' ')) keys.emplace(name, ours);
   }
   return keys;
 }

@@ -103,11 +103,11 @@ class GrpoTask final : public TrainingTask {
   void save(const fs::path& checkpoint) const override {
     if (!reference_) return;
     const Tensor& parameters = reference_->parameters();
-    const TensorToWrite tensor{
-        "parameters", DType::kF32, {parameters.rows, parameters.columns}, [&](std::span<std::byte> bytes) {
-          model_.backend().download(parameters, bytes);
-        }};
-    write_safetensors(checkpoint / kReferenceFile, {&tensor, 1});
+    std::vector<std::byte> bytes(parameters.bytes());
+    model_.backend().download(parameters, bytes);
+    const StreamedTensor tensor{
+        "parameters", DType::kF32, {1, parameters.columns}, [&](const ByteSink& sink) { sink(bytes); }};
+    stream_safetensors(checkpoint / kReferenceFile, {&tensor, 1});
   }
 
   std::unique_ptr<Objective> objective(Device& device, const TrainingPlan& plan,

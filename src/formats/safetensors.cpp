@@ -172,19 +172,6 @@ const StoredTensor* Safetensors::find(const std::string& name) const {
   return found == tensors_.end() ? nullptr : &found->second;
 }
 
-void write_safetensors(const fs::path& path, std::span<const TensorToWrite> tensors) {
-  std::vector<std::byte> content;
-  std::vector<StreamedTensor> streamed;
-  for (const TensorToWrite& tensor : tensors) {
-    streamed.push_back({tensor.name, tensor.type, tensor.shape, [&](const ByteSink& sink) {
-                          content.resize(size_of(tensor.type) * count_elements(tensor.shape));
-                          tensor.fill(content);
-                          sink(content);
-                        }});
-  }
-  stream_safetensors(path, streamed);
-}
-
 uint64_t StreamedTensor::bytes() const { return size_of(type) * count_elements(shape); }
 
 void stream_safetensors(const fs::path& path, std::span<const StreamedTensor> tensors) {

@@ -58,16 +58,6 @@ class Safetensors {
   std::map<std::string, StoredTensor> tensors_;
 };
 
-struct TensorToWrite {
-  std::string name;
-  DType type = DType::kF32;
-  Shape shape;
-  // Called once, when the tensor's turn comes, so that only one is in memory at a time.
-  std::function<void(std::span<std::byte>)> fill;
-};
-
-void write_safetensors(const fs::path& path, std::span<const TensorToWrite> tensors);
-
 using ByteSink = std::function<void(std::span<const std::byte>)>;
 
 // A tensor that is never whole in memory.

@@ -6,8 +6,7 @@ namespace burnish {
 
 Json Answer::to_json() const {
   const char* reason = was_cut() ? "length" : finish == Finish::kStop ? "stop" : "cancelled";
-  Json json = {
-      {"completion", text ? Json(*text) : Json()}, {"completion_ids", ids}, {"finish_reason", reason}};
+  Json json = {{"completion", value_or_null(text)}, {"completion_ids", ids}, {"finish_reason", reason}};
   if (!tool_calls.empty()) json["tool_calls"] = tool_calls;
   return json;
 }

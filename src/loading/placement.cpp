@@ -163,7 +163,7 @@ Placement place_rank(Backend& backend, const ModelSpec& spec, const ClusterOptio
   const Json own = {{"host", host_name()},
                     {"device", (backend.is_gpu() ? backend.name() + ", " : "") + backend.description()},
                     {"address", backend.bus_address()},
-                    {"library", library ? Json(*library) : Json()}};
+                    {"library", value_or_null(library)}};
   const RankReports all = gather_json(world, own);
   const std::optional<std::string> obstacle = obstacle_to_direct_links(all);
   log.info("Burnish {} on {}, as the mesh {}, over {}", BURNISH_VERSION, counted(world.size(), "rank"),

@@ -1,7 +1,6 @@
 #include "model/peft.h"
 
 #include <algorithm>
-#include <cstring>
 #include <regex>
 
 #include "base/error.h"
@@ -226,31 +225,25 @@ Json lora_config(const ModelSpec& model, const AdapterSpec& spec) {
 
 void save_peft_adapter(const fs::path& folder, const Device& device, const ModelSpec& model,
                        const Adapter& adapter, const PeftBase& base) {
-  std::vector<TensorToWrite> tensors;
+  std::vector<StreamedTensor> tensors;
   for (const auto& [index, linear] : adapter.linears()) {
     for (const LoraPair& pair : linear.pairs) {
       const std::string name = "base_model.model." + model.module_prefix + pair.module;
-      tensors.push_back({name + ".lora_A.weight",
-                         DType::kF32,
-                         {pair.down.rows, pair.down.columns},
-                         [&](std::span<std::byte> bytes) { device.backend().download(pair.down, bytes); }});
-      tensors.push_back({name + ".lora_B.weight",
-                         DType::kF32,
-                         {pair.up.columns, pair.up.rows},
-                         [&](std::span<std::byte> bytes) {
-                           std::memcpy(
-                               bytes.data(),
-                               transposed(device.download(pair.up), pair.up.rows, pair.up.columns).data(),
-                               bytes.size());
-                         }});
+      const auto write_a = [&](const ByteSink& sink) { sink(device.download<std::byte>(pair.down)); };
+      const auto write_b = [&](const ByteSink& sink) {
+        const std::vector<float> values = transposed(device.download(pair.up), pair.up.rows, pair.up.columns);
+        sink(std::as_bytes(std::span(values)));
+      };
+      tensors.push_back({name + ".lora_A.weight", DType::kF32, {pair.down.rows, pair.down.columns}, write_a});
+      tensors.push_back({name + ".lora_B.weight", DType::kF32, {pair.up.columns, pair.up.rows}, write_b});
     }
   }
-  write_safetensors(folder / kPeftWeights, tensors);
+  stream_safetensors(folder / kPeftWeights, tensors);
 
   Json config = {{"peft_type", "LORA"},
                  {"task_type", "CAUSAL_LM"},
                  {"base_model_name_or_path", base.name},
-                 {"revision", base.revision ? Json(*base.revision) : Json()}};
+                 {"revision", value_or_null(base.revision)}};
   config.update(lora_config(model, adapter.spec()));
   config.update({{"bias", "none"},
                  {"fan_in_fan_out", false},

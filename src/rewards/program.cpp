@@ -8,9 +8,8 @@ namespace burnish {
 namespace {
 
 std::string request_for(const Problem& problem, std::span<const Attempt> attempts) {
-  Json request = {{"row", problem.row},
-                  {"prompt", problem.question},
-                  {"answer", problem.answer ? Json(*problem.answer) : Json()}};
+  Json request = {
+      {"row", problem.row}, {"prompt", problem.question}, {"answer", value_or_null(problem.answer)}};
   for (const Attempt& attempt : attempts) {
     request["completions"].push_back(attempt.text);
     request["completion_ids"].push_back(attempt.ids);

@@ -117,7 +117,7 @@ void save_checkpoint(const fs::path& folder, const SavedStep& step,
   write_folder(folder / fmt::format("{}{}", kStepPrefix, step.step), [&](const fs::path& partial) {
     Json state = {{"format_version", kCheckpointVersion},
                   {"step", step.step},
-                  {"merit", step.merit ? Json(*step.merit) : Json()},
+                  {"merit", value_or_null(step.merit)},
                   {"only_as_best", step.only_as_best}};
     state.update(write(partial));
     write_file(partial / kStateFile, dump_json(state) + "\n");

@@ -45,16 +45,16 @@ class ExportCommand : public testing::Test {
   static void edit_tensors(const fs::path& path, const std::string& part,
                            const std::function<float(float)>& edit) {
     const Safetensors file({&path, 1});
-    std::vector<TensorToWrite> tensors;
+    std::vector<StreamedTensor> tensors;
     for (const auto& entry : file.tensors()) {
-      tensors.push_back({entry.first, DType::kF32, entry.second.shape, [&](std::span<std::byte> bytes) {
+      tensors.push_back({entry.first, DType::kF32, entry.second.shape, [&](const ByteSink& sink) {
                            std::vector<float> values = entry.second.read_floats();
                            if (entry.first.find(part) != std::string::npos)
                              std::ranges::transform(values, values.begin(), edit);
-                           std::memcpy(bytes.data(), values.data(), bytes.size());
+                           sink(std::as_bytes(std::span(values)));
                          }});
     }
-    write_safetensors(path, tensors);
+    stream_safetensors(path, tensors);
   }
 
   static void edit_json(const fs::path& path, const Json& patch) {

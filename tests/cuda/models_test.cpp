@@ -114,16 +114,16 @@ void write_scaled_model(const fs::path& original, const fs::path& folder, std::s
                         float factor) {
   const fs::path path = original / "model.safetensors";
   const Safetensors file({&path, 1});
-  std::vector<TensorToWrite> tensors;
+  std::vector<StreamedTensor> tensors;
   for (const auto& entry : file.tensors()) {
-    tensors.push_back({entry.first, DType::kF32, entry.second.shape, [&](std::span<std::byte> bytes) {
+    tensors.push_back({entry.first, DType::kF32, entry.second.shape, [&](const ByteSink& sink) {
                          std::vector<float> values = entry.second.read_floats();
                          for (float& value : values)
                            value *= entry.first.find(part) != std::string::npos ? factor : 1;
-                         std::memcpy(bytes.data(), values.data(), bytes.size());
+                         sink(std::as_bytes(std::span(values)));
                        }});
   }
-  write_safetensors(folder / "model.safetensors", tensors);
+  stream_safetensors(folder / "model.safetensors", tensors);
   fs::copy(original / "config.json", folder);
 }
 

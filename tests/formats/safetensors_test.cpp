@@ -27,10 +27,9 @@ TEST(Safetensors, ReadsBackWhatWasWritten) {
   const test::TemporaryFolder folder;
   const fs::path path = folder.path() / "a.safetensors";
   const std::vector<uint16_t> halves = {to_f16(1.5), to_f16(-0x1p-24F), to_f16(65504)};
-  const TensorToWrite written{"w", DType::kF16, {1, 3}, [&](std::span<std::byte> bytes) {
-                                std::memcpy(bytes.data(), halves.data(), bytes.size());
-                              }};
-  write_safetensors(path, {&written, 1});
+  const StreamedTensor written{
+      "w", DType::kF16, {1, 3}, [&](const ByteSink& sink) { sink(std::as_bytes(std::span(halves))); }};
+  stream_safetensors(path, {&written, 1});
   const Safetensors file({&path, 1});
   EXPECT_THAT(file.find("w")->read_floats(), ElementsAre(1.5, -0x1p-24F, 65504));
   EXPECT_THAT(test::input_error([&] {
