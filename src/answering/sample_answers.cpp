@@ -23,9 +23,10 @@ std::span<const TokenId> without_template(std::span<const TokenId> prompt, const
   return first < last ? std::span(first, last) : prompt;
 }
 
-}  // namespace
-
+// Whether the row starts with more than a token that is not trained.
 bool has_prompt(std::span<const TokenId> labels) { return labels.size() > 1 && labels[1] == kIgnoredLabel; }
+
+}  // namespace
 
 SampleAnswers::SampleAnswers(LoadedModel& model, const Dataset& held_out, int64_t count) : model_(model) {
   for (int64_t i = 0; model.text() && i < std::min(count, held_out.size()); ++i) {

@@ -37,7 +37,4 @@ class SampleAnswers {
   std::vector<SampleAnswer> answers_;
 };
 
-// Whether the row starts with more than a token that is not trained.
-bool has_prompt(std::span<const TokenId> labels);
-
 }  // namespace burnish

@@ -23,7 +23,7 @@ ExportSource::ExportSource(const ModelSource& source, const JobCallbacks& callba
   if (source.adapter) adapter.emplace(*source.adapter, spec, callbacks.log);
   text = load_text_files(source, repository, callbacks);
   prompting = read_prompting(source.adapter.value_or(repository.folder()));
-  trained_rows = read_trained_rows_note(source.adapter.value_or(repository.folder()));
+  trained_rows = read_notes(source.adapter.value_or(repository.folder())).raw("trained_rows");
   if (text && !text->chat_template.has_trained_defaults()) text->keep_template_as_trained({}, prompting);
   if (const Json stops = prompting.value("generation.stop", Json()); !stops.empty()) {
     const auto all = stops.is_array() ? stops : Json::array({stops});

@@ -2,7 +2,6 @@
 
 #include <unistd.h>
 
-#include <bit>
 #include <chrono>
 
 #include "base/error.h"

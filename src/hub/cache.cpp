@@ -8,7 +8,6 @@
 #include <cerrno>
 
 #include "base/error.h"
-#include "base/files.h"
 #include "base/json.h"
 #include "base/strings.h"
 #include "hub/names.h"

@@ -24,25 +24,18 @@ std::optional<JsonFields> fingerprint_of_folder(const std::string& name) try {
 
 AdapterBase read_adapter_base(const fs::path& folder) {
   AdapterBase base{read_peft_base(folder)};
-  if (!fs::exists(folder / kAdapterNotes)) return base;
-  const JsonFields notes(folder / kAdapterNotes);
-  base.quantized = notes.text("quantization") == "nf4";
+  const JsonFields notes = read_notes(folder);
+  base.quantized = notes.text("quantization", "") == "nf4";
   if (notes.has("base")) base.fingerprint = notes.section("base");
   return base;
 }
 
 Json merged_adapters(const fs::path& model_folder) {
-  const fs::path notes = model_folder / kAdapterNotes;
-  return fs::exists(notes) ? Json(JsonFields(notes).texts("merged_adapters")) : Json::array();
-}
-
-Json read_trained_rows_note(const fs::path& folder) {
-  return is_there(folder / kAdapterNotes) ? JsonFields(folder / kAdapterNotes).raw("trained_rows") : Json();
+  return read_notes(model_folder).texts("merged_adapters");
 }
 
 void check_adapter_weights(const fs::path& folder) {
-  if (!fs::exists(folder / kAdapterNotes)) return;
-  const std::string expected = JsonFields(folder / kAdapterNotes).text("weights_sha256", "");
+  const std::string expected = read_notes(folder).text("weights_sha256", "");
   if (expected.empty() || sha256_of_file(folder / kPeftWeights, {}) == expected) return;
   throw InputError(
       "{} is damaged, or was changed after it was saved. Copy it again, or use a checkpoint as step=N. If "

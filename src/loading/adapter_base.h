@@ -20,9 +20,6 @@ AdapterBase read_adapter_base(const fs::path& folder);
 // The digests of the adapters that a model's export has in its weights.
 Json merged_adapters(const fs::path& model_folder);
 
-// Of an adapter's folder or a merged model's: the digest of its trained prompts, and the seed of its split.
-Json read_trained_rows_note(const fs::path& folder);
-
 // Throws an InputError if its weights are not those that were saved.
 void check_adapter_weights(const fs::path& folder);
 

@@ -21,7 +21,7 @@ LoadedModel::LoadedModel(ModelOptions options, JobCallbacks callbacks)
   if (options_.source.adapter)
     adapter_spec_ = stored_adapter_.emplace(*options_.source.adapter, spec_, callbacks_.log).spec();
   text_ = load_text_files(options_.source, repository_, callbacks_);
-  read_notes(options_.source.adapter);
+  take_notes(options_.source.adapter);
   if (has_local_weights()) open_weights();
   verify_kernels(*backend_, spec_.attention().head_size);  // before any plan: it also loads their code
 }
@@ -78,7 +78,7 @@ void LoadedModel::adopt_adapter(const fs::path& folder) {
   PeftAdapter stored(folder, spec_, callbacks_.log);  // if it is refused, the model is as it was
   if (options_.check_base) check_adapter_weights(folder);
   drop_adapter();
-  read_notes(folder);
+  take_notes(folder);
   adapter_spec_ = stored_adapter_.emplace(std::move(stored)).spec();
 }
 
@@ -92,12 +92,12 @@ void LoadedModel::drop_adapter() {
   adapter_is_new_ = false;
   adapter_.reset();
   adapter_memory_.reset();
-  read_notes(std::nullopt);
+  take_notes(std::nullopt);
 }
 
-void LoadedModel::read_notes(const std::optional<fs::path>& adapter) {
+void LoadedModel::take_notes(const std::optional<fs::path>& adapter) {
   prompting_ = read_prompting(adapter.value_or(repository_.folder()));
-  trained_rows_ = read_trained_rows_note(adapter.value_or(repository_.folder()));
+  trained_rows_ = read_notes(adapter.value_or(repository_.folder())).raw("trained_rows");
   record_ = adapter ? record_of_adapter(*adapter) : std::nullopt;
 }
 

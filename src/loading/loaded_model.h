@@ -91,7 +91,7 @@ class LoadedModel {
  private:
   friend class AdapterOff;
 
-  void read_notes(const std::optional<fs::path>& adapter);
+  void take_notes(const std::optional<fs::path>& adapter);
   void load_adapter();
 
   ModelOptions options_;

@@ -18,7 +18,8 @@ std::vector<int64_t> RowHistory::choose(const RowWalk& rows, const TrainingOptio
 
 RowHistory find_row_history(const LoadedModel& model, const std::optional<Resumption>& resumption,
                             const JobCallbacks& callbacks) {
-  const Json note = resumption ? read_trained_rows_note(resumption->checkpoint.folder) : model.trained_rows();
+  const Json note =
+      resumption ? read_notes(resumption->checkpoint.folder).raw("trained_rows") : model.trained_rows();
   RowHistory history{.is_unknown = has_unknown_past(note)};
   if (note.contains("split_seed") && note["split_seed"].is_number_unsigned())
     history.split_seed = note["split_seed"].get<uint64_t>();

@@ -6,7 +6,6 @@
 #include "base/error.h"
 #include "base/strings.h"
 #include "model/checkpoint.h"
-#include "model/json_fields.h"
 
 namespace burnish {
 namespace {

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "model/json_fields.h"
 #include "rewards/gsm8k.h"
 #include "runs/saved_runs.h"
 
@@ -73,9 +72,14 @@ Json prompting_of_config(const Json& config) {
   return record;
 }
 
+JsonFields read_notes(const fs::path& folder) {
+  return is_there(folder / kAdapterNotes) ? JsonFields(folder / kAdapterNotes)
+                                          : JsonFields(Json::object(), "");
+}
+
 Json read_prompting(const fs::path& folder) {
   if (!is_there(folder / kAdapterNotes)) return Json::object();
-  const JsonFields notes(folder / kAdapterNotes);
+  const JsonFields notes = read_notes(folder);
   if (notes.raw("prompting").is_object()) return notes.raw("prompting");
   const std::optional<fs::path> record = record_of_adapter(folder);
   return record ? prompting_of_config(read_saved_config(*record / kRunConfigFile)) : Json::object();

@@ -6,12 +6,15 @@
 #include <array>
 
 #include "data/option_keys.h"
+#include "model/json_fields.h"
 #include "text/chat.h"
 
 namespace burnish {
 
 // The file in an adapter's folder, or a merged model's, for what the configs have no field for.
 inline constexpr const char* kAdapterNotes = "burnish.json";
+// Its fields; none if the folder has no such file.
+JsonFields read_notes(const fs::path& folder);
 // Recorded besides the keys that are declared as kInPromptRecord.
 inline constexpr std::array kStopKeys = {"generation.stop", "generation.eos_tokens"};
 
