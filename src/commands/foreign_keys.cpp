@@ -70,7 +70,7 @@ constexpr std::pair<const char*, const char*> kForeignKeys[] = {
 std::map<std::string, std::string> foreign_keys() {
   std::map<std::string, std::string> keys;
   for (const auto& [ours, theirs] : kForeignKeys) {
-    for (const auto& name : split_at(theirs, ' ')) keys.emplace(name, ours);
+    for (const auto& name : split_at(theirs, " ")) keys.emplace(name, ours);
   }
   return keys;
 }
