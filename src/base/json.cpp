@@ -67,7 +67,7 @@ std::string dump_json_line(const Json& value) {
   constexpr std::pair<std::string_view, std::string_view> kBreaks[] = {
       {"\u0085", "\\u0085"}, {"\u2028", "\\u2028"}, {"\u2029", "\\u2029"}};
   std::string line = dump_json(value);
-  for (const auto& [character, escape] : kBreaks) line = replace_all(std::move(line), character, escape);
+  for (const auto& [character, escape] : kBreaks) line = replace_all(line, character, escape);
   return line;
 }
 

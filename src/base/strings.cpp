@@ -72,10 +72,11 @@ std::vector<std::string> split_at(std::string_view text, std::string_view separa
   return parts;
 }
 
-std::string replace_all(std::string text, std::string_view part, std::string_view replacement) {
-  for (size_t at = text.find(part); at != std::string::npos; at = text.find(part, at + replacement.size()))
-    text.replace(at, part.size(), replacement);
-  return text;
+std::string replace_all(std::string_view text, std::string_view part, std::string_view replacement) {
+  std::string result;
+  for (size_t at = 0; (at = text.find(part)) != std::string_view::npos; text.remove_prefix(at + part.size()))
+    result.append(text.substr(0, at)).append(replacement);
+  return result.append(text);
 }
 
 char take_one_of(std::string_view& text, std::string_view choices) {

@@ -23,7 +23,8 @@ std::string_view trim_end(std::string_view text);
 // The parts between any of the `separators`, with the empty ones. There is always at least one.
 std::vector<std::string> split_at(std::string_view text, std::string_view separators);
 
-std::string replace_all(std::string text, std::string_view part, std::string_view replacement);
+// `part` must not be empty.
+std::string replace_all(std::string_view text, std::string_view part, std::string_view replacement);
 
 // Removes and returns the first character of `text` if it is one of `choices`. Returns 0 if it is not.
 char take_one_of(std::string_view& text, std::string_view choices);

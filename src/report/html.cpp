@@ -11,8 +11,7 @@ std::string Html::escape(std::string_view text) {
   constexpr std::pair<std::string_view, std::string_view> kEscapes[] = {
       {"&", "&amp;"}, {"<", "&lt;"}, {">", "&gt;"}, {"\"", "&quot;"}, {"'", "&#39;"}};
   std::string escaped = printable(text);
-  for (const auto& [character, entity] : kEscapes)
-    escaped = replace_all(std::move(escaped), character, entity);
+  for (const auto& [character, entity] : kEscapes) escaped = replace_all(escaped, character, entity);
   return escaped;
 }
 

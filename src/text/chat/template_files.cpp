@@ -21,7 +21,7 @@ std::string read_template_file(const fs::path& path) {
   std::string source = read_file(path);
   refuse_lfs_pointer(path, source);
   if (source.starts_with(kByteOrderMark)) source.erase(0, kByteOrderMark.size());
-  return replace_all(std::move(source), "\r\n", "\n");
+  return replace_all(source, "\r\n", "\n");
 }
 
 // The "chat_template" of a JSON file is a template, or a list or a map of named ones.

@@ -11,7 +11,7 @@ namespace {
 
 // Jinja reads every kind of line end as "\n", and drops one from the end of the template.
 std::string normalize_line_ends(std::string_view source) {
-  std::string text = replace_all(std::string(source), "\r\n", "\n");
+  std::string text = replace_all(source, "\r\n", "\n");
   std::ranges::replace(text, '\r', '\n');
   if (text.ends_with('\n')) text.pop_back();
   return text;
