@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import multiprocessing
 import os
 import random
 import re
@@ -14,7 +13,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from workloads import SMOLLM2_135M, Workload, write_model
+from random_model import write_model
+from workloads import SMOLLM2_135M
 
 ROOT = Path(__file__).parents[1]
 # So small that planning and one step take no time: what is left of a run is its data.
@@ -42,10 +42,7 @@ def write_rows(source: Path, count: int, path: Path) -> None:
 
 
 def write_tiny_model(tokenizer: Path, folder: Path) -> None:
-    """In a process of its own, because a child's peak memory starts at its parent's."""
-    writer = multiprocessing.Process(target=write_model, args=(Workload(TINY_MODEL), folder))
-    writer.start()
-    writer.join()
+    write_model(TINY_MODEL, folder)
     for name in ["tokenizer.json", "tokenizer_config.json"]:
         (folder / name).write_bytes((tokenizer / name).read_bytes())
 

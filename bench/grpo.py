@@ -10,13 +10,26 @@ import random
 import statistics
 import sys
 import tempfile
+from dataclasses import dataclass
 from pathlib import Path
 
-from workloads import DEFAULT_MODEL, PROGRAM, RANK
+from random_model import RANK
+from workloads import DEFAULT_MODEL, PROGRAM
 
 from train import PEER_ENVIRONMENT, Measurement, measure
 
 WORDS = "the a of and to in is was for on with as by at from that it had her his more each day"
+
+
+@dataclass(frozen=True)
+class Rollouts:
+    model: str
+    device: str
+    peer_precision: str
+    steps: int
+    prompts: int  # in a step
+    generations: int  # for a prompt
+    tokens: int  # in a completion
 
 
 def write_prompts(path: Path, count: int, words: int) -> None:
@@ -27,36 +40,41 @@ def write_prompts(path: Path, count: int, words: int) -> None:
     )
 
 
-def run_burnish(arguments: argparse.Namespace, rows: Path) -> Measurement:
-    output = Path(tempfile.mkdtemp(dir=rows.parent))
+def grpo_command(program: str, work: Rollouts, rows: Path) -> list[str]:
     settings = {
-        "device": "cpu",
-        "model": arguments.model,
+        "device": work.device,
+        "model": work.model,
         "data": rows,
-        "output_dir": output,
         "data.eval_fraction": 0,
         "model.lora_rank": RANK,
         "model.lora_alpha": RANK,
-        "training.micro_batch_size": arguments.prompts,
-        "grpo.num_generations": arguments.generations,
+        "training.micro_batch_size": work.prompts,
+        "grpo.num_generations": work.generations,
         "grpo.rewards": "[{type: length, unit: characters, max: 1}]",
-        "generation.max_generation_steps": arguments.tokens,
+        "generation.max_generation_steps": work.tokens,
         "generation.eos_tokens": "[]",
     }
-    command = [arguments.program, "grpo", *(f"{key}={value}" for key, value in settings.items())]
-    return measure(command, "cpu", {}, output / "metrics.jsonl")
+    return [program, "grpo", "--json", *(f"{key}={value}" for key, value in settings.items())]
 
 
-def run_trl(arguments: argparse.Namespace, rows: Path) -> Measurement:
-    sizes = [arguments.steps, arguments.prompts, arguments.generations, arguments.tokens]
-    command = [sys.executable, Path(__file__).with_name("peer_grpo.py"), arguments.model, rows, *sizes]
-    return measure(list(map(str, command)), "cpu", PEER_ENVIRONMENT)
+def run_burnish(program: str, work: Rollouts, rows: Path, overrides: list[str]) -> Measurement:
+    output = Path(tempfile.mkdtemp(dir=rows.parent))
+    command = [*grpo_command(program, work, rows), f"output_dir={output}", *overrides]
+    return measure(command, work.device, {}, output / "metrics.jsonl")
+
+
+def run_trl(work: Rollouts, rows: Path) -> Measurement:
+    words = [work.model, rows, work.device, work.peer_precision]
+    sizes = [work.steps, work.prompts, work.generations, work.tokens]
+    command = [sys.executable, Path(__file__).with_name("peer_grpo.py"), *words, *sizes]
+    return measure(list(map(str, command)), work.device, PEER_ENVIRONMENT)
 
 
 def main(words: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--program", default=PROGRAM)
     parser.add_argument("--model", default=DEFAULT_MODEL)
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--rounds", type=int, default=2, help="runs of each side")
     parser.add_argument("--steps", type=int, default=3, help="in each run; the first is not timed")
     parser.add_argument("--prompts", type=int, default=2, help="in a step")
@@ -66,19 +84,21 @@ def main(words: list[str] | None = None) -> None:
     )
     parser.add_argument("--tokens", type=int, default=64, help="in a completion")
     arguments = parser.parse_args(words)
-    sides = {"Burnish": run_burnish, "TRL": run_trl}
-    runs: dict[str, list[Measurement]] = {name: [] for name in sides}
+    precision = "fastest" if arguments.device == "cuda" else "float32"
+    sizes = [arguments.steps, arguments.prompts, arguments.generations, arguments.tokens]
+    work = Rollouts(arguments.model, arguments.device, precision, *sizes)
+    runs: dict[str, list[Measurement]] = {"Burnish": [], "TRL": []}
     with tempfile.TemporaryDirectory() as folder:
         rows = Path(folder) / "rows.jsonl"
         write_prompts(rows, arguments.steps * arguments.prompts, arguments.words)
         for _ in range(arguments.rounds):
-            for name, run in sides.items():
-                runs[name].append(run(arguments, rows))
+            runs["Burnish"].append(run_burnish(arguments.program, work, rows, []))
+            runs["TRL"].append(run_trl(work, rows))
     seconds = {
-        name: statistics.median(step for run in runs[name] for step in run.step_seconds) for name in sides
+        name: statistics.median(step for run in runs[name] for step in run.step_seconds) for name in runs
     }
     print("| Side | Seconds a step | Peak MiB |\n|---|---|---|")
-    for name in sides:
+    for name in runs:
         print(
             f"| {name} | {seconds[name]:.1f} | {statistics.median(run.peak_mib for run in runs[name]):,.0f} |"
         )

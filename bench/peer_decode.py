@@ -10,24 +10,15 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from workloads import PROJECTIONS, RANK
-
 
 @dataclass
 class Decoded:
     seconds: float  # from the first new token to the last
     ids: list[list[int]]
+    precision: str = ""  # a peer's, where it chooses
 
 
 Decoder = Callable[[list[list[int]], int], Decoded]
-
-
-def write_adapter(folder: Path) -> None:
-    from peft import LoraConfig, get_peft_model
-    from transformers import AutoModelForCausalLM
-
-    config = LoraConfig(r=RANK, lora_alpha=RANK, target_modules=PROJECTIONS, init_lora_weights=False)
-    get_peft_model(AutoModelForCausalLM.from_pretrained(folder), config).save_pretrained(folder / "adapter")
 
 
 def write_gguf(folder: Path) -> None:
@@ -68,25 +59,31 @@ def write_gguf(folder: Path) -> None:
         raise RuntimeError("llama.cpp could not quantize the model")
 
 
-def transformers_decoder(folder: Path, dtype: str) -> Decoder:
+def transformers_decoder(folder: Path, precision: str, device: str) -> Decoder:
     import torch
+    from peer_precision import name_of, peer_dtype
     from transformers import AutoModelForCausalLM
 
-    model = AutoModelForCausalLM.from_pretrained(folder, dtype=dtype, attn_implementation="sdpa")
+    dtype = peer_dtype(precision, device)
+    model = AutoModelForCausalLM.from_pretrained(
+        folder, dtype=dtype, attn_implementation="sdpa", device_map=device
+    )
     model.generation_config.eos_token_id = None
 
     def decode(prompts: list[list[int]], steps: int) -> Decoded:
         times = []
 
         def note_time(ids: Any, scores: Any) -> Any:
+            if device == "cuda":
+                torch.cuda.synchronize()
             times.append(time.perf_counter())
             return scores
 
         with torch.inference_mode():
             ids = model.generate(
-                torch.tensor(prompts), max_new_tokens=1 + steps, logits_processor=[note_time]
+                torch.tensor(prompts, device=device), max_new_tokens=1 + steps, logits_processor=[note_time]
             )
-        return Decoded(times[-1] - times[0], ids[:, len(prompts[0]) :].tolist())
+        return Decoded(times[-1] - times[0], ids[:, len(prompts[0]) :].tolist(), name_of(dtype))
 
     return decode
 
@@ -131,13 +128,18 @@ def llama_cpp_decoder(path: Path) -> Decoder:
     return decode
 
 
-def main(weights: str, model_folder: str, steps: str, *batches: str) -> None:
+def main(weights: str, device: str, model_folder: str, steps: str, *batches: str) -> None:
     folder = Path(model_folder)
     gguf_file = folder / f"{weights}.gguf"
-    decode = llama_cpp_decoder(gguf_file) if gguf_file.exists() else transformers_decoder(folder, weights)
+    decode = (
+        llama_cpp_decoder(gguf_file) if gguf_file.exists() else transformers_decoder(folder, weights, device)
+    )
     prompts = [json.loads(line)["input_ids"] for line in (folder / "rows.jsonl").read_text().splitlines()]
-    decode([prompts[0][:4]], 3)  # to warm up
-    print(json.dumps([asdict(decode(prompts[: int(batch)], int(steps))) for batch in batches]))
+    results = []
+    for batch in map(int, batches):
+        decode([prompt[:4] for prompt in prompts[:batch]], 3)  # to warm up
+        results.append(asdict(decode(prompts[:batch], int(steps))))
+    print(json.dumps(results))
 
 
 if __name__ == "__main__":

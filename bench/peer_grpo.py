@@ -12,10 +12,22 @@ import peft
 import torch
 import transformers
 import trl
-from workloads import PROJECTIONS, RANK
+from peer_precision import name_of, peer_dtype
+from random_model import PROJECTIONS, RANK
 
 
-def main(model: str, rows: str, steps: int, prompts: int, generations: int, tokens: int) -> None:
+def main(
+    model: str,
+    rows: str,
+    device: str,
+    precision: str,
+    steps: int,
+    prompts: int,
+    generations: int,
+    tokens: int,
+) -> None:
+    dtype, on_gpu = peer_dtype(precision, device), device == "cuda"
+
     def length(completions: list[list[dict[str, str]]], **_: Any) -> list[float]:
         return [1 / max(1, len(messages[0]["content"])) for messages in completions]
 
@@ -24,19 +36,24 @@ def main(model: str, rows: str, steps: int, prompts: int, generations: int, toke
             self.start = time.perf_counter()
 
         def on_step_end(self, *_: Any, **__: Any) -> None:
+            if on_gpu:
+                torch.cuda.synchronize()
             self.seconds = time.perf_counter() - self.start
 
         def on_log(self, *_: Any, logs: dict[str, float], **__: Any) -> None:
             if "loss" in logs:
                 assert logs["completions/mean_length"] == tokens
-                print(json.dumps({"seconds": self.seconds, "loss": logs["loss"]}), flush=True)
+                memory = torch.cuda.max_memory_allocated() if on_gpu else None
+                figures = {"seconds": self.seconds, "loss": logs["loss"], "memory_bytes": memory}
+                print(json.dumps(figures | {"precision": name_of(dtype)}), flush=True)
 
     config = trl.GRPOConfig(
         tempfile.mkdtemp(),
-        use_cpu=True,
-        bf16=False,
+        use_cpu=not on_gpu,
+        bf16=dtype == torch.bfloat16,
+        fp16=dtype == torch.float16,
         gradient_checkpointing=False,
-        model_init_kwargs={"dtype": torch.float32},
+        model_init_kwargs={"dtype": dtype},
         optim="adamw_torch_fused",
         report_to=[],
         save_strategy="no",
@@ -61,4 +78,4 @@ def main(model: str, rows: str, steps: int, prompts: int, generations: int, toke
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], sys.argv[2], *map(int, sys.argv[3:]))
+    main(sys.argv[1], sys.argv[2], sys.argv[3], sys.argv[4], *map(int, sys.argv[5:]))

@@ -1,6 +1,6 @@
-"""The peer: Transformers + PEFT with SDPA and fused AdamW, in fp32 on a CPU and in 16 bits on a GPU.
+"""The peer: Transformers + PEFT with SDPA and fused AdamW.
 
-Prints a line of JSON for each step.
+It is given a folder with the model, start/, rows.jsonl and workload.json, and prints a line of JSON a step.
 """
 
 import json
@@ -10,9 +10,10 @@ import time
 from pathlib import Path
 
 import torch
+from peer_precision import name_of, peer_dtype
 from peft import PeftModel
 from transformers import AutoModelForCausalLM
-from workloads import UNTRAINED, WORKLOADS, Row
+from workloads import UNTRAINED, Row, Workload
 
 
 def collate(rows: list[Row], device: str) -> dict[str, torch.Tensor]:
@@ -24,17 +25,15 @@ def collate(rows: list[Row], device: str) -> dict[str, torch.Tensor]:
     }
 
 
-def main(workload_name: str, model_folder: str, rows_file: str, rows_per_step: str) -> None:
-    workload = WORKLOADS[workload_name]
-    device, dtype = workload.device, torch.float32
-    if device == "cuda":
-        dtype = torch.bfloat16 if torch.cuda.get_device_capability()[0] >= 8 else torch.float16
-    base = AutoModelForCausalLM.from_pretrained(model_folder, dtype=dtype, attn_implementation="sdpa").to(
-        device
+def main(folder: Path) -> None:
+    workload = Workload(**json.loads((folder / "workload.json").read_text()))
+    device, dtype = workload.device, peer_dtype(workload.peer_precision, workload.device)
+    base = AutoModelForCausalLM.from_pretrained(
+        folder, dtype=dtype, attn_implementation="sdpa", device_map=device
     )
     if workload.recompute:
         base.gradient_checkpointing_enable({"use_reentrant": False})
-    model = PeftModel.from_pretrained(base, Path(model_folder, "start"), is_trainable=True).train()
+    model = PeftModel.from_pretrained(base, folder / "start", is_trainable=True).train()
     weights = [weight for weight in model.parameters() if weight.requires_grad]
     optimizer = torch.optim.AdamW(weights, lr=2e-4, weight_decay=0, fused=True)
     scaler = torch.amp.GradScaler(device, enabled=dtype == torch.float16)
@@ -45,7 +44,7 @@ def main(workload_name: str, model_folder: str, rows_file: str, rows_per_step: s
         losses = []
         for first in range(0, len(batch), rows_at_once):
             inputs = collate(batch[first : first + rows_at_once], device)
-            with torch.autocast(device, dtype, enabled=device == "cuda"):
+            with torch.autocast(device, dtype, enabled=dtype != torch.float32):
                 loss = model(**inputs, num_items_in_batch=trained, use_cache=False).loss
             scaler.scale(loss).backward()
             losses.append(loss.detach())
@@ -55,8 +54,8 @@ def main(workload_name: str, model_folder: str, rows_file: str, rows_per_step: s
         scaler.update()
         return float(sum(losses)), float(norm)
 
-    rows = [json.loads(line) for line in Path(rows_file).read_text().splitlines()]
-    size = int(rows_per_step)
+    rows = [json.loads(line) for line in (folder / "rows.jsonl").read_text().splitlines()]
+    size = workload.rows
     batches = [rows[first : first + size] for first in range(0, len(rows), size)]
     # Halved until it fits. A Jetson that runs out raises an assertion about NVML, so it starts at one.
     on_jetson = device == "cuda" and torch.cuda.get_device_properties(0).is_integrated
@@ -69,7 +68,11 @@ def main(workload_name: str, model_folder: str, rows_file: str, rows_per_step: s
         try:
             loss, norm = step(batches[0], rows_at_once)
         except torch.OutOfMemoryError:
-            if (rows_at_once := rows_at_once // 2) == 0:
+            if rows_at_once > 1:
+                rows_at_once //= 2
+            elif not base.is_gradient_checkpointing:
+                base.gradient_checkpointing_enable({"use_reentrant": False})
+            else:
                 raise
             continue
         if is_first and not math.isfinite(norm) and scaler.get_scale() > 1:
@@ -77,9 +80,11 @@ def main(workload_name: str, model_folder: str, rows_file: str, rows_per_step: s
         is_first = False
         memory = torch.cuda.max_memory_allocated() if device == "cuda" else None
         seconds = time.perf_counter() - start
-        print(json.dumps({"seconds": seconds, "loss": loss, "grad_norm": norm, "memory_bytes": memory}))
+        figures = {"seconds": seconds, "loss": loss, "grad_norm": norm, "memory_bytes": memory}
+        choices = {"rows_at_once": rows_at_once, "recompute": base.is_gradient_checkpointing}
+        print(json.dumps(figures | choices | {"precision": name_of(dtype)}))
         del batches[0]
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main(Path(sys.argv[1]))

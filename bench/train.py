@@ -9,21 +9,13 @@ import statistics
 import subprocess
 import sys
 import tempfile
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from ceilings import SIMD_HELP, hold_peers_to, peak_flops
-from workloads import (
-    PROGRAM,
-    WORKLOADS,
-    Row,
-    Workload,
-    gsm8k_rows,
-    random_rows,
-    useful_flops,
-    write_adapter,
-    write_model,
-)
+from random_model import write_adapter, write_model
+from workloads import PROGRAM, WORKLOADS, Row, Workload, gsm8k_rows, random_rows, useful_flops
 
 # Without these the peer spends much of its time returning memory to the system and faulting it in again.
 PEER_ENVIRONMENT = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 36)}
@@ -33,7 +25,10 @@ PEER_ENVIRONMENT = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 
 class Measurement:
     step_seconds: list[float]
     peak_mib: float
-    first_step: dict[str, float]
+    first_step: dict[str, Any]
+    last_step: dict[str, Any]
+    output: str
+    errors: str
 
 
 def measure(
@@ -45,23 +40,21 @@ def measure(
         _, status, usage = os.wait4(process.pid, 0)
         output.seek(0)
         errors.seek(0)
-        if status != 0:
-            sys.exit(f"{' '.join(command)} failed:\n{errors.read()}")
-        steps = [
-            json.loads(line) for line in (metrics.read_text() if metrics else output.read()).splitlines()
-        ]
+        printed, complaints = output.read(), errors.read()
+    if status != 0:
+        sys.exit(f"{' '.join(command)} failed with status {os.waitstatus_to_exitcode(status)}:\n{complaints}")
+    steps = [json.loads(line) for line in (metrics.read_text() if metrics else printed).splitlines()]
     seconds = [step["seconds"] for step in steps]
+    timed = seconds[1:] or seconds  # the first step warms up
     peak = steps[-1]["memory_bytes"] if device == "cuda" else usage.ru_maxrss * 1024
-    return Measurement(seconds[1:] or seconds, peak / (1 << 20), steps[0])  # the first step warms up
+    return Measurement(timed, peak / (1 << 20), steps[0], steps[-1], printed, complaints)
 
 
-def run_burnish(program: str, workload: Workload, folder: Path, overrides: list[str]) -> Measurement:
-    output = Path(tempfile.mkdtemp(dir=folder))
+def sft_command(program: str, workload: Workload, folder: Path) -> list[str]:
     settings = {
         "device": workload.device,
         "model": folder,
         "data": folder / "rows.jsonl",
-        "output_dir": output,
         "adapter": folder / "start",
         "model.quantization": "nf4" if workload.nf4 else "none",
         "training.micro_batch_size": workload.rows,
@@ -71,17 +64,19 @@ def run_burnish(program: str, workload: Workload, folder: Path, overrides: list[
         "data.shuffle": "false",
         "scheduler": "constant",
     }
-    command = [program, "sft", *(f"{key}={value}" for key, value in settings.items()), *overrides]
+    return [program, "sft", "--json", *(f"{key}={value}" for key, value in settings.items())]
+
+
+def run_burnish(program: str, workload: Workload, folder: Path, overrides: list[str]) -> Measurement:
+    output = Path(tempfile.mkdtemp(dir=folder))
+    command = [*sft_command(program, workload, folder), f"output_dir={output}", *overrides]
     return measure(command, workload.device, {}, output / "metrics.jsonl")
 
 
-def run_peer(name: str, workload: Workload, folder: Path) -> Measurement:
+def run_peer(workload: Workload, folder: Path) -> Measurement:
     script = Path(__file__).with_name("peer_train.py")
-    return measure(
-        [sys.executable, str(script), name, str(folder), str(folder / "rows.jsonl"), str(workload.rows)],
-        workload.device,
-        PEER_ENVIRONMENT,
-    )
+    (folder / "workload.json").write_text(json.dumps(asdict(workload)))
+    return measure([sys.executable, str(script), str(folder)], workload.device, PEER_ENVIRONMENT)
 
 
 def median_rate(amounts: list[int], runs: list[Measurement]) -> float:
@@ -93,18 +88,19 @@ def median_rate(amounts: list[int], runs: list[Measurement]) -> float:
     )
 
 
-def require_same_work(name: str, workload: Workload, ours: Measurement, theirs: Measurement) -> None:
-    tolerance = 5e-3 if workload.device == "cuda" else 1e-4  # a GPU computes in 16 bits
+def require_same_work(name: str, ours: Measurement, theirs: Measurement) -> None:
+    tolerance = 1e-4 if theirs.first_step["precision"] == "float32" else 5e-3
     for key, allowed in [("loss", tolerance), ("grad_norm", 10 * tolerance)]:
         found, expected = ours.first_step[key], theirs.first_step[key]
-        if not math.isclose(found, expected, rel_tol=allowed):
+        if found is None or not math.isclose(found, expected, rel_tol=allowed):
             sys.exit(f"{name}: the two sides did different work: the first {key} is {found} and {expected}")
 
 
-def write_inputs(workload: Workload, folder: Path, steps: int, gsm8k: str | None) -> list[list[Row]]:
+def write_rows_and_adapter(
+    workload: Workload, folder: Path, steps: int, gsm8k: str | None
+) -> list[list[Row]]:
     """Returns each step's rows."""
-    write_model(workload, folder)
-    write_adapter(workload, folder / "start")
+    write_adapter(workload.config, folder)
     count = steps * workload.rows
     rows = gsm8k_rows(gsm8k, count) if workload.gsm8k else random_rows(workload, count)
     (folder / "rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
@@ -118,8 +114,8 @@ def compare(
     ours, theirs, peaks = [], [], []
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
-        steps = writer.apply(write_inputs, (workload, folder, arguments.steps, arguments.gsm8k))
-        config = json.loads((folder / "config.json").read_text())
+        write_model(workload.config, folder)
+        steps = writer.apply(write_rows_and_adapter, (workload, folder, arguments.steps, arguments.gsm8k))
         for _ in range(arguments.rounds):
             if workload.device == "cpu":
                 peaks.append(peak_flops(arguments.program, arguments.simd))
@@ -127,16 +123,15 @@ def compare(
                 run_burnish(arguments.program, workload, folder, [f"simd={arguments.simd}", *arguments.set])
             )
             if workload.has_peer and not arguments.no_peer:
-                theirs.append(run_peer(name, workload, folder))
-    config["head_dim"] = config.get("head_dim") or config["hidden_size"] // config["num_attention_heads"]
+                theirs.append(run_peer(workload, folder))
     tokens = [sum(len(row["input_ids"]) for row in rows) for rows in steps]
-    flops = [sum(useful_flops(config, row) for row in rows) for rows in steps]
+    flops = [sum(useful_flops(workload.config, row) for row in rows) for rows in steps]
     speed, memory = median_rate(tokens, ours), statistics.median(run.peak_mib for run in ours)
     share = f"{median_rate(flops, ours) / max(peaks):.0%} of {max(peaks) / 1e9:.0f}" if peaks else ""
     if not theirs:
         return [f"{speed:,.1f}", "", "", f"{memory:,.0f}", "", "", share]
     if not workload.nf4:
-        require_same_work(name, workload, ours[0], theirs[0])
+        require_same_work(name, ours[0], theirs[0])
     peer_speed, peer_memory = median_rate(tokens, theirs), statistics.median(run.peak_mib for run in theirs)
     return [
         *(f"{speed:,.0f}", f"{peer_speed:,.0f}", f"{speed / peer_speed:.2f}x"),
@@ -165,7 +160,7 @@ def main(words: list[str] | None = None) -> None:
     print("| Workload | Tokens/s | Peer's | Ratio | Peak MiB | Peer's | Ratio | Share of peak GFLOP/s |")
     print("|---" * 8 + "|")
     hold_peers_to(arguments.simd)
-    # Models are written by another process: a child's peak memory starts at its parent's size.
+    # Another process imports what GSM8K needs: a child's peak memory starts at its parent's size.
     with multiprocessing.Pool(1) as writer:
         for name in arguments.workloads:
             for tokens in arguments.tokens or [None]:

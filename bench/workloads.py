@@ -1,18 +1,17 @@
-"""The training workloads, and the random model, adapter and rows that both sides are given."""
+"""The training workloads, and the rows that both sides are given."""
 
 import json
 import random
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+
+from random_model import RANK, Config, projection_shapes
 
 PROGRAM = str(Path(__file__).parents[1] / "build" / "burnish")
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 UNTRAINED = -100  # a label
-RANK = 16
-PROJECTIONS = ["q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj"]
 
-SMOLLM2_135M: dict[str, Any] = {
+SMOLLM2_135M: Config = {
     "model_type": "llama",
     "vocab_size": 49152,
     "hidden_size": 576,
@@ -20,10 +19,12 @@ SMOLLM2_135M: dict[str, Any] = {
     "num_hidden_layers": 30,
     "num_attention_heads": 9,
     "num_key_value_heads": 3,
+    "head_dim": 64,
     "max_position_embeddings": 8192,
+    "rms_norm_eps": 1e-6,
     "tie_word_embeddings": True,
 }
-GEMMA3_270M: dict[str, Any] = {
+GEMMA3_270M: Config = {
     "model_type": "gemma3_text",
     "vocab_size": 262144,
     "hidden_size": 640,
@@ -31,10 +32,24 @@ GEMMA3_270M: dict[str, Any] = {
     "num_hidden_layers": 18,
     "num_attention_heads": 4,
     "num_key_value_heads": 1,
+    "head_dim": 256,
     "sliding_window": 512,
+    "layer_types": 3 * [*5 * ["sliding_attention"], "full_attention"],
+    "tie_word_embeddings": True,
 }
-MISTRAL_7B: dict[str, Any] = {"model_type": "mistral", "vocab_size": 32768, "sliding_window": None}
-QWEN3_0_6B: dict[str, Any] = {
+MISTRAL_7B: Config = {
+    "model_type": "mistral",
+    "vocab_size": 32768,
+    "hidden_size": 4096,
+    "intermediate_size": 14336,
+    "num_hidden_layers": 32,
+    "num_attention_heads": 32,
+    "num_key_value_heads": 8,
+    "head_dim": 128,
+    "sliding_window": None,
+    "tie_word_embeddings": False,
+}
+QWEN3_0_6B: Config = {
     "model_type": "qwen3",
     "vocab_size": 151936,
     "hidden_size": 1024,
@@ -45,7 +60,7 @@ QWEN3_0_6B: dict[str, Any] = {
     "head_dim": 128,
     "tie_word_embeddings": True,
 }
-QWEN3_8B: dict[str, Any] = QWEN3_0_6B | {
+QWEN3_8B: Config = QWEN3_0_6B | {
     "hidden_size": 4096,
     "intermediate_size": 12288,
     "num_hidden_layers": 36,
@@ -56,7 +71,7 @@ QWEN3_8B: dict[str, Any] = QWEN3_0_6B | {
 
 @dataclass(frozen=True)
 class Workload:
-    config: dict[str, Any]
+    config: Config
     rows: int = 2
     tokens: int = 512
     nf4: bool = False  # for Burnish; the peer is faster with plain weights, and keeps to them
@@ -65,6 +80,7 @@ class Workload:
     peer_pads: bool = True  # as Trainer does; or else it takes a row at a time
     has_peer: bool = True
     device: str = "cpu"
+    peer_precision: str = "float32"  # or `fastest`
 
 
 WORKLOADS = {
@@ -75,52 +91,12 @@ WORKLOADS = {
     "gsm8k": Workload(SMOLLM2_135M, rows=8, gsm8k=True),
     "gsm8k_unpadded": Workload(SMOLLM2_135M, rows=8, gsm8k=True, peer_pads=False),
     "mistral_7b": Workload(MISTRAL_7B, rows=1, tokens=1024, nf4=True, recompute=True, has_peer=False),
-    "qwen3_0_6b": Workload(QWEN3_0_6B, rows=8, tokens=2048, device="cuda"),
-    "qwen3_8b": Workload(QWEN3_8B, rows=8, tokens=2048, device="cuda"),
-    "qwen3_8b_nf4": Workload(QWEN3_8B, rows=8, tokens=2048, nf4=True, device="cuda"),
+    "qwen3_0_6b": Workload(QWEN3_0_6B, rows=8, tokens=2048, device="cuda", peer_precision="fastest"),
+    "qwen3_8b": Workload(QWEN3_8B, rows=8, tokens=2048, device="cuda", peer_precision="fastest"),
+    "qwen3_8b_nf4": Workload(
+        QWEN3_8B, rows=8, tokens=2048, nf4=True, device="cuda", peer_precision="fastest"
+    ),
 }
-
-
-def write_model(workload: Workload, folder: Path) -> None:
-    """Random bf16 weights, written a shard at a time so that a 7B model needs little memory."""
-    import torch
-    import transformers
-    from safetensors.torch import save_file
-
-    config = transformers.AutoConfig.for_model(**workload.config, dtype="bfloat16")
-    config.save_pretrained(folder)
-    with torch.device("meta"):
-        model = transformers.AutoModelForCausalLM.from_config(config)
-    places = {}
-    for index, (name, weight) in enumerate(model.named_parameters()):
-        values = torch.ones(weight.shape) if weight.ndim == 1 else 0.02 * torch.randn(weight.shape)
-        places[name] = f"model-{index:05}.safetensors"
-        save_file({name: values.bfloat16()}, folder / places[name])
-    (folder / "model.safetensors.index.json").write_text(json.dumps({"metadata": {}, "weight_map": places}))
-
-
-def write_adapter(workload: Workload, folder: Path) -> None:
-    """Where both sides start, so that their gradients can be compared. B is not zero, or A would get none."""
-    import torch
-    import transformers
-    from peft import LoraConfig
-    from safetensors.torch import save_file
-
-    LoraConfig(r=RANK, lora_alpha=RANK, target_modules=PROJECTIONS, task_type="CAUSAL_LM").save_pretrained(
-        str(folder)
-    )
-    with torch.device("meta"):
-        model = transformers.AutoModelForCausalLM.from_config(
-            transformers.AutoConfig.for_model(**workload.config)
-        )
-    tensors = {}
-    for name, module in model.named_modules():
-        if name.rpartition(".")[2] in PROJECTIONS:
-            outputs, inputs = module.weight.shape
-            tensors[f"base_model.model.{name}.lora_A.weight"] = 0.02 * torch.randn(RANK, inputs)
-            tensors[f"base_model.model.{name}.lora_B.weight"] = 0.02 * torch.randn(outputs, RANK)
-    save_file(tensors, folder / "adapter_model.safetensors")
-
 
 Row = dict[str, list[int]]
 
@@ -151,14 +127,12 @@ def gsm8k_rows(source: str | None, count: int) -> list[Row]:
     return rows
 
 
-def useful_flops(config: dict[str, Any], row: Row) -> int:
-    """What training on a row must compute, given a whole config.json: 4 FLOPs a token for a frozen weight, 6
-    for one of LoRA's, and causal attention. Padding and recomputation are not useful."""
-    hidden, mlp, layers = config["hidden_size"], config["intermediate_size"], config["num_hidden_layers"]
+def useful_flops(config: Config, row: Row) -> int:
+    """What training on a row must compute: 4 FLOPs a token for a frozen weight, 6 for one of LoRA's, and
+    causal attention. Padding and recomputation are not useful."""
+    hidden, layers = config["hidden_size"], config["num_hidden_layers"]
     queries = config["num_attention_heads"] * config["head_dim"]
-    keys = config["num_key_value_heads"] * config["head_dim"]
-    shapes = [(hidden, width) for width in (queries, keys, keys, queries, mlp, mlp, mlp)]
-    per_token = sum(4 * a * b + 6 * RANK * (a + b) for a, b in shapes)
+    per_token = sum(4 * a * b + 6 * RANK * (a + b) for a, b in projection_shapes(config).values())
     length = len(row["input_ids"])
     trained = sum(label != UNTRAINED for label in row["labels"][1:])
     windows = [
