@@ -58,7 +58,7 @@ suite_python() {
   build/lint-tools/bin/ruff format --check --quiet python examples tests/python
   PYTHONPATH='' MYPYPATH=python build/lint-tools/bin/mypy --no-error-summary \
     --python-executable build/python-tests/bin/python python/burnish python/build_backend.py examples
-  CUDA_VISIBLE_DEVICES=-1 build/python-tests/bin/pytest --quiet tests/python "$@"
+  CUDA_VISIBLE_DEVICES=-1 build/python-tests/bin/pytest --quiet tests/python tests/gpu/test_suite.py "$@"
 }
 
 # Installs the package as users do, from a wheel and from Git, and tests each outside the checkout.
@@ -113,8 +113,8 @@ suite_gpu() {
   source scripts/gpu.sh
   case ${1:-} in
     pack) CUDAARCHS=${CUDAARCHS:-all} pack_gpu_kit ;;
-    '') test_on_gpu ;;
-    *) say "There is no './test.sh gpu $1'. Did you mean './test.sh gpu pack'?" && exit 2 ;;
+    list | -h | --help) gpu_suite "$@" ;;
+    *) test_on_gpu "$@" ;;
   esac
 }
 
