@@ -87,11 +87,32 @@ std::vector<Trial> row_trials() {
        }}};
 }
 
+// With enough rows that a GPU joins LoRA to the wide product.
+void lora_trial(Workbench& b, Storage storage, bool backward) {
+  constexpr int64_t kRows = 260;
+  constexpr int64_t kInputs = 72;
+  constexpr int64_t kOutputs = 40;
+  const Tensor low = b.operand(kRows, 16);
+  const Tensor down = b.operand(16, kInputs, 0.2);
+  const Matrix weights[] = {b.matrix(24, kInputs, storage), b.matrix(16, kInputs, storage)};
+  const op::MatmulPart parts[] = {{weights[0], {}, low.slice_columns(0, 8), b.operand(8, 24, 0.2)},
+                                  {weights[1], {}, low.slice_columns(8, 8), b.operand(8, 16, 0.2)}};
+  const int64_t width = backward ? kOutputs : kInputs;
+  const Tensor rows = b.operand(kRows, width + op::spare_columns(16));
+  const Tensor input = rows.slice_columns(0, width);
+  if (backward) {
+    b.run(op::LoraMatmulBackward{{input, weights, low, down, b.operand(kRows, kInputs)}, parts, 0.5});
+  } else {
+    b.run(op::LoraMatmul{{input, parts, {}, b.operand(kRows, kOutputs)}, down, 0.5, low});
+  }
+  b.run(op::Zero{rows.slice_columns(width, op::spare_columns(16))});
+}
+
 std::vector<Trial> product_trials(Storage storage, std::string_view form) {
   const auto forward = [=](int64_t rows, int64_t depth) {
     return [=](Workbench& b) {
       const op::MatmulPart parts[] = {
-          {b.matrix(40, depth, storage), b.random(1, 40), b.operand(rows, 8), b.random(8, 40)},
+          {b.matrix(40, depth, storage), b.random(1, 40), b.operand(rows, 8), b.operand(8, 40)},
           {b.matrix(24, depth, storage)}};
       const Tensor x = b.operand(rows, depth);
       b.run(op::Matmul{x, parts, {}, b.operand(rows, 64)});
@@ -103,14 +124,17 @@ std::vector<Trial> product_trials(Storage storage, std::string_view form) {
        [=](Workbench& b) {
          b.run(op::Embed{b.matrix(40, kTrialWidth, storage), b.indices(kTrialRows, 40), 9, stream_rows(b)});
        }},
-      {fmt::format("Matmul, {}", form), forward(kTrialRows, kTrialWidth)},
-      {fmt::format("Matmul, {}, decoding", form), forward(storage == Storage::kNf4 ? 27 : 3, kDecodingDepth)},
+      {fmt::format("Matmul, {}", form),
+       storage == Storage::kNf4 ? forward(70, 544) : forward(kTrialRows, kTrialWidth)},
+      {fmt::format("Matmul, {}, decoding", form), forward(27, kDecodingDepth)},
+      {fmt::format("LoraMatmul, {}", form), [=](Workbench& b) { lora_trial(b, storage, false); }},
+      {fmt::format("LoraMatmulBackward, {}", form), [=](Workbench& b) { lora_trial(b, storage, true); }},
       {fmt::format("MatmulBackward, {}", form), [=](Workbench& b) {
          const Matrix weight = b.matrix(40, kTrialWidth, storage);
          b.run(op::MatmulBackward{b.operand(kTrialRows, 40),
                                   {&weight, 1},
                                   b.operand(kTrialRows, 8),
-                                  b.random(8, kTrialWidth, 0.2),
+                                  b.operand(8, kTrialWidth, 0.2),
                                   operand_rows(b)});
        }}};
 }
@@ -118,7 +142,7 @@ std::vector<Trial> product_trials(Storage storage, std::string_view form) {
 // As LoRA uses it: down to the rank, in training and in decoding, and a parameter's gradient.
 void product_trial(Workbench& b) {
   const auto down = [&](int64_t rows, int64_t depth) {
-    b.run(op::Product{b.operand(rows, depth), false, b.random(8, depth), true, 2, {}, b.operand(rows, 8)});
+    b.run(op::Product{b.operand(rows, depth), false, b.operand(8, depth), true, 2, {}, b.operand(rows, 8)});
   };
   down(kTrialRows, kTrialWidth);
   down(2, kTrialWidth);
@@ -222,16 +246,17 @@ void byte_adam_trial(Workbench& b) {
 
 std::vector<Trial> loss_trials() {
   constexpr int64_t kSize = 2501;
+  constexpr int64_t kLogits = 2504;  // whole eights, as in most models
   return {
       {"LogSoftmaxGather",
        [](Workbench& b) {
-         b.run(op::LogSoftmaxGather{b.operand(3, kSize, 20), b.indices(3, kSize), 30, b.random(3, 1),
+         b.run(op::LogSoftmaxGather{b.operand(3, kLogits, 20), b.indices(3, kLogits), 30, b.random(3, 1),
                                     b.random(3, 1), b.random(3, 1), 0.6});
        }},
       {"LogSoftmaxBackward",
        [](Workbench& b) {
-         b.run(op::LogSoftmaxBackward{b.indices(3, kSize), 30, b.random(3, 1), b.random(3, 1),
-                                      b.operand(3, kSize), 4, 0.6});
+         b.run(op::LogSoftmaxBackward{b.indices(3, kLogits), 30, b.random(3, 1), b.random(3, 1),
+                                      b.operand(3, kLogits), 4, 0.6});
        }},
       {"PolicyGradient",
        [](Workbench& b) {
@@ -255,7 +280,7 @@ std::vector<Trial> loss_trials() {
 }  // namespace
 
 std::vector<OperationCheck> cross_check(Backend& subject, Backend& cpu, std::span<const int64_t> head_sizes) {
-  constexpr uint64_t kTrialBytes = 4 << 20;
+  constexpr uint64_t kTrialBytes = 8 << 20;
   std::vector<OperationCheck> checks;
   const WorkbenchStyle style{subject.operand_type()};
   const auto run = [&](const std::vector<Trial>& trials) {

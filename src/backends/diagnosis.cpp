@@ -9,7 +9,7 @@ namespace burnish {
 namespace {
 
 GpuDiagnosis diagnose_gpu(const Gpu& gpu, const std::string& precision, Backend& cpu) {
-  constexpr int64_t kHeadSizes[] = {64, 96, 128, 256};
+  constexpr int64_t kHeadSizes[] = {64, 96, 128, 256, 512};
   GpuDiagnosis result{gpu};
   for (const DType type : {DType::kBf16, DType::kF16, DType::kF32}) {
     if ((type == DType::kBf16 && !gpu.has_bf16()) ||

@@ -55,6 +55,20 @@ std::unique_ptr<Backend> make_gpu_backend(const BackendOptions& options) {
   return open_gpu(gpus[index], gpus[index].operand_type(options.precision));
 }
 
+// Empty if all agree. A kernel that does not start has failed too.
+std::string list_disagreements(Backend& backend, int64_t head_size) try {
+  std::vector<std::string> faults;
+  for (const OperationCheck& check :
+       cross_check(backend, *make_cpu_backend({.threads = 1}, {}), {&head_size, 1})) {
+    if (check.passed()) continue;
+    faults.push_back(
+        fmt::format("{} gave {:.5g} for {:.5g}", check.operation, check.worst.found, check.worst.expected));
+  }
+  return join(faults, "; ");
+} catch (const RunError& error) {
+  return error.what();
+}
+
 }  // namespace
 
 std::optional<int> gpu_index(const std::string& device) {
@@ -91,20 +105,33 @@ std::unique_ptr<Backend> make_backend(const BackendOptions& options, const Log& 
   return make_cpu_backend(options, log);
 }
 
-void verify_kernels(Backend& backend, int64_t head_size) {
+void verify_kernels(Backend& backend, int64_t head_size, const Log& log) {
   if (!backend.is_gpu() || backend.planned_budget()) return;
-  std::vector<std::string> faults;
-  for (const OperationCheck& check :
-       cross_check(backend, *make_cpu_backend({.threads = 1}, {}), {&head_size, 1})) {
-    if (check.passed()) continue;
-    faults.push_back(
-        fmt::format("{} gave {:.5g} for {:.5g}", check.operation, check.worst.found, check.worst.expected));
-  }
+  const std::string faults = list_disagreements(backend, head_size);
   if (faults.empty()) return;
-  throw RunError(
-      "the GPU ({}) disagrees with the CPU, so nothing was run: {}. Try precision=fp32 or device=cpu, and "
-      "please report this with the output of `burnish doctor`",
-      backend.description(), join(faults, "; "));
+  const std::span<const std::string_view> tuned = backend.tuned_kernels();
+  for (size_t i = 0; i < tuned.size(); ++i) backend.set_aside(i, true);
+  if (const std::string plain = list_disagreements(backend, head_size); !plain.empty()) {
+    throw RunError(
+        "the GPU ({}) disagrees with the CPU, so nothing was run: {}. Try precision=fp32 or device=cpu, and "
+        "please report this with the output of `burnish doctor`",
+        backend.description(), plain);
+  }
+  // Each comes back if all is still well with it, so the set that is left has passed as a whole.
+  std::vector<std::string> faulty;
+  for (size_t i = 0; i < tuned.size(); ++i) {
+    backend.set_aside(i, false);
+    if (list_disagreements(backend, head_size).empty()) continue;
+    backend.set_aside(i, true);
+    faulty.emplace_back(tuned[i]);
+  }
+  // A fault that comes and goes cannot be pinned on any of them.
+  for (size_t i = 0; faulty.empty() && i < tuned.size(); ++i) backend.set_aside(i, true);
+  log.warn(
+      "the GPU's tuned kernels failed their self-check ({}). Plain ones stand in for {}, so this job is "
+      "right but "
+      "slower. Please report this with the output of `burnish doctor`",
+      faults, faulty.empty() ? "all of them" : join(faulty));
 }
 
 }  // namespace burnish

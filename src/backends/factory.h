@@ -29,8 +29,8 @@ std::optional<int> gpu_index(const std::string& device);
 // passed their self-check.
 std::unique_ptr<Backend> make_backend(const BackendOptions& options, const Log& log);
 
-// Holds a GPU to the CPU on the kernels that a model will use, and throws a RunError that lists those that
-// disagree.
-void verify_kernels(Backend& backend, int64_t head_size);
+// Holds a GPU to the CPU on the kernels that a model will use. Tuned kernels that disagree give way to plain
+// ones, with a warning. If those disagree too, it throws a RunError that lists them.
+void verify_kernels(Backend& backend, int64_t head_size, const Log& log);
 
 }  // namespace burnish

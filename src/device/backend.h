@@ -66,6 +66,10 @@ class Backend {
   virtual void pack(const Nf4Matrix& values, const Matrix& matrix) = 0;
   static constexpr int64_t kPackRows = 64;
 
+  // The names of the kernels that it can do without, at some cost in speed.
+  virtual std::span<const std::string_view> tuned_kernels() const { return {}; }
+  virtual void set_aside(size_t /*kernel*/, bool /*is_set_aside*/) {}
+
   // Takes no device memory, and may return before the work is done. The same call gives the same bits.
   virtual void run(const Operation& operation) = 0;
   // Records the operations of `work` and runs none. Null if that would gain nothing, or memory is short.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <span>
 #include <type_traits>
+#include <utility>
 #include <vector>
 
 #include "device/arena.h"
@@ -18,10 +19,34 @@ class Device {
   Device(Backend& backend, uint64_t capacity) : backend_(backend), arena_(backend, capacity) {}
 
   bool is_dry_run() const { return arena_.only_counts(); }
+  // Whether the same calls give the same addresses again, as a recording needs.
+  bool repeats_addresses() const { return !arena_.only_counts() && !arena_.separates(); }
   Backend& backend() const { return backend_; }
   const MemoryTally& peak() const { return arena_.peak(); }
 
   [[nodiscard]] Arena::Scope scope() { return Arena::Scope(arena_); }
+
+  DType operand_type() const { return is_widened_ ? DType::kF32 : backend_.operand_type(); }
+  // fp16 ends at 65,504. A pass whose results are not finite must be done again, widened, before it is
+  // believed.
+  bool may_overflow() const { return operand_type() == DType::kF16; }
+
+  // While it lasts, operands that would be fp16 are fp32.
+  class Widening {
+   public:
+    explicit Widening(Device& device)
+        : device_(device),
+          was_widened_(std::exchange(device.is_widened_, device.is_widened_ || device.may_overflow())) {}
+    ~Widening() { device_.is_widened_ = was_widened_; }
+    Widening(const Widening&) = delete;
+    Widening& operator=(const Widening&) = delete;
+
+   private:
+    Device& device_;
+    bool was_widened_;
+  };
+  [[nodiscard]] Widening widen() { return Widening(*this); }
+  bool is_widened() const { return is_widened_; }
 
   // The contents are undefined.
   Tensor tensor(int64_t rows, int64_t columns, MemoryUse use = MemoryUse::kActivations,
@@ -29,7 +54,7 @@ class Device {
     return {arena_.take(rows * columns * size_of(type), use), type, rows, columns, columns};
   }
   Tensor operand(int64_t rows, int64_t columns, MemoryUse use = MemoryUse::kActivations) {
-    return tensor(rows, columns, use, backend_.operand_type());
+    return tensor(rows, columns, use, operand_type());
   }
   Tensor tensor_like(const Tensor& other) {
     return tensor(other.rows, other.columns, MemoryUse::kActivations, other.type);
@@ -77,6 +102,7 @@ class Device {
  private:
   Backend& backend_;
   Arena arena_;
+  bool is_widened_ = false;
 };
 
 // The memory that `work(Device&)` needs.

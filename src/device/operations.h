@@ -12,8 +12,9 @@
 // optional, has the output's type, and may be the output itself. `dx` is the gradient of `x`.
 //
 // Activations are fp32, or of the backend's operand type. What is multiplied by a weight, rotated, gated or
-// attended to must be of the operand type. Parameters, angles and per-row results are fp32, but a product
-// also takes LoRA's parameters in the operand type.
+// attended to is an operand. An operation's operands all have the operand type, or else, but for the KV
+// cache, are all fp32. Parameters, angles and per-row results are fp32, but a product also takes LoRA's
+// parameters as operands.
 namespace burnish::op {
 
 // ---- Moving rows
@@ -95,6 +96,40 @@ struct Product {
   float scale = 1;
   Tensor addend;
   Tensor y;
+};
+
+// The next two are shorthand for their steps, which a backend may run as one product with LoRA's rank as
+// extra depth. So that it can, each row of x or of dy is followed by this many elements that it may
+// overwrite.
+constexpr int64_t spare_columns(int64_t ranks) { return round_up(ranks, 64); }
+
+// low = scale * x down^T, and then the Matmul, whose parts' lows are separate columns of `low`
+struct LoraMatmul {
+  Matmul wide;
+  Tensor down;  // [ranks, inputs]
+  float scale = 1;
+  Tensor low;
+
+  void for_each_step(const auto& run) const {
+    run(Product{.a = wide.x, .b = down, .transpose_b = true, .scale = scale, .y = low});
+    run(wide);
+  }
+};
+
+// Each part's low = scale * (its columns of dy) up^T, and then the MatmulBackward, whose d_low they fill
+struct LoraMatmulBackward {
+  MatmulBackward wide;
+  std::span<const MatmulPart> parts;
+  float scale = 1;
+
+  void for_each_step(const auto& run) const {
+    for (int64_t first = 0; const MatmulPart& part : parts) {
+      const Tensor dy = wide.dy.slice_columns(first, part.weight.rows);
+      if (part.low) run(Product{.a = dy, .b = part.up, .transpose_b = true, .scale = scale, .y = part.low});
+      first += dy.columns;
+    }
+    run(wide);
+  }
 };
 
 // ---- Row by row
@@ -213,7 +248,7 @@ struct AttendBackward {
   Tensor scratch;  // as log_sums
 };
 
-// Row slots[i] of each cache becomes row i of the keys and of the values.
+// Row slots[i] of each cache becomes row i of the keys and of the values, unless slots[i] is -1.
 struct AppendKv {
   Tensor keys;
   Tensor values;
@@ -325,9 +360,23 @@ namespace burnish {
 
 using Operation =
     std::variant<op::Zero, op::Copy, op::Scale, op::Embed, op::GatherRows, op::ScatterRows, op::Matmul,
-                 op::MatmulBackward, op::Product, op::Norm, op::NormBackward, op::RotaryAngles, op::Rotate,
-                 op::RotateBackward, op::Gate, op::GateBackward, op::Dropout, op::Attend, op::AttendBackward,
-                 op::AppendKv, op::LogSoftmaxGather, op::LogSoftmaxBackward, op::PolicyGradient, op::Sample,
+                 op::MatmulBackward, op::Product, op::LoraMatmul, op::LoraMatmulBackward, op::Norm,
+                 op::NormBackward, op::RotaryAngles, op::Rotate, op::RotateBackward, op::Gate,
+                 op::GateBackward, op::Dropout, op::Attend, op::AttendBackward, op::AppendKv,
+                 op::LogSoftmaxGather, op::LogSoftmaxBackward, op::PolicyGradient, op::Sample,
                  op::SumOfSquares, op::AdamW, op::AdamW8>;
+
+// Calls run(op) on the operation, or on each of the steps that it is shorthand for.
+void visit_steps(const Operation& operation, const auto& run) {
+  std::visit(
+      [&](const auto& op) {
+        if constexpr (requires { op.wide; }) {
+          op.for_each_step(run);
+        } else {
+          run(op);
+        }
+      },
+      operation);
+}
 
 }  // namespace burnish

@@ -19,6 +19,8 @@ constexpr std::array kOperationNames = {"Zero",
                                         "Matmul",
                                         "MatmulBackward",
                                         "Product",
+                                        "LoraMatmul",
+                                        "LoraMatmulBackward",
                                         "Norm",
                                         "NormBackward",
                                         "RotaryAngles",
@@ -125,7 +127,8 @@ void Profiler::record(ProfileLine& line, double start, bool is_phase) {
 // Only what is inside a phase counts.
 void Profiler::run(const Operation& operation) {
   if (phase_ == nullptr) return inner_.run(operation);
-  const double flops = std::visit(FlopCounter{inner_}, operation);
+  double flops = 0;
+  visit_steps(operation, [&](const auto& step) { flops += FlopCounter{inner_}(step); });
   kernels_[operation.index()].flops += flops;
   phase_->flops += flops;
   const double start = clock_.seconds();

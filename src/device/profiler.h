@@ -49,6 +49,7 @@ class Profiler final : public Backend {
 
   std::string name() const override { return inner_.name(); }
   std::string description() const override { return inner_.description(); }
+  bool is_gpu() const override { return inner_.is_gpu(); }
   DType operand_type() const override { return inner_.operand_type(); }
   uintptr_t reserve(size_t bytes) override { return inner_.reserve(bytes); }
   void release(uintptr_t address, size_t bytes) override { inner_.release(address, bytes); }

@@ -13,16 +13,16 @@ namespace burnish {
 // Spares a loop the cost of launching the same operations one by one.
 class Replayer {
  public:
-  // A recording costs several plain runs, and in continuous batching most shapes come only once or twice.
+  // A recording costs several plain runs, and some shapes come only once or twice.
   static constexpr int64_t kRecordedAtUse = 4;
   // Recordings take memory that no plan counts, so only the keys that were last used are remembered.
-  static constexpr size_t kMostKeys = 8;
+  static constexpr size_t kMostKeys = 12;
 
   // Has the effect of `work`, which may run operations and take scoped memory, but neither upload nor
   // download. Equal keys promise equal operations on equal addresses: only the tensors' contents may differ.
   void run(Device& device, std::vector<int64_t> key, const std::function<void()>& work) {
     Entry& entry = bring_to_front(std::move(key));
-    if (++entry.uses == kRecordedAtUse && !device.is_dry_run())
+    if (++entry.uses == kRecordedAtUse && device.repeats_addresses())
       entry.recording = device.backend().record(work);
     entry.recording ? entry.recording->replay() : work();
   }

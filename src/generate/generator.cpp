@@ -9,7 +9,7 @@ Generator::Generator(Device& device, const Model& model, const GeneratorLimits& 
       limits_(limits),
       cache_(device, model.spec, limits),
       scheduler_(cache_, model.spec, limits),
-      runner_(device, cache_, limits) {}
+      runner_(device, model, cache_, limits) {}
 
 void Generator::add(int64_t id, std::vector<TokenId> prompt, const GenerationOptions& options,
                     Random random) {
@@ -25,9 +25,13 @@ void Generator::add(int64_t id, std::vector<TokenId> prompt, const GenerationOpt
 }
 
 Draw Generator::accept(Sequence& sequence, TokenId token) {
-  if (token < 0)
+  if (token < 0) {
     throw NonFiniteLogits(
-        "the model's logits are not finite. Its weights or its adapter hold NaN, or overflow");
+        "the model's logits are not finite. Its weights or its adapter hold NaN, or overflow{}",
+        cache_.layers().front().keys.type == DType::kF16
+            ? ". If its keys or values pass fp16's range, precision=fp32 holds them"
+            : "");
+  }
   sequence.tokens.push_back(token);
   const auto place = std::lower_bound(sequence.distinct.begin(), sequence.distinct.end(), token);
   if (place == sequence.distinct.end() || *place != token) sequence.distinct.insert(place, token);
@@ -59,6 +63,7 @@ std::vector<Draw> Generator::step() {
 void Generator::reset() {
   scheduler_.clear();
   cache_.forget();
+  runner_.forget();
 }
 
 std::vector<Completion> Generator::complete(std::span<const std::vector<TokenId>> prompts,

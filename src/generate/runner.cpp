@@ -1,6 +1,8 @@
 #include "generate/runner.h"
 
+#include <algorithm>
 #include <bit>
+#include <utility>
 
 #include "model/decoder.h"
 #include "model/head.h"
@@ -12,7 +14,6 @@ namespace burnish {
 std::vector<int64_t> Runner::replay_key(const Pass& pass, const Inputs& inputs) {
   const Adapter* adapter = pass.model.adapter;
   std::vector<int64_t> key = {static_cast<int64_t>(pass.batch.tokens.address), pass.batch.tokens.rows,
-                              pass.batch.segments.rows,
                               adapter == nullptr ? 0 : static_cast<int64_t>(adapter->parameters().address)};
   for (const auto& [sampling, draws] : inputs.groups) {
     key.insert(key.end(), {draws, sampling.top_k});
@@ -37,7 +38,7 @@ void Runner::add_chunk(const Chunk& chunk, bool penalizes, Inputs& inputs) const
     places.pages.insert(places.pages.end(), pages.begin(), pages.end());
     places.pages.resize(batch.segments.size() * limits_.sequence_pages());
   }
-  if (!chunk.draws) return;
+  if (!draws(chunk)) return;
   batch.add_target(std::ssize(batch.tokens) - 1);
   inputs.uniforms.push_back(sequence.random.uniform(sequence.length()));
   if (inputs.groups.empty() || inputs.groups.back().first != sequence.options.sampling)
@@ -48,13 +49,34 @@ void Runner::add_chunk(const Chunk& chunk, bool penalizes, Inputs& inputs) const
   inputs.seen.resize(inputs.uniforms.size() * limits_.sequence_tokens, -1);
 }
 
+// Rounds the rows up to one of a few sizes, so that an answer that ends does not cost a new recording. The
+// added rows store no keys, and their tokens are dropped.
+void Runner::pad(Inputs& inputs) const {
+  constexpr int64_t kLargestStep = 64;
+  Batch& batch = inputs.batch;
+  const int64_t rows = std::ssize(batch.tokens);
+  const int64_t padded = std::min({static_cast<int64_t>(std::bit_ceil<uint64_t>(rows)),
+                                   round_up(rows, kLargestStep), limits_.sequences, limits_.pass_tokens});
+  constexpr TokenId kAnyToken = 0;
+  while (std::ssize(batch.tokens) < padded)
+    batch.add_target(batch.add_segment({&kAnyToken, 1}, {.sequence_length = 1}));
+  for (CachePlaces& places : batch.places) {
+    places.slots.resize(padded, -1);
+    places.pages.resize(padded * limits_.sequence_pages());
+  }
+  inputs.uniforms.resize(padded);
+  inputs.groups.back().second += padded - rows;
+  if (!inputs.seen.empty()) inputs.seen.resize(padded * limits_.sequence_tokens, -1);
+}
+
 std::vector<TokenId> Runner::draw(const Model& model, const Inputs& inputs) {
   const auto scope = device_.scope();
   const int64_t draws = std::ssize(inputs.uniforms);
   const Pass pass{.device = device_,
                   .model = model,
                   .batch = upload_batch(device_, inputs.batch),
-                  .cache = cache_.layers()};
+                  .cache = cache_.layers(),
+                  .rounded = device_.is_widened() ? nullptr : &rounded_};
   const Tensor uniforms = device_.copy_of(inputs.uniforms);
   const Tensor tokens = device_.tensor(draws, 1, MemoryUse::kActivations, DType::kI32);
   const Tensor seen =
@@ -74,7 +96,8 @@ std::vector<TokenId> Runner::draw(const Model& model, const Inputs& inputs) {
   };
   // Ranks that share a model meet on the host during a pass, and a recording would leave that out.
   const Mesh& mesh = model.ranks().mesh();
-  mesh.size() > mesh.dp ? work() : replayer_.run(device_, replay_key(pass, inputs), work);
+  const bool repeats = mesh.size() == mesh.dp && inputs.only_decodes() && !device_.is_widened();
+  repeats ? replayer_.run(device_, replay_key(pass, inputs), work) : work();
   return model.ranks().from_first_part(device_.download<TokenId>(tokens));
 }
 
@@ -85,7 +108,20 @@ std::vector<TokenId> Runner::run(const Model& model, std::span<const Chunk> chun
   Inputs inputs;
   inputs.batch.places.resize(cache_.pools());
   for (const Chunk& chunk : chunks) add_chunk(chunk, penalizes, inputs);
-  return draw(model, inputs);
+  const int64_t count = std::ssize(inputs.uniforms);
+  if (device_.backend().is_gpu() && inputs.only_decodes()) pad(inputs);
+  if (model.adapter != nullptr && !std::exchange(is_rounded_, true)) rounded_.refresh(device_);
+  std::vector<TokenId> drawn = draw(model, inputs);
+  if (device_.may_overflow() && std::count(drawn.begin(), drawn.begin() + count, -1) > 0) {
+    const auto wide = device_.widen();
+    drawn = draw(model, inputs);
+  }
+  std::vector<TokenId> tokens;
+  for (size_t next = 0; const Chunk& chunk : chunks) {
+    if (chunk.draws) tokens.push_back(drawn[next]);
+    next += draws(chunk) ? 1 : 0;
+  }
+  return tokens;
 }
 
 void Runner::rehearse(const Model& model) {
@@ -98,6 +134,9 @@ void Runner::rehearse(const Model& model) {
   batch.places.assign(cache_.pools(), {std::vector<int32_t>(limits_.pass_tokens),
                                        std::vector<int32_t>(limits_.sequences * limits_.sequence_pages())});
   for (int64_t i = 0; i < limits_.sequences; ++i) batch.add_target(0);
+  draw(model, inputs);
+  if (!device_.may_overflow()) return;
+  const auto wide = device_.widen();
   draw(model, inputs);
 }
 

@@ -23,7 +23,8 @@ LoadedModel::LoadedModel(ModelOptions options, JobCallbacks callbacks)
   text_ = load_text_files(options_.source, repository_, callbacks_);
   take_notes(options_.source.adapter);
   if (has_local_weights()) open_weights();
-  verify_kernels(*backend_, spec_.attention().head_size);  // before any plan: it also loads their code
+  // Before any plan, since it also loads their code.
+  verify_kernels(*backend_, spec_.attention().head_size, callbacks_.log);
 }
 
 JsonFields LoadedModel::generation_config() {

@@ -7,6 +7,7 @@
 #include "base/machine.h"
 #include "base/strings.h"
 #include "device/device.h"
+#include "model/parameter_set.h"
 #include "model/split.h"
 
 namespace burnish {
@@ -92,20 +93,23 @@ std::optional<std::string> obstacle_to_direct_links(const RankReports& all) {
   return std::nullopt;
 }
 
-// A number goes through each kind of collective that the job will use. That also makes the links take their
-// memory, before any plan counts what is left.
-void try_links(const Ranks& ranks, Backend& backend) {
-  constexpr int64_t kValues = 1024;
+// A number goes through each kind of collective that the job will use, in a tensor of `count` of them.
+void try_links(const Ranks& ranks, Backend& backend, int64_t count) {
   const Mesh& mesh = ranks.mesh();
-  Device device(backend, kValues * sizeof(float));
-  const Tensor values = device.tensor(1, kValues);
+  Device device(backend, count * sizeof(float));
+  const Tensor values = device.tensor(1, count);
   const auto expect = [&](std::string_view name, float given, float expected, const auto& exchange) {
-    device.upload(std::vector<float>(kValues, given), values);
+    for_each_piece(values, [&](const Tensor& piece, int64_t /*first*/) {
+      device.upload(std::vector<float>(piece.columns, given), piece);
+    });
     exchange();
-    if (std::ranges::count(device.download(values), expected) == kValues) return;
-    throw RunError(
-        "a trial {} between the ranks gave wrong numbers. Check the network; with GPUs, set NCCL_DEBUG=WARN",
-        name);
+    for_each_piece(values, [&](const Tensor& piece, int64_t /*first*/) {
+      if (std::ranges::count(device.download(piece), expected) == piece.columns) return;
+      throw RunError(
+          "a trial {} between the ranks gave wrong numbers. Check the network; with GPUs, set "
+          "NCCL_DEBUG=WARN",
+          name);
+    });
   };
   expect("sum", 1, mesh.size(), [&] { ranks.sum(values); });
   expect("sum", 1, mesh.tp, [&] { ranks.sum_parts(values); });
@@ -114,6 +118,18 @@ void try_links(const Ranks& ranks, Backend& backend) {
     ranks.start_fetch(values, mesh.fsdp - 1);
     ranks.finish_fetch();
   });
+}
+
+// NCCL chooses its algorithm by a tensor's size, and each takes memory at its first use. So sizes up to the
+// job's own are tried before any plan counts what is left. A layer's 16-bit weights stand for those: fsdp
+// sends just that, and an adapter's gradient and a pass's rows are of the same order.
+std::vector<int64_t> trial_sizes(const ModelSpec& spec, bool is_direct) {
+  constexpr int64_t kSmallest = 1024;
+  constexpr int64_t kLargest = 1 << 26;  // 256 MiB, far past the last change of algorithm
+  std::vector<int64_t> sizes = {kSmallest};
+  int64_t count = round_up(std::min(kLargest, spec.parameters() / std::ssize(spec.layers) / 2), kSmallest);
+  for (; is_direct && count > kSmallest; count = round_up(count / 8, kSmallest)) sizes.push_back(count);
+  return sizes;
 }
 
 }  // namespace
@@ -175,7 +191,7 @@ Placement place_rank(Backend& backend, const ModelSpec& spec, const ClusterOptio
 
   Placement placement{Ranks(mesh, world, backend, !obstacle), count_alike(all, own, {"host"}),
                       count_alike(all, own, {"host", "address"})};
-  try_links(placement.ranks, backend);
+  for (const int64_t count : trial_sizes(spec, !obstacle)) try_links(placement.ranks, backend, count);
   return placement;
 }
 

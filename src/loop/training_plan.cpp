@@ -75,7 +75,7 @@ struct PlanSearch {
                       TrainerOptions{plan.pass, {.eight_bits = choices.eight_bit_moments}});
     if (plan.pass.tokens > 0) {
       const Batch batch = objective ? objective->worst_batch(plan.pass) : worst_case_batch(plan.pass.tokens);
-      if (trainer) trainer->accumulate(batch);
+      if (trainer) trainer->rehearse(batch);
       score_batch(device, counted, batch, plan.pass);
     }
     if (plan.generator.sequences > 0) Generator(device, counted, plan.generator).rehearse();

@@ -34,8 +34,12 @@ void embed(const Pass& pass, const Tensor& x) {
 
 }  // namespace
 
-Decoder::Decoder(const Pass& pass, Keep keep) : pass_(pass) {
+Decoder::Decoder(const Pass& pass, Keep keep)
+    : pass_(pass),
+      rounded_(pass.rounded != nullptr ? *pass.rounded
+                                       : RoundedParameters(pass.device, pass.model.trained_if_any())) {
   Device& device = pass.device;
+  if (pass.rounded == nullptr) rounded_.refresh(device);
   const ModelSpec& spec = pass.model.spec;
   const Weights& weights = pass.model.weights;
   const int64_t tokens = pass.batch.tokens.rows;
@@ -70,7 +74,7 @@ Decoder::Decoder(const Pass& pass, Keep keep) : pass_(pass) {
 
 LayerView Decoder::acquire(size_t layer) const {
   pass_.model.ranks().check_in();
-  return {pass_, layer, pass_.model.weights.acquire(layer), angles_, pass_.batch.origins};
+  return {pass_, layer, pass_.model.weights.acquire(layer), rounded_, angles_, pass_.batch.origins};
 }
 
 Tensor Decoder::spilled(size_t layer) const {

@@ -37,6 +37,7 @@ class Decoder {
   LayerBackward layer_forward(const LayerView& layer, const Tensor& x, const Tensor& y) const;
 
   const Pass& pass_;
+  RoundedParameters rounded_;
   std::vector<Tensor> angles_;  // for each RopeSpec
   std::vector<Tensor> inputs_;
   std::vector<LayerBackward> saved_;

@@ -1,5 +1,6 @@
 #include "model/linear.h"
 
+#include <algorithm>
 #include <utility>
 
 namespace burnish {
@@ -9,40 +10,31 @@ Tensor columns_in(const Tensor& tensor, Extent extent) {
   return tensor.slice_columns(extent.first, extent.count);
 }
 
-// A Linear's LoRA parameters in the operand type, within the caller's scope. They are contiguous, so one
-// kernel launch rounds them all. Decoding's kernel reads the fp32 parameters, and needs no copy.
-class LoraOperands {
- public:
-  LoraOperands(const Pass& pass, const LinearAdapter& lora) : first_(lora.downs.address) {
-    if (pass.device.backend().operand_type() == DType::kF32 || !pass.cache.empty()) return;
-    int64_t count = lora.downs.size();
-    for (const LoraPair& pair : lora.pairs) count += pair.up.size();
-    rounded_ = pass.device.operand(1, count);
-    pass.device.run(op::Copy{{first_, DType::kF32, 1, count, count}, rounded_});
-  }
-
-  Tensor operator()(const Tensor& whole) const {
-    return rounded_ ? rounded_.view((whole.address - first_) / sizeof(float), whole.rows, whole.columns)
-                    : whole;
-  }
-
- private:
-  uintptr_t first_;
-  Tensor rounded_;
-};
-
 }  // namespace
 
 Linear::Linear(const LayerView& layer, std::string_view name)
     : pass_(layer.pass),
       device_(pass_.device),
       weights_(layer.weights.linears.at(name)),
+      rounded_(layer.rounded),
       lora_(pass_.model.adapter != nullptr ? pass_.model.adapter->find(weights_.index) : nullptr),
       origins_(layer.origins),
       low_(lora_ != nullptr ? device_.operand(origins_.rows, lora_->downs.rows) : Tensor{}) {}
 
 bool Linear::drops_inputs() const {
   return lora_ != nullptr && pass_.dropout && pass_.model.adapter->spec().dropout > 0;
+}
+
+// Whether LoRA and the frozen product go to the backend as one operation. That needs one input for all the
+// pairs, and a single cut for each.
+bool Linear::joins_lora() const {
+  return lora_ != nullptr && device_.backend().is_gpu() && low_.type != DType::kF32 && !drops_inputs() &&
+         std::ranges::adjacent_find(weights_.cuts, {}, &MatrixCut::projection) == weights_.cuts.end();
+}
+
+Tensor Linear::operand(int64_t columns) const {
+  const int64_t spare = joins_lora() ? op::spare_columns(low_.columns) : 0;
+  return device_.operand(origins_.rows, columns + spare).slice_columns(0, columns);
 }
 
 // As in PEFT, each projection has a mask of its own.
@@ -64,42 +56,48 @@ Tensor Linear::low_of(size_t pair) const {
 // The columns of LoRA's A that match this rank's cut.
 Tensor Linear::own_inputs(const Tensor& down) const { return columns_in(down, weights_.cuts.front().inputs); }
 
-void Linear::forward(const Tensor& x, const Tensor& addend, const Tensor& y) const {
+std::vector<op::MatmulPart> Linear::parts() const {
   std::vector<op::MatmulPart> parts;
   parts.reserve(weights_.matrices.size());
-  for (size_t i = 0; i < weights_.matrices.size(); ++i)
-    parts.push_back({weights_.matrices[i], weights_.biases[i]});
-  const auto outer_scope = device_.scope();
-  if (lora_ != nullptr) {
-    const LoraOperands operand(pass_, *lora_);
-    const auto scope = device_.scope();
-    const float scale = pass_.model.adapter->spec().scale();
-    const auto lower = [&](const Tensor& input, const Tensor& down, const Tensor& output) {
-      device_.run(op::Product{
-          .a = input, .b = own_inputs(operand(down)), .transpose_b = true, .scale = scale, .y = output});
-    };
-    const Tensor dropped = drops_inputs() ? device_.tensor_like(x) : Tensor{};
-    if (!dropped) lower(x, lora_->downs, low_);
-    for (size_t i = 0; i < lora_->pairs.size(); ++i) {
-      const LoraPair& pair = lora_->pairs[i];
-      for (size_t k = 0; k < parts.size(); ++k) {
-        if (weights_.cuts[k].projection != pair.projection) continue;
-        parts[k].low = low_of(i);
-        parts[k].up = columns_in(operand(pair.up), weights_.cuts[k].outputs);
-      }
-      if (!dropped) continue;
-      dropout(pair, x, {}, dropped);
-      lower(dropped, pair.down, low_of(i));
+  for (size_t k = 0; k < weights_.matrices.size(); ++k) {
+    op::MatmulPart& part = parts.emplace_back(op::MatmulPart{weights_.matrices[k], weights_.biases[k]});
+    for (size_t i = 0; lora_ != nullptr && i < lora_->pairs.size(); ++i) {
+      if (weights_.cuts[k].projection != lora_->pairs[i].projection) continue;
+      part.low = low_of(i);
+      part.up = columns_in(rounded_.of(lora_->pairs[i].up), weights_.cuts[k].outputs);
     }
   }
+  return parts;
+}
+
+// Fills `low_`.
+void Linear::lower(const Tensor& x) const {
+  const auto multiply = [&](const Tensor& input, const Tensor& down, const Tensor& output) {
+    device_.run(
+        op::Product{.a = input, .b = down_operand(down), .transpose_b = true, .scale = scale(), .y = output});
+  };
+  if (!drops_inputs()) return multiply(x, lora_->downs, low_);
+  const auto scope = device_.scope();
+  const Tensor dropped = device_.tensor_like(x);
+  for (size_t i = 0; i < lora_->pairs.size(); ++i) {
+    dropout(lora_->pairs[i], x, {}, dropped);
+    multiply(dropped, lora_->pairs[i].down, low_of(i));
+  }
+}
+
+void Linear::forward(const Tensor& x, const Tensor& addend, const Tensor& y) const {
+  const bool joins = y && joins_lora();
+  if (lora_ != nullptr && !joins) lower(x);
   if (!y) return;
   const Ranks& ranks = pass_.model.ranks();
   const bool is_partial = weights_.split_axis == Axis::kInputs;
-  device_.run(op::Matmul{.x = x,
-                         .parts = parts,
-                         .addend = is_partial && ranks.part() > 0 ? Tensor{} : addend,
-                         .y = y,
-                         .is_decoding = !pass_.cache.empty()});
+  const std::vector<op::MatmulPart> all_parts = parts();
+  const op::Matmul wide{.x = x,
+                        .parts = all_parts,
+                        .addend = is_partial && ranks.part() > 0 ? Tensor{} : addend,
+                        .y = y,
+                        .is_decoding = !pass_.cache.empty()};
+  joins ? device_.run(op::LoraMatmul{wide, down_operand(lora_->downs), scale(), low_}) : device_.run(wide);
   if (is_partial) ranks.sum_parts(y);
 }
 
@@ -109,56 +107,56 @@ void Linear::add_gradient(const Tensor& parameters, const Tensor& thin, const Te
     device_.run(op::Product{.a = thin, .transpose_a = true, .b = wide, .addend = gradient, .y = gradient});
 }
 
-// Adds to the gradient of the pair's B. Then it replaces `low` with the gradient of dropout(x) down^T, which
-// is a sum over the cuts of a fused projection.
-void Linear::up_backward(const LoraPair& pair, const Tensor& up, const Tensor& low, const Tensor& dy) const {
-  const auto for_each_cut = [&](const auto& visit) {
-    for (int64_t first = 0; const MatrixCut& cut : weights_.cuts) {
-      if (cut.projection == pair.projection) visit(cut.outputs, dy.slice_columns(first, cut.outputs.count));
-      first += cut.outputs.count;
-    }
-  };
-  for_each_cut([&](Extent outputs, const Tensor& dy_part) {
-    add_gradient(columns_in(pair.up, outputs), low, dy_part);
-  });
-  Tensor so_far;
-  for_each_cut([&](Extent outputs, const Tensor& dy_part) {
-    device_.run(op::Product{.a = dy_part,
-                            .b = columns_in(up, outputs),
-                            .transpose_b = true,
-                            .scale = pass_.model.adapter->spec().scale(),
-                            .addend = std::exchange(so_far, low),
-                            .y = low});
-  });
+void Linear::for_each_cut(const LoraPair& pair, const Tensor& dy,
+                          const std::function<void(Extent outputs, const Tensor& dy_part)>& visit) const {
+  for (int64_t first = 0; const MatrixCut& cut : weights_.cuts) {
+    if (cut.projection == pair.projection) visit(cut.outputs, dy.slice_columns(first, cut.outputs.count));
+    first += cut.outputs.count;
+  }
 }
 
-void Linear::input_backward(const Tensor& dy, const Tensor& downs, const Tensor& dx) const {
-  if (low_ && !drops_inputs()) {
-    return device_.run(op::MatmulBackward{
-        .dy = dy, .weights = weights_.matrices, .d_low = low_, .down = own_inputs(downs), .dx = dx});
+// Replaces `low_` with the gradient of dropout(x) down^T, which is a sum over the cuts of a fused projection.
+void Linear::low_backward(const Tensor& dy) const {
+  for (size_t i = 0; i < lora_->pairs.size(); ++i) {
+    Tensor so_far;
+    for_each_cut(lora_->pairs[i], dy, [&](Extent outputs, const Tensor& dy_part) {
+      device_.run(op::Product{.a = dy_part,
+                              .b = columns_in(rounded_.of(lora_->pairs[i].up), outputs),
+                              .transpose_b = true,
+                              .scale = scale(),
+                              .addend = std::exchange(so_far, low_of(i)),
+                              .y = low_of(i)});
+    });
   }
-  device_.run(op::MatmulBackward{.dy = dy, .weights = weights_.matrices, .dx = dx});
-  if (!low_) return;
-  const int64_t rank = pass_.model.adapter->spec().rank;
+}
+
+void Linear::input_backward(const Tensor& dy, const Tensor& dx) const {
+  op::MatmulBackward wide{.dy = dy, .weights = weights_.matrices, .dx = dx};
+  if (low_ && !drops_inputs()) {
+    wide.d_low = low_;
+    wide.down = down_operand(lora_->downs);
+  }
+  joins_lora() ? device_.run(op::LoraMatmulBackward{wide, parts(), scale()}) : device_.run(wide);
+  if (!drops_inputs()) return;
+  const auto scope = device_.scope();
   const Tensor d_dropped = device_.tensor_like(dx);
   for (size_t i = 0; i < lora_->pairs.size(); ++i) {
-    device_.run(
-        op::Product{.a = low_of(i), .b = own_inputs(downs.slice_rows(i * rank, rank)), .y = d_dropped});
+    device_.run(op::Product{.a = low_of(i), .b = down_operand(lora_->pairs[i].down), .y = d_dropped});
     dropout(lora_->pairs[i], d_dropped, dx, dx);
   }
 }
 
 void Linear::backward(const Tensor& dy, const Tensor& dx) const {
-  const auto scope = device_.scope();
-  Tensor downs;
   if (lora_ != nullptr) {
-    const LoraOperands operand(pass_, *lora_);
-    downs = operand(lora_->downs);
-    for (size_t i = 0; i < lora_->pairs.size(); ++i)
-      up_backward(lora_->pairs[i], operand(lora_->pairs[i].up), low_of(i), dy);
+    for (size_t i = 0; i < lora_->pairs.size(); ++i) {
+      for_each_cut(lora_->pairs[i], dy, [&](Extent outputs, const Tensor& dy_part) {
+        add_gradient(columns_in(lora_->pairs[i].up, outputs), low_of(i), dy_part);
+      });
+    }
+    if (!dx || !joins_lora()) low_backward(dy);
   }
   if (!dx) return;
-  input_backward(dy, downs, dx);
+  input_backward(dy, dx);
   if (weights_.split_axis == Axis::kOutputs) pass_.model.ranks().sum_parts(dx);
 }
 

@@ -14,6 +14,9 @@ class Linear {
   // `name` is that of its first projection. It takes room for `low_` from the current arena scope.
   Linear(const LayerView& layer, std::string_view name);
 
+  // Room for an x or a dy, which must come from here: the backend may want spare columns after each row.
+  Tensor operand(int64_t columns) const;
+
   // y = addend + x W^T + bias + low_ up. Without a y, only `low_` is computed.
   void forward(const Tensor& x, const Tensor& addend, const Tensor& y) const;
 
@@ -26,16 +29,24 @@ class Linear {
 
  private:
   bool drops_inputs() const;
+  bool joins_lora() const;
+  float scale() const { return pass_.model.adapter->spec().scale(); }
   void dropout(const LoraPair& pair, const Tensor& x, const Tensor& addend, const Tensor& y) const;
   Tensor low_of(size_t pair) const;
   Tensor own_inputs(const Tensor& down) const;
+  Tensor down_operand(const Tensor& down) const { return own_inputs(rounded_.of(down)); }
   void add_gradient(const Tensor& parameters, const Tensor& thin, const Tensor& wide) const;
-  void up_backward(const LoraPair& pair, const Tensor& up, const Tensor& low, const Tensor& dy) const;
-  void input_backward(const Tensor& dy, const Tensor& downs, const Tensor& dx) const;
+  std::vector<op::MatmulPart> parts() const;
+  void lower(const Tensor& x) const;
+  void for_each_cut(const LoraPair& pair, const Tensor& dy,
+                    const std::function<void(Extent outputs, const Tensor& dy_part)>& visit) const;
+  void low_backward(const Tensor& dy) const;
+  void input_backward(const Tensor& dy, const Tensor& dx) const;
 
   const Pass& pass_;
   Device& device_;
   const LinearWeights& weights_;
+  const RoundedParameters& rounded_;
   const LinearAdapter* lora_;  // null if no projection is adapted
   Tensor origins_;
   // [rows, pairs * rank], or absent without LoRA. The forward pass saves scale * dropout(x) down^T here, and

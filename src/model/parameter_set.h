@@ -50,6 +50,31 @@ struct Gradient {
   }
 };
 
+// A ParameterSet in the operand type, in the same layout. One launch rounds it for a whole pass or rollout.
+class RoundedParameters {
+ public:
+  // Takes its memory from the current scope; none if operands are fp32, or there is no set.
+  RoundedParameters(Device& device, const ParameterSet* set) {
+    if (set == nullptr || device.operand_type() == DType::kF32) return;
+    exact_ = set->values();
+    rounded_ = device.operand(1, exact_.columns, MemoryUse::kAdapter);
+  }
+
+  void refresh(Device& device) const {
+    if (rounded_) device.run(op::Copy{exact_, rounded_});
+  }
+
+  // Of a contiguous view of the set.
+  Tensor of(const Tensor& view) const {
+    return rounded_ ? rounded_.view((view.address - exact_.address) / sizeof(float), view.rows, view.columns)
+                    : view;
+  }
+
+ private:
+  Tensor exact_;
+  Tensor rounded_;
+};
+
 // Calls visit(piece, first) for consecutive pieces of a flat tensor, so that the host never holds all of it.
 void for_each_piece(const Tensor& flat, const auto& visit) {
   constexpr int64_t kPiece = 1 << 18;

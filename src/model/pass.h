@@ -19,6 +19,7 @@ struct Model {
 
   // What training changes.
   const ParameterSet& trained() const { return adapter->parameter_set(); }
+  const ParameterSet* trained_if_any() const { return adapter != nullptr ? &trained() : nullptr; }
   const Ranks& ranks() const { return weights.ranks; }
   // Gathers a result from each data-parallel rank, in order, once each has been through its own rows. While
   // it waits, this rank goes on sending its fsdp shards to the ranks that are still computing.
@@ -37,10 +38,11 @@ struct Pass {
   Device& device;
   Model model;
   DeviceBatch batch;
-  std::span<const LayerCache> cache;  // in generation
-  std::optional<Random> dropout;      // in training
-  Gradient gradient;                  // in training
-  float temperature = 1;              // of the targets' log-probabilities
+  std::span<const LayerCache> cache;           // in generation
+  const RoundedParameters* rounded = nullptr;  // if null, the pass rounds the adapter for itself
+  std::optional<Random> dropout;               // in training
+  Gradient gradient;                           // in training
+  float temperature = 1;                       // of the targets' log-probabilities
   int64_t mlp_tile = 0;  // if not 0, an MLP takes this many rows at a time, and saves only its input
   Tensor spill;          // on the host; with Keep::kLayerInputs, where they wait for the backward pass
   std::function<void(size_t layer, const Tensor& output)> probe;  // optional
@@ -51,11 +53,12 @@ struct LayerView {
   const Pass& pass;
   size_t index;
   const LayerWeights& weights;
+  const RoundedParameters& rounded;
   std::span<const Tensor> angles;  // RoPE's cosines and sines for the batch's tokens, for each RopeSpec
   Tensor origins;                  // a RowOrigin for each row that the block is given; dropout is keyed by it
 
   LayerView with_rows(const Tensor& their_origins) const {
-    return {pass, index, weights, angles, their_origins};
+    return {pass, index, weights, rounded, angles, their_origins};
   }
 };
 

@@ -1,5 +1,7 @@
 #include "train/held_out.h"
 
+#include <algorithm>
+#include <cmath>
 #include <map>
 
 #include "data/batching.h"
@@ -27,10 +29,8 @@ RowLosses pool_losses(const Model& model, const RowLosses& own) {
   return all;
 }
 
-}  // namespace
-
-BatchScores score_batch(Device& device, const Model& model, const Batch& batch, const PassPlan& plan,
-                        float temperature) {
+BatchScores score_once(Device& device, const Model& model, const Batch& batch, const PassPlan& plan,
+                       float temperature) {
   const auto scope = device.scope();
   const Pass pass{.device = device,
                   .model = model,
@@ -40,6 +40,18 @@ BatchScores score_batch(Device& device, const Model& model, const Batch& batch, 
   const TargetScores scores =
       score_targets(pass, Decoder(pass, Keep::kNothing).output(), plan.head_chunk, {});
   return {device.download(scores.log_probs), device.download(scores.is_likeliest)};
+}
+
+}  // namespace
+
+BatchScores score_batch(Device& device, const Model& model, const Batch& batch, const PassPlan& plan,
+                        float temperature) {
+  BatchScores scores = score_once(device, model, batch, plan, temperature);
+  const bool is_finite =
+      std::ranges::all_of(scores.log_probs, [](float value) { return std::isfinite(value); });
+  if (!device.may_overflow() || (is_finite && !device.is_dry_run())) return scores;
+  const auto wide = device.widen();
+  return score_once(device, model, batch, plan.widened(), temperature);
 }
 
 std::vector<Batch> make_own_batches(const Ranks& ranks, const Dataset& dataset,

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <span>
 #include <vector>
@@ -16,6 +17,14 @@ struct PassPlan {
   bool recompute = false;
   int64_t mlp_tile = 0;  // rows through an MLP at once; 0 for all
   bool spill = false;    // whether recomputed layers' inputs wait in the host's memory
+
+  // For a pass that is done again in fp32, where operands are twice the size. It is rare, so it saves memory
+  // wherever it can.
+  PassPlan widened() const {
+    constexpr int64_t kMostTile = 256;
+    return {tokens, divide_up(head_chunk, 2), true,
+            std::min(kMostTile, divide_up(mlp_tile > 0 ? mlp_tile : tokens, 2)), spill};
+  }
 };
 
 // The work of one optimizer step.

@@ -26,6 +26,7 @@ class Optimizer {
   const Gradient& gradient() const { return gradient_; }
   // Lowers the scale, after a gradient that was not finite. False if it is 1 already, and so not the cause.
   bool lower_gradient_scale();
+  void set_gradient_scale(float scale) { gradient_.scale = scale; }
   // Without the scale.
   double gradient_norm() const;
 

@@ -34,15 +34,22 @@ double Trainer::accumulate(const Batch& batch, size_t part) {
                   .dropout = Random(options_.seed, Random::Stream::kDropout).fork(steps_done_),
                   .gradient = optimizer_.gradient(),
                   .temperature = objective_.temperature(),
-                  .mlp_tile = options_.plan.mlp_tile,
+                  .mlp_tile = plan().mlp_tile,
                   .spill = spill_};
   const Coefficients coefficients = objective_.coefficients(pass, part);
-  const Decoder decoder(pass, options_.plan.recompute ? Keep::kLayerInputs : Keep::kEverything);
+  const Decoder decoder(pass, plan().recompute ? Keep::kLayerInputs : Keep::kEverything);
   device_.begin_phase("head");
-  const TargetScores scores = score_targets(pass, decoder.output(), options_.plan.head_chunk, coefficients);
+  const TargetScores scores = score_targets(pass, decoder.output(), plan().head_chunk, coefficients);
   device_.begin_phase("backward");
   decoder.backward(decoder.output());
   return objective_.loss(batch, part, device_.download(scores.log_probs));
+}
+
+void Trainer::rehearse(const Batch& batch) {
+  accumulate(batch);
+  if (!device_.may_overflow()) return;
+  const auto wide = device_.widen();
+  accumulate(batch);
 }
 
 // Each target was weighted for the whole step, so shares simply add: those of other rows, and of other parts
@@ -58,24 +65,40 @@ void Trainer::sum_over_ranks(double loss, int64_t targets, StepMetrics& metrics)
   model_.ranks().sum(optimizer_.gradient().values);
 }
 
-// A gradient that overflowed only because of its scale is found again, so that fp16 skips no step.
-void Trainer::find_gradient(const Step& step, StepMetrics& metrics, const TrainerCallbacks& callbacks) {
-  for (;; optimizer_.discard_gradient()) {
-    double loss = 0;
-    int64_t targets = 0;
-    for (size_t part = 0; part < step.batches.size(); ++part) {
-      if (callbacks.cancelled && callbacks.cancelled()) {
-        optimizer_.discard_gradient();
-        throw Cancelled();
-      }
-      loss += accumulate(step.batches[part], part);
-      targets += std::ssize(step.batches[part].targets.rows);
+void Trainer::run_passes(const Step& step, StepMetrics& metrics, const TrainerCallbacks& callbacks) {
+  double loss = 0;
+  int64_t targets = 0;
+  for (size_t part = 0; part < step.batches.size(); ++part) {
+    if (callbacks.cancelled && callbacks.cancelled()) {
+      optimizer_.discard_gradient();
+      throw Cancelled();
     }
-    sum_over_ranks(loss, targets, metrics);
-    device_.begin_phase("optimizer");
-    metrics.gradient_norm = optimizer_.gradient_norm();
-    const bool overflowed = std::isfinite(metrics.loss) && !std::isfinite(metrics.gradient_norm);
-    if (!overflowed || !optimizer_.lower_gradient_scale()) return;
+    loss += accumulate(step.batches[part], part);
+    targets += std::ssize(step.batches[part].targets.rows);
+  }
+  sum_over_ranks(loss, targets, metrics);
+  device_.begin_phase("optimizer");
+  metrics.gradient_norm = optimizer_.gradient_norm();
+}
+
+// fp16 skips no step. A gradient that overflowed is found again at a lower scale; and if that is no cure, or
+// an activation overflowed, then in fp32.
+void Trainer::find_gradient(const Step& step, StepMetrics& metrics, const TrainerCallbacks& callbacks) {
+  const float scale = optimizer_.gradient().scale;
+  const auto run_again = [&] {
+    optimizer_.discard_gradient();
+    run_passes(step, metrics, callbacks);
+  };
+  run_passes(step, metrics, callbacks);
+  while (std::isfinite(metrics.loss) && !metrics.is_finite() && optimizer_.lower_gradient_scale())
+    run_again();
+  if (metrics.is_finite() || !device_.may_overflow()) return;
+  optimizer_.set_gradient_scale(scale);  // it was not the cause
+  const auto wide = device_.widen();
+  run_again();
+  if (metrics.is_finite() && !std::exchange(has_widened_, true)) {
+    callbacks.log.info("Step {} passed fp16's range, and was done again in fp32. So will any other that does",
+                       metrics.step);
   }
 }
 
@@ -104,10 +127,10 @@ void Trainer::run(const TrainerCallbacks& callbacks) {
 // One bad step may be a bad row. Several in a row, or all there are, mean that nothing will be learned.
 void Trainer::skip_update(const Step& step, const StepMetrics& metrics, const Log& log) {
   constexpr int64_t kMostInARow = 3;
-  const std::string evidence =
-      fmt::format("step {} has loss {:.4g} and gradient norm {:.4g}, {}", metrics.step, metrics.loss,
-                  metrics.gradient_norm,
-                  find_fault(device_, model_, objective_, step, options_.plan, optimizer_.gradient()));
+  const auto wide = device_.widen();  // or an overflow could pass for the fault
+  const std::string evidence = fmt::format(
+      "step {} has loss {:.4g} and gradient norm {:.4g}, {}", metrics.step, metrics.loss,
+      metrics.gradient_norm, find_fault(device_, model_, objective_, step, plan(), optimizer_.gradient()));
   optimizer_.discard_gradient();
   const std::string remedy =
       fmt::format("{}{}",

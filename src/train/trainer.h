@@ -58,10 +58,14 @@ class Trainer {
 
   // Forward and backward over one batch. Adds to the gradient, and returns the batch's share of the loss.
   double accumulate(const Batch& batch, size_t part = 0);
+  // For a dry run: all that a step may do with that batch.
+  void rehearse(const Batch& batch);
   Optimizer& optimizer() { return optimizer_; }
 
  private:
+  PassPlan plan() const { return device_.is_widened() ? options_.plan.widened() : options_.plan; }
   void sum_over_ranks(double loss, int64_t targets, StepMetrics& metrics);
+  void run_passes(const Step& step, StepMetrics& metrics, const TrainerCallbacks& callbacks);
   void find_gradient(const Step& step, StepMetrics& metrics, const TrainerCallbacks& callbacks);
   void skip_update(const Step& step, const StepMetrics& metrics, const Log& log);
 
@@ -73,6 +77,7 @@ class Trainer {
   Tensor spill_;
   int64_t steps_done_ = 0;
   int64_t skipped_in_a_row_ = 0;
+  bool has_widened_ = false;
 };
 
 }  // namespace burnish

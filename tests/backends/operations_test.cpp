@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <utility>
 
 #include "backends/harness.h"
 #include "device/batch.h"
@@ -47,6 +48,72 @@ TEST(Operations, Matmul) {
   }
 }
 
+// As a GPU's own kernels take them: whole runs of depth, and LoRA's parameters as operands. Up to 32 rows are
+// decoding's, and up to 256 the tiles' of NF4.
+TEST(Operations, MatmulOfStoredWeights) {
+  for (const Sizes& sizes :
+       {Sizes{9, 96, 24}, {32, 1056, 16}, {33, 32, 8}, {64, 1056, 136}, {256, 160, 40}}) {
+    for (const Storage storage : {Storage::kBf16, Storage::kNf4, Storage::kPlainNf4}) {
+      SCOPED_TRACE(testing::Message() << static_cast<int>(storage) << ": " << sizes.rows << " rows");
+      expect_reference([&](Workbench& bench) {
+        const auto [rows, inputs, outputs] = sizes;
+        const op::MatmulPart parts[] = {
+            {bench.matrix(outputs, inputs, storage), {}, bench.operand(rows, 3), bench.operand(3, outputs)},
+            {bench.matrix(8, inputs, storage), bench.random(1, 8)}};
+        const Tensor y = bench.random(rows, outputs + 8);
+        bench.run(op::Matmul{bench.operand(rows, inputs), parts, y, y});
+      });
+    }
+  }
+}
+
+// Three projections, of which the second may have no LoRA and the third a bias. A GPU joins all but the first
+// two cases, which have too few rows and an odd rank.
+TEST(Operations, LoraMatmul) {
+  struct Case {
+    int64_t rows;
+    int64_t inputs;
+    int64_t rank;
+    Storage storage;
+    bool is_uniform;
+  };
+  const Case cases[] = {{9, 32, 8, Storage::kBf16, true},     {130, 32, 3, Storage::kBf16, true},
+                        {131, 40, 16, Storage::kBf16, true},  {130, 24, 64, Storage::kF16, true},
+                        {140, 64, 40, Storage::kBf16, false}, {257, 320, 8, Storage::kNf4, false}};
+  for (const Case& shape : cases) {
+    SCOPED_TRACE(testing::Message() << shape.rows << " rows, rank " << shape.rank);
+    expect_reference([&](Workbench& bench) {
+      const auto [rows, inputs, rank, storage, is_uniform] = shape;
+      const int64_t ranks = (is_uniform ? 3 : 2) * rank;
+      const int64_t spare = op::spare_columns(ranks);
+      const int64_t wide = storage == Storage::kNf4 ? 272 : 40;
+      const Matrix weights[] = {bench.matrix(wide, inputs, storage), bench.matrix(8, inputs, storage),
+                                bench.matrix(16, inputs, storage)};
+      const Tensor down = bench.operand(ranks, inputs, 0.2);
+      for (const bool backward : {false, true}) {
+        const Tensor low = bench.operand(rows, ranks);
+        std::vector<op::MatmulPart> parts;
+        for (int64_t first = 0; const Matrix& weight : weights) {
+          parts.push_back({weight, !is_uniform && weight.rows == 16 ? bench.random(1, 16) : Tensor{}});
+          if (!is_uniform && weight.rows == 8) continue;
+          parts.back().low = low.slice_columns(std::exchange(first, first + rank), rank);
+          parts.back().up = bench.operand(rank, weight.rows, 0.2);
+        }
+        const Tensor padded = bench.operand(rows, (backward ? wide + 24 : inputs) + spare);
+        const Tensor input = padded.slice_columns(0, padded.columns - spare);
+        if (backward) {
+          bench.run(
+              op::LoraMatmulBackward{{input, weights, low, down, bench.operand(rows, inputs)}, parts, 2});
+        } else {
+          const op::Matmul matmul{input, parts, bench.random(rows, wide + 24), bench.random(rows, wide + 24)};
+          bench.run(op::LoraMatmul{matmul, down, 2, low});
+        }
+        bench.run(op::Zero{padded.slice_columns(input.columns, spare)});
+      }
+    });
+  }
+}
+
 TEST(Operations, Product) {
   for (const Sizes& sizes : kProductSizes) {
     expect_reference([&](Workbench& bench) {
@@ -65,11 +132,11 @@ TEST(Operations, Product) {
 
 // As LoRA's down product in decoding: a GPU shares its depth out, up to 64 outputs.
 TEST(Operations, DeepThinProduct) {
-  for (const Sizes& sizes : {Sizes{1, 3072, 16}, {8, 2080, 21}, {2, 1056, 64}, {2, 1056, 65}}) {
+  for (const Sizes& sizes : {Sizes{1, 3072, 16}, {32, 2080, 21}, {2, 1056, 64}, {2, 1056, 65}}) {
     expect_reference([&](Workbench& bench) {
       const auto [rows, depth, columns] = sizes;
       const Tensor a = bench.operand(rows, depth);
-      const Tensor b = bench.random(columns, depth, 0.05);
+      const Tensor b = bench.operand(columns, depth, 0.05);
       const Tensor y = bench.random(rows, columns);
       bench.run(op::Product{a, false, b, true, 0.5, y, y});
       bench.run(op::Product{a, false, b, true, 2, {}, bench.operand(rows, columns)});
@@ -78,13 +145,15 @@ TEST(Operations, DeepThinProduct) {
 }
 
 TEST(Operations, Scale) {
-  expect_reference([](Workbench& bench) {
-    const Tensor stream = bench.random(9, 301);
-    const Tensor operand = bench.operand(9, 301);
-    bench.run(op::Scale{bench.random(9, 301), 0.22, stream, stream});
-    bench.run(op::Scale{bench.random(9, 301), 0.22, {}, bench.operand(9, 301)});
-    bench.run(op::Scale{operand, 0.3, {}, operand});
-  });
+  for (const int64_t width : {301, 304}) {
+    expect_reference([&](Workbench& bench) {
+      const Tensor stream = bench.random(9, width);
+      const Tensor operand = bench.operand(9, width);
+      bench.run(op::Scale{bench.random(9, width), 0.22, stream, stream});
+      bench.run(op::Scale{bench.random(9, width), 0.22, {}, bench.operand(9, width)});
+      bench.run(op::Scale{operand, 0.3, {}, operand});
+    });
+  }
 }
 
 TEST(Operations, RowsMove) {
@@ -98,14 +167,14 @@ TEST(Operations, RowsMove) {
   });
   expect_reference([](Workbench& bench) {
     bench.run(op::Copy{bench.random(9, 301), bench.operand(9, 301)});
-    const Tensor slots = bench.device.copy_of(std::vector<int32_t>{7, 0, 3});
+    const Tensor slots = bench.device.copy_of(std::vector<int32_t>{7, -1, 3});
     bench.run(op::AppendKv{bench.operand(3, 20), bench.operand(3, 20), slots, bench.operand(8, 20),
                            bench.operand(8, 20)});
   });
 }
 
 TEST(Operations, NormAndGate) {
-  for (const int64_t width : {1, 15, 16, 67, 300, 2100}) {
+  for (const int64_t width : {1, 15, 16, 67, 300, 2104}) {
     expect_reference([&](Workbench& bench) {
       const Tensor x = bench.random(5, width, 3);
       const Tensor weight = bench.random(1, width);
@@ -195,6 +264,9 @@ TEST(Operations, Attention) {
                                  {4, 1, 256, 1, 0, {{0, 18}}},
                                  {1, 1, 256, 0, 0, {{0, 70}}},
                                  {2, 1, 128, 40, 0, {{0, 3}, {3, 67}}},
+                                 {1, 1, 128, 0, 0, {{0, 135}}},
+                                 {1, 1, 80, 0, 0, {{0, 70}}},
+                                 {1, 1, 200, 0, 4, {{0, 40}}},
                                  {1, 1, 512, 0, 0, {{0, 65}}},
                                  {3, 1, 20, 0, 0, shared_prompt},
                                  {4, 2, 16, 66, 3, shared_prompt},
@@ -278,7 +350,7 @@ TEST(Operations, AttentionInDecodingOverGroupsAndHeadSizes) {
 }
 
 TEST(Operations, LogSoftmax) {
-  for (const int64_t vocabulary : {2, 17, 5003}) {
+  for (const int64_t vocabulary : {2, 17, 5003, 4200}) {
     for (const float softcap : {0.0F, 30.0F}) {
       expect_reference(
           [&](Workbench& bench) {

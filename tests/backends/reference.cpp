@@ -87,6 +87,7 @@ void define(const op::ScatterRows& op) {
 
 void define(const op::AppendKv& op) {
   for (int64_t i = 0; i < op.keys.rows; ++i) {
+    if (at<int32_t>(op.slots, i) < 0) continue;
     write_row(read_row(op.keys, i), {}, op.key_cache, at<int32_t>(op.slots, i));
     write_row(read_row(op.values, i), {}, op.value_cache, at<int32_t>(op.slots, i));
   }
@@ -478,7 +479,7 @@ void ReferenceBackend::pack(const Nf4Matrix& values, const Matrix& matrix) {
 }
 
 void ReferenceBackend::run(const Operation& operation) {
-  std::visit([](const auto& alternative) { define(alternative); }, operation);
+  visit_steps(operation, [](const auto& step) { define(step); });
 }
 
 }  // namespace burnish::test

@@ -10,10 +10,12 @@ namespace burnish::test {
 std::vector<Subject> subjects() {
   const Gpu gpu = list_gpus().front();
   const DType own = gpu.has_bf16() ? DType::kBf16 : DType::kF16;
-  const auto open = [&](DType type) { return std::make_shared<cuda::CudaBackend>(gpu, type, 32 << 10); };
-  return {{"16 bits, aligned", open(own), open(own), true},
-          {"16 bits, not aligned", open(own), nullptr, false},
-          {"fp32", open(DType::kF32), nullptr, gpu.has_bf16()}};
+  const auto open = [&](DType type, int64_t scratch) {
+    return std::make_shared<cuda::CudaBackend>(gpu, type, scratch);
+  };
+  return {{"16 bits, aligned", open(own, 1 << 20), open(own, 1 << 20), true},
+          {"16 bits, not aligned", open(own, 32 << 10), nullptr, false},
+          {"fp32", open(DType::kF32, 32 << 10), nullptr, gpu.has_bf16()}};
 }
 
 namespace {
@@ -61,41 +63,6 @@ TEST(CudaBackend, RecordingsOutliveOtherKeysButOnlyAFewAreKept) {
   EXPECT_EQ(device.download(total).front(), 909);
   for (size_t i = 0; i < Replayer::kMostKeys; ++i) replays(rare_key++);
   EXPECT_FALSE(replays(1));
-}
-
-TEST(CudaBackend, Fp16SaturatesInForwardPassesOnly) {
-  using testing::ElementsAre;
-  using testing::IsNan;
-  const std::unique_ptr<Backend> backend = make_backend({.device = "cuda", .precision = "fp16"}, {});
-  Device device(*backend, 1 << 20);
-  const auto row = [&](const std::vector<float>& values, DType type) {
-    const Tensor tensor = device.tensor(1, std::ssize(values), MemoryUse::kActivations, type);
-    device.run(op::Copy{device.copy_of(values).view(0, 1, tensor.columns), tensor});
-    return tensor;
-  };
-  const auto values_of = [&](const Tensor& tensor) {
-    std::vector<float> values(tensor.size());
-    widen(tensor.type, device.download<std::byte>(tensor).data(), values);
-    return values;
-  };
-  const Tensor y = device.operand(1, 4);
-  const Tensor ones = row({1, 1, 1, 1}, DType::kF32);
-  const Tensor weight = row({1e6, -1e6, 2, NAN}, DType::kF32);
-  device.run(op::Norm{ones, weight, 0, {}, y});
-  EXPECT_THAT(values_of(y), ElementsAre(65504, -65504, 2, IsNan()));
-  const Tensor wide = device.tensor(1, 4);
-  device.run(op::Norm{ones, weight, 0, {}, wide});
-  EXPECT_THAT(values_of(wide), ElementsAre(1e6, -1e6, 2, IsNan()));
-
-  const Tensor gate_up = row({300, 300, 300, 300, 300, -300, 2, NAN}, DType::kF16);
-  device.run(op::Gate{op::Activation::kSilu, gate_up, y});
-  EXPECT_THAT(values_of(y), ElementsAre(65504, -65504, 600, IsNan()));
-
-  const Tensor dy = row({300, -300, 0, 0}, DType::kF16);
-  device.run(op::GateBackward{op::Activation::kSilu, gate_up, dy, gate_up});
-  EXPECT_EQ(values_of(gate_up).front(), INFINITY);
-  device.run(op::NormBackward{ones, row({1e6, 1e6, 1, 1}, DType::kF32), 0, dy, {}, y});
-  EXPECT_EQ(values_of(y).front(), INFINITY);
 }
 
 TEST(CudaBackend, WorksOnAfterARefusalOfMemoryOrAFailedRecording) {

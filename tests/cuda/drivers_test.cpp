@@ -118,7 +118,7 @@ TEST_F(Drivers, DecodingHasABlockForEachKeyHeadAndSharesOutADeepThinProduct) {
   EXPECT_EQ(blocks_of(device, op::Attend{in, device.operand(1, 8 * 64), device.tensor(1, 8)}), 2);
 
   const op::Product down{.a = device.operand(1, 4096),
-                         .b = device.tensor(16, 4096),
+                         .b = device.operand(16, 4096),
                          .transpose_b = true,
                          .y = device.operand(1, 16)};
   EXPECT_EQ(blocks_of(device, down), 4 + 1) << "four shares, and their sum";

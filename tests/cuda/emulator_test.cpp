@@ -2,9 +2,13 @@
 
 #include <gmock/gmock.h>
 
+#include "backends/cuda/kernels/elements.cuh"
 #include "backends/cuda/kernels/threads.cuh"
+#include "backends/factory.h"
 #include "base/error.h"
 #include "cuda/emulator/machine.h"
+#include "device/device.h"
+#include "support/support.h"
 
 namespace burnish::cuda {
 namespace {
@@ -43,7 +47,7 @@ __global__ void swap_warps(float* y) {
 
 template <bool kWaits>
 __global__ void copy_zeros(float* y) {
-  start_copies({ChunkCopy{shared_memory<uint4>() + threadIdx.x, nullptr, false}});
+  start_copy(shared_memory<uint4>() + threadIdx.x, nullptr, false);
   if (kWaits) wait_for_copies();
   y[threadIdx.x] = shared_memory<float>()[threadIdx.x * 4];
 }
@@ -53,9 +57,39 @@ TEST_F(Emulator, CatchesAMissingBarrier) {
   EXPECT_THAT(result_of(swap_warps<false>), testing::Contains(testing::IsNan()));
 }
 
-TEST_F(Emulator, CatchesAMissingWaitWhereCopiesAreAsynchronous) {
+TEST_F(Emulator, CatchesAMissingWaitAndAsynchronousCopiesOnTuring) {
+  if (emulator::machine().architecture < 80) {
+    EXPECT_DEATH(result_of(copy_zeros<true>), "needs sm_80");
+    return;
+  }
   EXPECT_THAT(result_of(copy_zeros<true>), testing::Each(0));
-  EXPECT_EQ(std::isnan(result_of(copy_zeros<false>).front()), emulator::machine().architecture >= 80);
+  EXPECT_THAT(result_of(copy_zeros<false>), testing::Each(testing::IsNan()));
+}
+
+// One block of the grid over such a tensor, of which only the end exists.
+TEST_F(Emulator, ThreadsFindTheirPlacePast2To31Elements) {
+  const auto fill_end = [](float* y) {
+    constexpr int64_t kFirst = int64_t{1} << 32;
+    const Tensor flat{reinterpret_cast<uintptr_t>(y) - 4 * kFirst, DType::kF32, 1, kFirst + kTestThreads};
+    blockIdx.x = kFirst / 8 / kTestThreads;
+    const Place at = place_in(flat);
+    if (at.is_inside) store8(each([](int /*i*/) { return 7; }), flat, at.row, at.column);
+  };
+  EXPECT_THAT(result_of(fill_end), testing::Each(7));
+}
+
+TEST_F(Emulator, CatchesAnOverrunIntoTheNextTensorWhenMemoryIsChecked) {
+  const auto overrun = [] {
+    const std::unique_ptr<Backend> backend = make_backend({.device = "cuda"}, {});
+    Device device(*backend, 1 << 20);
+    const Tensor first = device.tensor(1, 64);
+    const Tensor second = device.copy_of(std::vector{1.0F});
+    device.run(op::Zero{{first.address, first.type, 1, 65, 65}});
+    return device.download(second).front();
+  };
+  EXPECT_EQ(overrun(), 0);
+  const test::ScopedVariable checks("BURNISH_CHECK_MEMORY", "1");
+  EXPECT_DEATH(overrun(), "use-after-poison");
 }
 
 TEST_F(Emulator, CatchesAHostReadOfDeviceMemory) {

@@ -2,8 +2,10 @@
 
 #include <cublasLt.h>
 
+#include <fstream>
 #include <sstream>
 
+#include "backends/workbench.h"
 #include "base/machine.h"
 #include "cli/program.h"
 #include "commands/tiny_model.h"
@@ -92,14 +94,68 @@ TEST_F(Machines, MemoryThatRunsOutAnywhereIsTooLittleMemory) {
   }
 }
 
-TEST_F(Machines, AWrongKernelStopsAJobAndFailsTheDoctor) {
-  machine().has_faulty_tensor_cores = true;
-  EXPECT_EQ(sft({}), 1);
-  EXPECT_THAT(err.str(),
-              testing::AllOf(HasSubstr("disagrees with the CPU"), HasSubstr("Attend, heads of 8 gave")));
-  EXPECT_FALSE(fs::exists(output));
+TEST_F(Machines, CublasIsFoundAmongThePackagesOfAPythonOnThePath) {
+  const fs::path prefix = fs::canonical(folder.path());
+  fs::create_directories(prefix / "bin");
+  for (const char* place : {"site-packages/nvidia/cublas/lib", "dist-packages/nvidia/cu12/lib"}) {
+    machine().cublas_folder = prefix / "lib/python3.12" / place;
+    fs::create_directories(machine().cublas_folder);
+    EXPECT_THROW(make_backend({.device = "cuda"}, {}), ResourceError);
+    const ScopedVariable path("PATH", ("/nowhere::" + (prefix / "bin").string()).c_str());
+    EXPECT_TRUE(make_backend({.device = "cuda"}, {})->is_gpu());
+  }
+}
+
+TEST_F(Machines, AProductThatCublasRefusesIsTriedAnotherWay) {
+  const Scenario scenario = [](Workbench& bench) {
+    for (int i = 0; i < 2; ++i)
+      bench.run(op::Product{bench.operand(40, 24), false, bench.operand(24, 16), false, 2,
+                            bench.random(40, 16), bench.random(40, 16)});
+  };
+  const auto results = [&] {
+    const std::unique_ptr<Backend> backend = make_backend({.device = "cuda"}, {});
+    return run_scenario(scenario, *backend, {backend->operand_type()}, 1 << 20);
+  };
+  const Workbench::Results expected = results();
+  machine().cublas_refuses_its_choice = true;
+  EXPECT_TRUE(results() == expected);
+  machine().cublas_adds_only_in_place = true;
+  EXPECT_TRUE(results() == expected);
+  machine().failures["cublasLtMatmul"] = CUBLAS_STATUS_NOT_SUPPORTED;
+  EXPECT_THAT(results, testing::ThrowsMessage<RunError>(HasSubstr("no kernel for a product of [40, 24]")));
+}
+
+TEST_F(Machines, AWrongTunedKernelGivesWayToThePlainOneAndFailsTheDoctor) {
+  const auto first_loss = [&] {
+    std::string line;
+    std::getline(std::ifstream(output / "metrics.jsonl"), line);
+    fs::remove_all(output);
+    return parse_json(line, "")["loss"].get<double>();
+  };
+  ASSERT_EQ(sft({"device=cpu"}), 0);
+  const double expected = first_loss();
+  machine().has_faulty_ldmatrix = true;
+  ASSERT_EQ(sft({}), 0) << err.str();
+  EXPECT_THAT(err.str(), testing::AllOf(HasSubstr("Attend, heads of 8 gave"),
+                                        HasSubstr("Plain ones stand in for tiled attention, so")));
+  EXPECT_NEAR(first_loss() / expected, 1, 1e-3);
   EXPECT_EQ(run({"check-gpu", "precision=fp16"}), 1);
   EXPECT_THAT(out.str(), testing::ContainsRegex("AttendBackward, heads of 256 .* FAILED"));
+}
+
+// So the self-check reaches each of them.
+TEST_F(Machines, AWrongTensorCoreSetsAsideEveryKernelThatUsesOne) {
+  machine().has_faulty_tensor_cores = true;
+  ASSERT_EQ(sft({"--dry-run"}), 0) << err.str();
+  EXPECT_THAT(err.str(), HasSubstr("for tiled attention, decoding product, NF4 product, joined LoRA, so"));
+}
+
+TEST_F(Machines, AWrongPlainKernelStopsAJob) {
+  machine().has_faulty_cublas = true;
+  EXPECT_EQ(sft({}), 1);
+  EXPECT_THAT(err.str(),
+              testing::AllOf(HasSubstr("disagrees with the CPU"), HasSubstr("Matmul, bf16 weights gave")));
+  EXPECT_FALSE(fs::exists(output));
 }
 
 TEST_F(Machines, TheDoctorTestsEveryOperationInEveryPrecision) {

@@ -24,9 +24,14 @@ class OnGpu : public TinyModel {
  protected:
   std::pair<double, std::vector<float>> gpu_gradient(LoadedModel& model, const Batch& batch,
                                                      const PassPlan& plan) {
-    Device memory(model.backend(), 4 << 20);
+    return gradient_on(model.backend(), model.model(), batch, plan);
+  }
+
+  std::pair<double, std::vector<float>> gradient_on(Backend& backend, const Model& model, const Batch& batch,
+                                                    const PassPlan& plan) {
+    Device memory(backend, 8 << 20);
     SupervisedObjective objective(rows, {});
-    Trainer trainer(memory, model.model(), objective, {plan});
+    Trainer trainer(memory, model, objective, {plan});
     while (trainer.optimizer().gradient().scale > 1024) trainer.optimizer().lower_gradient_scale();
     const double loss = trainer.accumulate(batch, 0);
     std::vector<float> gradient = memory.download(trainer.optimizer().gradient().values);
@@ -109,55 +114,55 @@ TEST_P(InFp32, TheGpuGivesTheCpusGradientAndTokens) {
 INSTANTIATE_TEST_SUITE_P(Families, InFp32, testing::Values("phi3", "gemma2", "gemma3", "nf4_nested"),
                          [](const auto& test) { return test.param; });
 
-// A copy of a tiny model, in fp32, in which the tensors whose names hold `part` are `factor` times as large.
-void write_scaled_model(const fs::path& original, const fs::path& folder, std::string_view part,
-                        float factor) {
-  const fs::path path = original / "model.safetensors";
-  const Safetensors file({&path, 1});
-  std::vector<StreamedTensor> tensors;
-  for (const auto& entry : file.tensors()) {
-    tensors.push_back({entry.first, DType::kF32, entry.second.shape, [&](const ByteSink& sink) {
-                         std::vector<float> values = entry.second.read_floats();
-                         for (float& value : values)
-                           value *= entry.first.find(part) != std::string::npos ? factor : 1;
-                         sink(std::as_bytes(std::span(values)));
-                       }});
+// A pass of as many rows as make a GPU join LoRA to the wide products.
+class Joined : public OnGpu {};
+
+TEST_P(Joined, LoraAsExtraDepthGivesTheCpusGradient) {
+  constexpr int32_t kTokens = 264;
+  std::vector<TokenId> ids(kTokens / 8);
+  Batch batch;
+  for (int32_t example = 0; example < 8; ++example) {
+    for (int32_t i = 0; i < std::ssize(ids); ++i) ids[i] = 3 + (i * 5 + example) % 17;
+    const int32_t first = batch.add_segment(ids, {0, example, kTokens / 8});
+    for (int32_t i = 0; i < std::ssize(ids); ++i) batch.add_target(first + i, ids[i] + 1, 1.0F / kTokens);
   }
-  stream_safetensors(folder / "model.safetensors", tensors);
-  fs::copy(original / "config.json", folder);
-}
-
-// One step of a changed Gemma 3, in fp16 on the GPU and then on the CPU. Returns how many more passes the GPU
-// made.
-int expect_fp16_to_follow_the_cpu(std::string_view part, float factor) {
-  const TemporaryFolder folder;
-  write_scaled_model(fixture("models/gemma3"), folder.path(), part, factor);
-  std::vector<StepMetrics> steps;
-  std::vector<int> passes;
-  for (const char* device : {"cuda", "cpu"}) {
-    LoadedModel model({.source = {.name = folder.path(), .adapter = fixture("models/gemma3/start")},
-                       .backend = {device, "fp16"}},
-                      {});
-    passes.push_back(0);
-    run_sft(model,
-            {.data = {{.dataset = fixture("models/rows.jsonl"), .limit = 1}},
-             .eval_fraction = 0,
-             .place = {folder.path() / device}},
-            {.on_step = [&](const StepReport& report) { steps.push_back(report.metrics); },
-             .cancelled = [&] { return ++passes.back() < 0; }});  // asked before each
+  std::vector<std::vector<float>> gradients;
+  LoadedModel model(on_gpu(loaded.options()), {});
+  for (LoadedModel* side : {&loaded, &model}) {
+    side->load();
+    Device memory(side->backend(), 1 << 20);
+    const ModelSpec& spec = side->spec();
+    const Adapter adapter(memory, spec, {.rank = 8, .modules = select_modules(spec, {"all-linear"}, {})});
+    std::vector<float> values(adapter.parameters().size());
+    for (size_t i = 0; i < values.size(); ++i) values[i] = (Random().uniform(i) - 0.5F) / 4;
+    memory.upload(values, adapter.parameters());
+    const Model with_adapter{spec, side->model().weights, &adapter};
+    gradients.push_back(gradient_on(side->backend(), with_adapter, batch, {kTokens, kTokens}).second);
   }
-  EXPECT_NEAR(steps.at(0).loss / steps.at(1).loss, 1, 2e-3);
-  EXPECT_NEAR(steps.at(0).gradient_norm / steps.at(1).gradient_norm, 1, 2e-2);
-  return passes[0] - passes[1];
+  EXPECT_LT(relative_error(gradients[1], gradients[0]), allowed_error(model));
 }
 
-TEST(Fp16, AResidualStreamOfMillionsStaysFinite) {
-  expect_fp16_to_follow_the_cpu("post_feedforward_layernorm", 1e7);
+// With biases, a fused projection, and NF4.
+INSTANTIATE_TEST_SUITE_P(Kinds, Joined, testing::Values("qwen2", "phi3", "nf4_nested"),
+                         [](const auto& test) { return test.param; });
+
+// With an allocation for each tensor, the emulator and memcheck see any access past one, or after its scope.
+class CheckedMemory : public OnGpu {};
+
+TEST_P(CheckedMemory, NoTensorIsUsedPastItsEndOrItsScope) {
+  const ScopedVariable checks("BURNISH_CHECK_MEMORY", "1");
+  LoadedModel model(on_gpu(loaded.options()), {});
+  model.load();
+  expect_greedy_tokens(model);
+  const int64_t example = 0;
+  const Batch batch = make_batches(rows, {&example, 1}, 1000).front();
+  EXPECT_LT(relative_error(gpu_gradient(model, batch, {1000, 16, true, 8}).second,
+                           gradient_of({batch}, {1000, 16}).second),
+            allowed_error(model));
 }
 
-TEST(Fp16, AGradientThatOverflowsIsFoundAgainAtALowerScale) {
-  EXPECT_GT(expect_fp16_to_follow_the_cpu("model.norm", 300), 0);
-}
+INSTANTIATE_TEST_SUITE_P(Kinds, CheckedMemory, testing::Values("gemma3"),
+                         [](const auto& test) { return test.param; });
 
 }  // namespace
 }  // namespace burnish::test

@@ -12,24 +12,6 @@
 
 namespace burnish::test {
 
-// Sets a variable, or unsets it for null, until the end of the scope.
-class ScopedVariable {
- public:
-  ScopedVariable(const char* name, const char* value) : name_(name) {
-    if (const char* old = std::getenv(name)) old_ = old;
-    assign(value);
-  }
-  ~ScopedVariable() { assign(old_ ? old_->c_str() : nullptr); }
-  ScopedVariable(const ScopedVariable&) = delete;
-  ScopedVariable& operator=(const ScopedVariable&) = delete;
-
-  void assign(const char* value) const { value != nullptr ? setenv(name_, value, 1) : unsetenv(name_); }
-
- private:
-  const char* name_;
-  std::optional<std::string> old_;
-};
-
 // An empty cache, and a hub with one small model.
 class ExampleHub : public testing::Test {
  protected:

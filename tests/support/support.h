@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include <cstdlib>
 #include <filesystem>
 #include <functional>
 #include <optional>
@@ -27,6 +28,24 @@ std::optional<std::filesystem::path> find_sample(std::string_view relative);
 
 // The message of the InputError that `action` must throw.
 std::string input_error(const std::function<void()>& action);
+
+// Sets a variable, or unsets it for null, until the end of the scope.
+class ScopedVariable {
+ public:
+  ScopedVariable(const char* name, const char* value) : name_(name) {
+    if (const char* old = std::getenv(name)) old_ = old;
+    assign(value);
+  }
+  ~ScopedVariable() { assign(old_ ? old_->c_str() : nullptr); }
+  ScopedVariable(const ScopedVariable&) = delete;
+  ScopedVariable& operator=(const ScopedVariable&) = delete;
+
+  void assign(const char* value) const { value != nullptr ? setenv(name_, value, 1) : unsetenv(name_); }
+
+ private:
+  const char* name_;
+  std::optional<std::string> old_;
+};
 
 // A new folder, removed with all that is in it.
 class TemporaryFolder {

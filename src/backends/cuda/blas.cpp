@@ -4,8 +4,12 @@
 #include <dlfcn.h>
 
 #include <algorithm>
+#include <array>
 #include <bit>
+#include <map>
+#include <optional>
 
+#include "backends/cuda/libraries.h"
 #include "backends/gpus.h"
 
 namespace burnish::cuda {
@@ -14,10 +18,7 @@ namespace {
 void* open_cublas() {
   const std::string name = fmt::format("libcublasLt.so.{}", CUDART_VERSION / 1000);
   std::string reason;
-  for (const std::string folder : {"", BURNISH_CUDA_LIBRARY_FOLDER "/", "/usr/local/cuda/lib64/"}) {
-    if (void* library = dlopen((folder + name).c_str(), RTLD_NOW | RTLD_LOCAL)) return library;
-    if (reason.empty()) reason = dlerror();
-  }
+  if (void* library = open_nvidia_library(name, "cublas", reason)) return library;
   throw GpuUnavailable(
       fmt::format("cuBLAS is missing ({})", reason),
       fmt::format("Install cuBLAS for CUDA {}, or add the folder that holds {} to LD_LIBRARY_PATH",
@@ -38,10 +39,39 @@ void* pointer_to(const Tensor& tensor) { return reinterpret_cast<void*>(tensor.a
 template <typename Handle>
 using Descriptor = std::unique_ptr<std::remove_pointer_t<Handle>, cublasStatus_t (*)(Handle)>;
 
+using PlanKey = std::array<int64_t, 23>;
+
+PlanKey key_of(const op::Product& product) {
+  PlanKey key = {product.transpose_a, product.transpose_b, product.addend.address == product.y.address};
+  for (int64_t* next = &key[3]; const Tensor& tensor : {product.a, product.b, product.addend, product.y}) {
+    const int64_t fields[] = {static_cast<int64_t>(tensor.type), tensor.rows, tensor.columns, tensor.stride,
+                              alignment_of(tensor)};
+    next = std::ranges::copy(fields, next).out;
+  }
+  return key;
+}
+
+bool is_refusal(cublasStatus_t status) {
+  return status == CUBLAS_STATUS_NOT_SUPPORTED || status == CUBLAS_STATUS_INVALID_VALUE;
+}
+
 }  // namespace
 
 // The library is never closed: it has handlers to run at exit.
 struct Blas::Library {
+  // All that cuBLAS is told of a product but its addresses and scales. y^T = b^T a^T, so b is its left
+  // operand.
+  struct Plan {
+    Descriptor<cublasLtMatmulDesc_t> operation;
+    Descriptor<cublasLtMatrixLayout_t> left;
+    Descriptor<cublasLtMatrixLayout_t> right;
+    Descriptor<cublasLtMatrixLayout_t> y;
+    Descriptor<cublasLtMatrixLayout_t> addend;  // null if it is y itself
+    std::optional<cublasLtMatmulAlgo_t> algorithm;
+
+    cublasLtMatrixLayout_t addend_layout() const { return addend ? addend.get() : y.get(); }
+  };
+
   void* const file = open_cublas();
 
   void* find(const char* name) const {
@@ -67,6 +97,7 @@ struct Blas::Library {
 #undef BURNISH_IMPORT
 
   cublasLtHandle_t handle = nullptr;
+  std::map<PlanKey, Plan> plans;
 
   void check(cublasStatus_t status) const {
     if (status == CUBLAS_STATUS_ALLOC_FAILED) refuse_for_memory("running cuBLAS");
@@ -111,6 +142,28 @@ struct Blas::Library {
     set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, alignment_of(y));
     return preference;
   }
+
+  // Every layer has the same few shapes, and so has every token of decoding.
+  Plan& plan_for(const op::Product& product, uint64_t workspace_bytes) {
+    constexpr size_t kMostPlans = 1024;  // training passes differ in their rows, so shapes never run out
+    const PlanKey key = key_of(product);
+    if (const auto known = plans.find(key); known != plans.end()) return known->second;
+    if (plans.size() == kMostPlans) plans.clear();
+    Plan plan{product_of(product.transpose_b, product.transpose_a),
+              layout_of(product.b),
+              layout_of(product.a),
+              layout_of(product.y),
+              {nullptr, destroy_layout}};
+    if (product.addend.address != product.y.address) plan.addend = layout_of(product.addend);
+    const auto preference = preference_for(product.b, product.a, product.addend, product.y, workspace_bytes);
+    cublasLtMatmulHeuristicResult_t choice{};
+    int found = 0;
+    const cublasStatus_t search =
+        choose_algorithm(handle, plan.operation.get(), plan.left.get(), plan.right.get(),
+                         plan.addend_layout(), plan.y.get(), preference.get(), 1, &choice, &found);
+    if (search == CUBLAS_STATUS_SUCCESS && found > 0) plan.algorithm = choice.algo;
+    return plans.emplace(key, std::move(plan)).first->second;
+  }
 };
 
 Blas::Blas() : library_(std::make_unique<Library>()) {
@@ -123,37 +176,24 @@ Blas::Blas() : library_(std::make_unique<Library>()) {
 
 Blas::~Blas() { library_->destroy(library_->handle); }
 
-// y^T = b^T a^T, so b is cuBLAS's left operand.
-void Blas::run(const op::Product& product, const Tensor& workspace, cudaStream_t stream) const {
-  const Library& library = *library_;
-  const Tensor& addend = product.addend ? product.addend : product.y;
+bool Blas::try_run(const op::Product& product, const Tensor& workspace, cudaStream_t stream) {
+  op::Product full = product;
+  if (!product.addend) full.addend = product.y;
   const float addend_scale = product.addend ? 1 : 0;
-  const auto operation = library.product_of(product.transpose_b, product.transpose_a);
-  const auto left = library.layout_of(product.b);
-  const auto right = library.layout_of(product.a);
-  const auto y = library.layout_of(product.y);
-  const auto own_addend = library.layout_of(addend);
-  auto* const addend_layout = addend.address == product.y.address ? y.get() : own_addend.get();
-  const auto preference = library.preference_for(product.b, product.a, addend, product.y, workspace.bytes());
-
-  cublasLtMatmulHeuristicResult_t choice{};
-  int found = 0;
-  const cublasStatus_t search =
-      library.choose_algorithm(library.handle, operation.get(), left.get(), right.get(), addend_layout,
-                               y.get(), preference.get(), 1, &choice, &found);
+  Library::Plan& plan = library_->plan_for(full, workspace.bytes());
+  const auto multiply = [&] {
+    return library_->multiply(library_->handle, plan.operation.get(), &full.scale, pointer_to(full.b),
+                              plan.left.get(), pointer_to(full.a), plan.right.get(), &addend_scale,
+                              pointer_to(full.addend), plan.addend_layout(), pointer_to(full.y), plan.y.get(),
+                              plan.algorithm ? &*plan.algorithm : nullptr, pointer_to(workspace),
+                              workspace.bytes(), stream);
+  };
+  cublasStatus_t status = multiply();
   // Given no algorithm, cuBLAS searches again without our preferences.
-  const cublasLtMatmulAlgo_t* algorithm =
-      search == CUBLAS_STATUS_SUCCESS && found > 0 ? &choice.algo : nullptr;
-  const cublasStatus_t status = library.multiply(
-      library.handle, operation.get(), &product.scale, pointer_to(product.b), left.get(),
-      pointer_to(product.a), right.get(), &addend_scale, pointer_to(addend), addend_layout,
-      pointer_to(product.y), y.get(), algorithm, pointer_to(workspace), workspace.bytes(), stream);
-  if (status == CUBLAS_STATUS_NOT_SUPPORTED) {
-    throw RunError(
-        "cuBLAS has no kernel for a product of [{}, {}] and [{}, {}]. Try precision=fp32, and report this",
-        product.a.rows, product.a.columns, product.b.rows, product.b.columns);
-  }
-  library.check(status);
+  if (is_refusal(status) && std::exchange(plan.algorithm, std::nullopt)) status = multiply();
+  if (is_refusal(status)) return false;
+  library_->check(status);
+  return true;
 }
 
 }  // namespace burnish::cuda

@@ -14,8 +14,9 @@ class Blas {
   Blas();
   ~Blas();
 
-  // Here a and b have one type, and y has that type or fp32. `workspace` is on a 256-byte boundary.
-  void run(const op::Product& product, const Tensor& workspace, cudaStream_t stream) const;
+  // Here a and b have one type, and y has that type or fp32. `workspace` is on a 256-byte boundary, and
+  // always the same. Returns false, having done nothing, if cuBLAS has no kernel for it.
+  bool try_run(const op::Product& product, const Tensor& workspace, cudaStream_t stream);
 
  private:
   struct Library;

@@ -57,7 +57,12 @@ CudaBackend::CudaBackend(Gpu gpu, DType operand_type, int64_t scratch_size) : gp
   // Newer Jetson drivers count what cudaMalloc gives in the process's resident memory, and older ones do not.
   reserved_is_resident_ = gpu_.is_integrated && resident_memory() >= resident + bytes * 3 / 4;
   workspace_ = both.slice_columns(0, for_blas);
-  queue_ = {stream, operand_type, both.slice_columns(for_blas, scratch_size), gpu_.reads_pageable_memory};
+  queue_ = {stream,
+            operand_type,
+            both.slice_columns(for_blas, scratch_size),
+            gpu_.reads_pageable_memory,
+            gpu_.architecture,
+            gpu_.multiprocessors};
 }
 
 const Queue& CudaBackend::enter() const {

@@ -35,6 +35,9 @@ class CudaBackend final : public Backend {
   void pack(std::span<const std::byte> rows, int64_t first_row, const Matrix& matrix) override;
   void pack(const Nf4Matrix& values, const Matrix& matrix) override;
 
+  std::span<const std::string_view> tuned_kernels() const override { return kTunedKernelNames; }
+  void set_aside(size_t kernel, bool is_set_aside) override { queue_.set_aside[kernel] = is_set_aside; }
+
   void run(const Operation& operation) override;
   std::unique_ptr<Recording> record(const std::function<void()>& work) override;
   void wait() override;

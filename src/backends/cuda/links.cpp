@@ -2,10 +2,12 @@
 
 #include <dlfcn.h>
 
+#include <cstdlib>
 #include <cstring>
 #include <exception>
 #include <utility>
 
+#include "backends/cuda/libraries.h"
 #include "backends/cuda/nccl_interface.h"
 
 #if defined(BURNISH_HAS_NCCL_HEADER)
@@ -22,13 +24,6 @@ static_assert(sizeof(ncclResult_t) == sizeof(int) && sizeof(ncclDataType_t) == s
 
 namespace burnish::cuda {
 namespace {
-
-void* open_nccl() {
-  for (const std::string folder : {"", BURNISH_CUDA_LIBRARY_FOLDER "/", "/usr/local/cuda/lib64/"}) {
-    if (void* library = dlopen((folder + "libnccl.so.2").c_str(), RTLD_NOW | RTLD_LOCAL)) return library;
-  }
-  return nullptr;
-}
 
 void make_event(Owned<cudaEvent_t>& owner) {
   cudaEvent_t event = nullptr;
@@ -137,7 +132,10 @@ class Nccl::Group final : public Collective {
 };
 
 std::unique_ptr<Nccl> Nccl::load(int gpu, cudaStream_t stream) {
-  void* file = open_nccl();
+  // Or NCCL would connect each algorithm at its first use, and take memory for that after the plan was made.
+  setenv("NCCL_RUNTIME_CONNECT", "0", 0);
+  std::string unused;
+  void* file = open_nvidia_library("libnccl.so.2", "nccl", unused);
   if (file == nullptr) return nullptr;
   auto library = std::make_unique<const Library>(Library{file});
   if (library->version() < nccl::kOldestVersion) return nullptr;

@@ -9,30 +9,30 @@
 namespace burnish::cuda {
 namespace {
 
-// Calls use(slab) for consecutive rows of the stack, in the operand type and in as few slabs as can be. So q,
+// Calls use(slab) for consecutive rows of the stack, in `type` and in as few slabs as can be. So q,
 // k and v are one product, whether they lie side by side or are widened so.
 template <typename Use>
-void for_each_slab(const Queue& queue, std::span<const WeightView> stack, const Use& use) {
+void for_each_slab(const Queue& queue, std::span<const WeightView> stack, DType type, const Use& use) {
   Tensor slab;
   const auto flush = [&] {
     if (slab) use(std::exchange(slab, {}));
   };
   for (const WeightView& weight : stack) {
     const Tensor& dense = weight.dense;
-    if (weight.codes == nullptr && dense.type == queue.operand_type) {
+    if (weight.codes == nullptr && dense.type == type) {
       if (slab.address + slab.bytes() != dense.address || slab.address == queue.scratch.address) flush();
       slab = {slab ? slab.address : dense.address, dense.type, slab.rows + dense.rows, dense.columns,
               dense.stride};
       continue;
     }
     // Whole tiles of rows keep the other operands' slices aligned.
-    const int64_t fitting = queue.scratch_rows(queue.operand_type, dense.columns);
+    const int64_t fitting = queue.scratch_rows(type, dense.columns);
     const int64_t most = fitting > 64 ? fitting / 64 * 64 : fitting;
     if (most == 0) throw ResourceError("a matrix of {} columns is too wide for this GPU", dense.columns);
     for (int64_t row = 0; row < dense.rows;) {
       if (slab.address != queue.scratch.address || slab.rows == most) flush();
       const int64_t count = std::min(dense.rows - row, most - slab.rows);
-      slab = queue.scratch_as(queue.operand_type, slab.rows + count, dense.columns);
+      slab = queue.scratch_as(type, slab.rows + count, dense.columns);
       widen(queue, weight, row, slab.slice_rows(slab.rows - count, count));
       row += count;
     }
@@ -40,18 +40,33 @@ void for_each_slab(const Queue& queue, std::span<const WeightView> stack, const 
   flush();
 }
 
-Tensor columns_if_present(const Tensor& tensor, int64_t first, int64_t count) {
-  return tensor ? tensor.slice_columns(first, count) : tensor;
+// With the kernels of our own, if one suits.
+bool try_own_product(const Queue& queue, PartsProduct op, std::span<const ProductPart> parts) {
+  if (parts.size() > kMostParts) return false;
+  std::ranges::copy(parts, op.parts);
+  op.part_count = parts.size();
+  return try_decoding_product(queue, op) || try_nf4_product(queue, op);
 }
 
 }  // namespace
 
+// Some of cuBLAS's kernels can add only in place.
+void Products::call_blas(op::Product product) const {
+  if (blas.try_run(product, workspace, queue.stream)) return;
+  if (product.addend && product.addend.address != product.y.address) {
+    add_bias(queue, std::exchange(product.addend, product.y), {}, product.y);
+    if (blas.try_run(product, workspace, queue.stream)) return;
+  }
+  throw RunError(
+      "cuBLAS has no kernel for a product of [{}, {}] and [{}, {}]. Try precision=fp32, and report this",
+      product.a.rows, product.a.columns, product.b.rows, product.b.columns);
+}
+
 void Products::multiply(op::Product product, std::span<const WeightView> stack) const {
-  assert(product.a.type == queue.operand_type);
   if (product.y.size() == 0) return;
   if (product.a.size() == 0) return add_bias(queue, product.addend, {}, product.y);
   int64_t first = 0;
-  for_each_slab(queue, stack, [&](const Tensor& slab) {
+  for_each_slab(queue, stack, product.a.type, [&](const Tensor& slab) {
     op::Product part = product;
     part.b = slab;
     if (product.transpose_b) {  // the slab's rows are outputs
@@ -62,7 +77,7 @@ void Products::multiply(op::Product product, std::span<const WeightView> stack) 
                                    : product.a.slice_columns(first, slab.rows);
       product.addend = product.y;
     }
-    blas.run(part, workspace, queue.stream);
+    call_blas(part);
     first += slab.rows;
   });
 }
@@ -70,7 +85,7 @@ void Products::multiply(op::Product product, std::span<const WeightView> stack) 
 void Products::run(const op::Product& op) const {
   const ProductPart part{{op.b}};
   if (!op.transpose_a && op.transpose_b &&
-      try_decoding_product(queue, op.a, {&part, 1}, op.scale, op.addend, op.y)) {
+      try_own_product(queue, {.x = op.a, .scale = op.scale, .addend = op.addend, .y = op.y}, {&part, 1})) {
     return;
   }
   multiply(op, {&part.weight, 1});
@@ -87,7 +102,7 @@ void Products::run(const op::Matmul& op) const {
     parts.push_back({stack.back(), part.bias, part.low, part.up});
     has_thin_terms |= part.bias || part.low;
   }
-  if (try_decoding_product(queue, op.x, parts, 1, op.addend, op.y)) return;
+  if (try_own_product(queue, {.x = op.x, .addend = op.addend, .y = op.y}, parts)) return;
 
   for (int64_t first = 0;
        const ProductPart& part : std::span(parts).first(has_thin_terms ? parts.size() : 0)) {

@@ -2,13 +2,28 @@
 
 #include <cuda_runtime.h>
 
+#include <array>
+#include <bitset>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <string_view>
 
 #include "base/tensor.h"
 
 namespace burnish::cuda {
+
+// Kernels that have a plainer one to fall back on, and their names in messages.
+enum class Tuned {
+  kTiledAttention,
+  kDecodingAttention,
+  kDecodingProduct,
+  kNf4Product,
+  kJoinedLora,
+  kTypedRows
+};
+inline constexpr std::array<std::string_view, 6> kTunedKernelNames = {
+    "tiled attention", "decoding attention", "decoding product", "NF4 product", "joined LoRA", "typed rows"};
 
 // Where operations go: one stream, and memory that each may use until it ends.
 struct Queue {
@@ -16,6 +31,11 @@ struct Queue {
   DType operand_type = DType::kF32;
   Tensor scratch;                 // of bytes
   bool uploads_run_late = false;  // a copy may read pageable memory after its call has returned
+  int architecture = 0;
+  int multiprocessors = 0;
+  std::bitset<kTunedKernelNames.size()> set_aside;
+
+  bool allows(Tuned kernel) const { return !set_aside[static_cast<size_t>(kernel)]; }
 
   Tensor scratch_as(DType type, int64_t rows, int64_t columns) const {
     assert(rows * columns * size_of(type) <= scratch.bytes());

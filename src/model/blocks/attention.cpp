@@ -42,7 +42,7 @@ Backward AttentionSpec::forward(const LayerView& layer, const Tensor& x, const T
   const ResidualBranch residual(layer, branch, x);
   const int64_t rotated_width = query_width() + key_width();
   const Tensor qkv = device.operand(x.rows, rotated_width + key_width());
-  const Tensor attended = device.operand(x.rows, query_width());
+  const Tensor attended = residual.make_inner(query_width());
   const Tensor log_sums = device.tensor(x.rows, heads);
   // RoPE works in place, unless there are head norms: their backward pass needs their input.
   const Tensor unrotated = qkv.slice_columns(0, rotated_width);
@@ -72,7 +72,7 @@ Backward AttentionSpec::forward(const LayerView& layer, const Tensor& x, const T
   return [=, this, &device](const Tensor& dy, const Tensor& dx) {
     const auto scope = device.scope();
     const Tensor d_attended = device.tensor_like(attended);
-    const Tensor d_qkv = device.tensor_like(qkv);
+    const Tensor d_qkv = residual.make_projected(qkv.columns);
     residual.leave_backward(dy, d_attended);
     residual.finish_leave_backward(attended);
     device.run(op::AttendBackward{.in = inputs,

@@ -8,10 +8,10 @@ namespace {
 Backward mlp_forward(const MlpSpec& mlp, const LayerView& layer, const Tensor& x, const Tensor& y) {
   Device& device = layer.pass.device;
   const ResidualBranch residual(layer, mlp.branch, x);
-  const Tensor gate_up = device.operand(x.rows, 2 * mlp.width);
+  const Tensor gate_up = residual.make_projected(2 * mlp.width);
   const auto unsaved = device.scope();
   residual.enter(gate_up);
-  const Tensor gated = device.operand(x.rows, mlp.width);
+  const Tensor gated = residual.make_inner(mlp.width);
   device.run(op::Gate{mlp.activation, gate_up, gated});
   residual.leave(gated, y);
 

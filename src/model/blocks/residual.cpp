@@ -16,7 +16,7 @@ ResidualBranch::ResidualBranch(const LayerView& layer, const BranchSpec& spec, c
 }
 
 Tensor ResidualBranch::normed_input() const {
-  const Tensor y = device_.operand(x_.rows, x_.columns);
+  const Tensor y = input_.operand(x_.columns);
   device_.run(op::Norm{.x = x_, .weight = input_norm_, .epsilon = epsilon_, .y = y});
   return y;
 }
@@ -43,7 +43,7 @@ void ResidualBranch::leave(const Tensor& inner, const Tensor& y) const {
 void ResidualBranch::leave_backward(const Tensor& dy, const Tensor& d_inner) const {
   if (!output_norm_ && output_scale_ == 1 && dy.type == d_inner.type) return output_.backward(dy, d_inner);
   const auto scope = device_.scope();
-  const Tensor d_output = device_.operand(dy.rows, dy.columns);
+  const Tensor d_output = output_.operand(dy.columns);
   if (output_norm_) {
     device_.run(op::NormBackward{
         .x = unnormed_, .weight = output_norm_, .epsilon = epsilon_, .dy = dy, .dx = d_output});

@@ -11,6 +11,11 @@ class ResidualBranch {
   // Takes room for what it saves from the current arena scope.
   ResidualBranch(const LayerView& layer, const BranchSpec& spec, const Tensor& x);
 
+  // Room for the `inner` of `leave`, and for the `d_projected` of `enter_backward`, which must come from
+  // here.
+  Tensor make_inner(int64_t columns) const { return output_.operand(columns); }
+  Tensor make_projected(int64_t columns) const { return input_.operand(columns); }
+
   // Fills `projected` with the input projections of norm(x), side by side.
   void enter(const Tensor& projected) const;
   // y = x + the output projection of `inner`. Without a y, it computes only what the backward pass needs.

@@ -6,6 +6,7 @@
 
 #include <array>
 #include <cstring>
+#include <filesystem>
 #include <string_view>
 #include <vector>
 
@@ -167,6 +168,7 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t /*handle*/, cubla
                                               cublasLtMatmulPreference_t preference, int wanted,
                                               cublasLtMatmulHeuristicResult_t* results, int* found) {
   *found = 0;
+  ++counts().algorithm_searches;
   if (planted_status(__func__) != CUBLAS_STATUS_SUCCESS) return planted_status(__func__);
   if (wanted < 1) return CUBLAS_STATUS_INVALID_VALUE;
   if (const cublasStatus_t status = check_problem(*product, *a, *b, *c, *d); status != CUBLAS_STATUS_SUCCESS)
@@ -183,6 +185,9 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t /*handle*/, cublasLtMatmulDesc_t 
                               const cublasLtMatmulAlgo_t* algorithm, void* workspace, size_t workspace_bytes,
                               cudaStream_t stream) {
   if (planted_status(__func__) != CUBLAS_STATUS_SUCCESS) return planted_status(__func__);
+  if ((machine().cublas_refuses_its_choice && algorithm != nullptr) ||
+      (machine().cublas_adds_only_in_place && c != d))
+    return CUBLAS_STATUS_NOT_SUPPORTED;
   const cublasLtMatmulAlgo_t undemanding{{1, 1, 1, 1}};
   if (algorithm == nullptr) algorithm = &undemanding;
   const std::array<Layout, 4> layouts = {*a_layout, *b_layout, *c_layout, *d_layout};
@@ -210,10 +215,11 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t /*handle*/, cublasLtMatmulDesc_t 
     const std::vector<float> addend = read_matrix(c, layouts[2], false);
     const Layout& y = layouts[3];
     const int64_t depth = std::ssize(rows) / y.rows;
+    const int64_t terms = machine().has_faulty_cublas ? depth / 2 : depth;
     for (int64_t j = 0; j < y.columns; ++j) {
       for (int64_t i = 0; i < y.rows; ++i) {
         double sum = 0;
-        for (int64_t k = 0; k < depth; ++k) sum += rows[i * depth + k] * columns[j * depth + k];
+        for (int64_t k = 0; k < terms; ++k) sum += rows[i * depth + k] * columns[j * depth + k];
         const double old = addend_scale == 0 ? 0 : addend_scale * addend[j * y.rows + i];
         write_element(scale * sum + old, d, y, j * y.leading + i);
       }
@@ -227,7 +233,9 @@ extern "C" void* __wrap_dlopen(const char* file, int flags) {
   if (file != nullptr && std::strstr(file, "libnccl.so.2") != nullptr)
     return machine().nccl_version > 0 ? &stand_in : nullptr;
   if (file == nullptr || std::strstr(file, "libcublasLt.so.12") == nullptr) return __real_dlopen(file, flags);
-  return machine().has_cublas ? &stand_in : __real_dlopen("libcublasLt.so.missing", flags);
+  const std::string& folder = machine().cublas_folder;
+  const bool is_there = folder.empty() || std::filesystem::weakly_canonical(file).parent_path() == folder;
+  return machine().has_cublas && is_there ? &stand_in : __real_dlopen("libcublasLt.so.missing", flags);
 }
 
 extern "C" void* __wrap_dlsym(void* library, const char* name) {

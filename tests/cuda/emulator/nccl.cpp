@@ -8,6 +8,7 @@
 
 #include <array>
 #include <atomic>
+#include <cstdlib>
 #include <cstring>
 #include <vector>
 
@@ -132,6 +133,8 @@ nccl::Result get_unique_id(nccl::UniqueId* id) {
 
 nccl::Result comm_init_rank(nccl::Handle* handle, int ranks, nccl::UniqueId id, int rank) {
   if (rank < 0 || rank >= ranks || ranks > 8) return kNcclInvalidArgument;
+  const char* connects_late = std::getenv("NCCL_RUNTIME_CONNECT");
+  if (connects_late == nullptr || *connects_late != '0') fault("NCCL would take memory after the plan");
   const int file = shm_open(id.bytes, O_RDWR | O_CREAT, 0600);
   if (file < 0 || ftruncate(file, sizeof(nccl::Meeting)) != 0) return kNcclSystemError;
   void* memory = mmap(nullptr, sizeof(nccl::Meeting), PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);

@@ -117,6 +117,7 @@ uint64_t Machine::most_shared_bytes() const {
 Machine machine_named(std::string_view name) {
   if (name == "sm_75") return {.driver_version = 12040, .gpus = 1, .architecture = 75};
   if (name == "sm_87") return {.driver_version = 12060, .gpus = 1, .architecture = 87, .is_integrated = true};
+  if (name == "sm_90") return {.driver_version = 12060, .gpus = 1, .architecture = 90};
   if (name != "server_sm_75" && name != "server_sm_80") return {};
   const char* calls = std::getenv("BURNISH_EMULATED_NCCL_CALLS");
   return {.driver_version = 12060,
@@ -361,6 +362,7 @@ cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t* graph) {
 
 cudaError_t cudaGraphInstantiate(cudaGraphExec_t* executable, cudaGraph_t graph,
                                  unsigned long long /*flags*/) {
+  ++counts().graphs;
   if (graph == nullptr) return fail(cudaErrorInvalidValue);
   if (const cudaError_t error = planted_failure(__func__); error != cudaSuccess) return error;
   *executable = new CUgraphExec_st{*graph};

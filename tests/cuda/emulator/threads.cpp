@@ -252,6 +252,7 @@ struct LoadMatrices {
           std::memcpy(elements[i], row, sizeof(elements[i]));
         }
       }
+      if (machine().has_faulty_ldmatrix) std::fill_n(elements[7], 8, 0);
       for (unsigned lane = 0; lane < kLanes; ++lane)
         std::memcpy(&lanes[lane]->matrices[matrix], &elements[lane / 4][lane % 4 * 2], sizeof(uint32_t));
       if (banks != 0xff) fault("ldmatrix has a bank conflict, which would be right but slow");
@@ -302,12 +303,12 @@ void load_fragments(bool transposed, uint32_t* matrices, const void* row) {
   join_warp(call);
 }
 
-// Turing has no cp.async, and copies at once. Elsewhere the target is spoiled at once, and filled at the
-// wait.
+// The target is spoiled at once, and filled at the wait.
 void start_async_copy(uint4* shared, uint4 value) {
+  if (machine().architecture < 80) fault("cp.async needs sm_80");
   require_shared_chunk(shared);
-  *shared = machine().architecture < 80 ? value : uint4{~0U, ~0U, ~0U, ~0U};
-  if (machine().architecture >= 80) block.running->pending_copies.emplace_back(shared, value);
+  *shared = {~0U, ~0U, ~0U, ~0U};
+  block.running->pending_copies.emplace_back(shared, value);
 }
 
 void finish_async_copies() {

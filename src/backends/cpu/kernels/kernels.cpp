@@ -11,7 +11,7 @@
 namespace burnish::cpu {
 
 void HWY_CONCAT(run_, BURNISH_LEVEL)(ThreadPool& pool, const Operation& operation) {
-  std::visit([&](const auto& alternative) { BURNISH_LEVEL::execute(pool, alternative); }, operation);
+  visit_steps(operation, [&](const auto& step) { BURNISH_LEVEL::execute(pool, step); });
 }
 
 void HWY_CONCAT(multiply_in_bytes_, BURNISH_LEVEL)(ThreadPool& pool, const op::Matmul& op) {

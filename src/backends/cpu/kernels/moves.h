@@ -47,6 +47,7 @@ inline void execute(ThreadPool& pool, const op::ScatterRows& op) {
 
 inline void execute(ThreadPool& pool, const op::AppendKv& op) {
   for_each_row(pool, op.keys, [&](int64_t row) {
+    if (index_at(op.slots, row) < 0) return;
     std::copy_n(row_of(op.keys, row), op.keys.columns, row_of(op.key_cache, index_at(op.slots, row)));
     std::copy_n(row_of(op.values, row), op.values.columns, row_of(op.value_cache, index_at(op.slots, row)));
   });

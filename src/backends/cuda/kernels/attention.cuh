@@ -17,9 +17,47 @@ void attend_backward_by_row(const Queue& queue, const op::AttendBackward& op);
 
 // attend_by_row's kernel for aligned 16-bit heads. It needs this many blocks for each row and share of the
 // keys; none if it cannot take these inputs.
-int64_t key_head_blocks(const op::AttentionInputs& in);
+int64_t key_head_blocks(const Queue& queue, const op::AttentionInputs& in);
 // Each share of the keys writes to its own copy of the outputs' rows.
 void attend_by_key_head(const Queue& queue, const op::Attend& op, int64_t shares);
+
+// Whether all three are of one 16-bit type, in whole chunks of 16 bytes.
+inline bool has_aligned_heads(const op::AttentionInputs& in) {
+  return in.queries.type != DType::kF32 && in.head_size % 8 == 0 && is_aligned(in.queries) &&
+         is_aligned(in.keys) && is_aligned(in.values);
+}
+
+inline constexpr float kLog2E = 1.4426950408889634F;
+
+// From the plain product of a query and a key to their score: cap(product) * to_log2(), ready for exp2.
+template <bool kCapped>
+class Scorer {
+ public:
+  __device__ __forceinline__ explicit Scorer(const op::AttentionInputs& in)
+      : to_log2_((kCapped ? in.softcap : in.scale) * kLog2E),
+        inner_(kCapped ? 2 * kLog2E * in.scale / in.softcap : 0) {}
+
+  __device__ __forceinline__ float to_log2() const { return to_log2_; }
+
+  // With a soft cap, the tanh. The hardware's own is good to only 11 bits, which the cap would multiply.
+  __device__ __forceinline__ float cap(float product) const {
+    return kCapped ? 1 - __fdividef(2, quick_exp2(product * inner_) + 1) : product;
+  }
+
+  template <typename Scores>
+  __device__ __forceinline__ void cap_all(Scores& scores) const {
+    if (kCapped) scores.for_each([&](int line, int i) { scores(line, i) = cap(scores(line, i)); });
+  }
+
+  // Given what `cap` gave, or a mask's minus infinity.
+  __device__ __forceinline__ float cap_slope(float capped) const {
+    return kCapped ? fmaxf(0, 1 - capped * capped) : 1;
+  }
+
+ private:
+  float to_log2_;
+  float inner_;
+};
 
 // Consecutive rows of one segment.
 struct RowSpan {
@@ -30,6 +68,9 @@ struct RowSpan {
 
   // -1 past the end.
   __device__ __forceinline__ int row_at(int i) const { return i < count ? row + i : -1; }
+  // Past the end, the last row. Tiles are filled out with it, which spares their loads a branch.
+  __device__ __forceinline__ int nearest_row(int i) const { return row + min(i, count - 1); }
+  __device__ __forceinline__ RowSpan from(int i) const { return {segment, row + i, position + i, count - i}; }
 };
 
 __device__ __forceinline__ Segment segment_at(const op::AttentionInputs& in, int index) {
@@ -67,10 +108,6 @@ __device__ __forceinline__ int window_of(const op::AttentionInputs& in) {
   return in.window > 0 && in.window < kEndless ? in.window : kEndless;
 }
 
-__device__ __forceinline__ bool is_visible(int query_position, int key_position, int window) {
-  return static_cast<unsigned>(query_position - key_position) < static_cast<unsigned>(window);
-}
-
 // The query heads that share a key head.
 __host__ __device__ __forceinline__ int group_size(const op::AttentionInputs& in) {
   return static_cast<int>(in.queries.columns) / static_cast<int>(in.keys.columns);
@@ -90,9 +127,14 @@ class VisibleKeys {
 
   // -1 past the end.
   __device__ __forceinline__ int row_at(int position) const {
-    if (position >= end) return -1;
-    if (pages_ != nullptr) return pages_[position / kPageTokens] * kPageTokens + position % kPageTokens;
-    return position + (position < own_from_ ? parent_offset_ : own_offset_);
+    return position < end ? nearest_row(position) : -1;
+  }
+
+  __device__ __forceinline__ int nearest_row(int position) const {
+    const unsigned seen = min(position, end - 1);
+    const int page = pages_ != nullptr ? pages_[seen / kPageTokens] : 0;
+    const int offset = static_cast<int>(seen) < own_from_ ? parent_offset_ : own_offset_;
+    return pages_ != nullptr ? page * kPageTokens + seen % kPageTokens : seen + offset;
   }
 
   int first;

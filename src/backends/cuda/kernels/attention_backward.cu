@@ -1,44 +1,71 @@
 // Attention's backward pass on tensor cores. One kernel gives each block some queries, and another some keys;
 // both recompute the weights. So every gradient has one writer, and there are no atomics to change its bits.
+//
+// The gradient of a score is its weight times (dy . value - dy . y). Warps work in pairs on the same rows:
+// the weigher finds the first factor, and its partner the second. Each then needs only the registers of a
+// forward pass, and so has room for twice the rows.
 
 #include "backends/cuda/kernels/kernels.h"
-#include "backends/cuda/kernels/tiles.cuh"
+#include "backends/cuda/kernels/tiled_attention.cuh"
 
 namespace burnish::cuda {
 namespace {
 
-// A block's own rows. The gradients of heads of 256 would not fit a warp's registers, so there two warps
-// share their rows, and take half of the columns each.
-template <int kWidth>
-struct OwnRows {
-  static constexpr int kColumns = kWidth > 128 ? kWidth / 2 : kWidth;
-  static constexpr int kWarpsPerRow = kWidth / kColumns;
-  static constexpr int kCount = kTileThreads / kWarp / kWarpsPerRow * kWarpRows;
+// A warp's factors on the way to its partner, lane to lane.
+template <typename Plan>
+class Handover {
+ public:
+  using Factors = Fragments<Plan::kRows, Plan::kOthers>;
 
-  __device__ __forceinline__ static int my_rows() { return threadIdx.x / kWarp / kWarpsPerRow * kWarpRows; }
-  __device__ __forceinline__ static int my_columns() { return threadIdx.x / kWarp % kWarpsPerRow * kColumns; }
+  __device__ __forceinline__ void give(const Factors& factors) {
+    for_each([&](uint4& slot, int row, int column) {
+      const uint32_t(&block)[4] = factors.blocks[row][column];
+      slot = {block[0], block[1], block[2], block[3]};
+    });
+  }
+
+  __device__ __forceinline__ Factors take() {
+    Factors factors;
+    for_each([&](const uint4 slot, int row, int column) {
+      uint32_t(&block)[4] = factors.blocks[row][column];
+      block[0] = slot.x;
+      block[1] = slot.y;
+      block[2] = slot.z;
+      block[3] = slot.w;
+    });
+    return factors;
+  }
+
+ private:
+  template <typename Visit>
+  __device__ __forceinline__ void for_each(const Visit& visit) {
+#pragma unroll
+    for (int row = 0; row < Plan::kRows / 16; ++row) {
+#pragma unroll
+      for (int column = 0; column < Plan::kOthers / 16; ++column)
+        visit(slots_[row][column][my_lane()], row, column);
+    }
+  }
+
+  uint4 slots_[Plan::kRows / 16][Plan::kOthers / 16][kWarp];
 };
 
-template <DType kType, int kWidth>
-struct QueryTiles {
-  static constexpr int kKeys = kWidth > 128 ? 32 : 64;
-
-  Tile<kType, OwnRows<kWidth>::kCount, kWidth> queries;
-  Tile<kType, OwnRows<kWidth>::kCount, kWidth> dy;
-  Tile<kType, kKeys, kWidth> keys;
-  Tile<kType, kKeys, kWidth> values;
+template <typename Plan>
+struct QueryShared {
+  typename Plan::Stream::Shared keys_and_values;
+  Handover<Plan> handovers[Plan::kWarps];
+  typename Plan::Own::Shared own[Plan::kWarps];
+  RowSpan queries;
+  VisibleKeys visible;
 };
 
-template <DType kType, int kWidth>
-struct KeyTiles {
-  // At most one for each lane, which fetches its statistics. Beside two wide gradients there is room for
-  // less.
-  static constexpr int kQueries = kWidth > 96 ? 16 : 32;
-
-  Tile<kType, OwnRows<kWidth>::kCount, kWidth> keys;
-  Tile<kType, OwnRows<kWidth>::kCount, kWidth> values;
-  Tile<kType, kQueries, kWidth> queries[2];  // one loads while the other is used
-  Tile<kType, kQueries, kWidth> dy[2];
+template <typename Plan>
+struct KeyShared {
+  typename Plan::Stream::Shared queries_and_dy;
+  Handover<Plan> handovers[Plan::kTeams];  // only the weigher gives
+  typename Plan::Own::Shared own[Plan::kWarps];
+  RowSpan keys;
+  RowSpan queries;
 };
 
 // The log of a query's denominator, for exp2. A row that is not there weighs nothing.
@@ -47,154 +74,186 @@ __device__ __forceinline__ float log2_sum_of(const op::AttendBackward& op, int r
 }
 
 // dy . y, which is the weighted mean of the weights' gradients, by the four lanes that hold the row.
+template <Form kForm>
 __device__ __forceinline__ float mean_gradient(const op::AttendBackward& op, int row, int head) {
   const int size = op.in.head_size;
   float sum = 0;
   for (int column = head * size + threadIdx.x % 4 * 8; row >= 0 && column < (head + 1) * size; column += 32) {
-    sum += sum_of(load8(op.dy, row, column, 8) * load8(op.y, row, column, 8));
+    sum += sum_of(load8<kForm>(op.dy, row, column) * load8<kForm>(op.y, row, column));
   }
   return across_lanes<4>(sum, Sum());
 }
 
-// Also leaves each query's mean_gradient in the scratch.
-template <DType kType, int kWidth>
-__global__ void __launch_bounds__(kTileThreads, 2) query_tile_backward_kernel(const op::AttendBackward op) {
-  using Own = OwnRows<kWidth>;
-  using Tiles = QueryTiles<kType, kWidth>;
+// Each warp of a pair sums half of the columns. It also leaves each query's mean_gradient in the scratch.
+template <typename Plan>
+__device__ __forceinline__ void find_query_gradients(const op::AttendBackward& op) {
   const op::AttentionInputs& in = op.in;
-  const RowSpan queries = find_tile<Own::kCount>(in, gridDim.x - 1 - blockIdx.x);
+  auto& shared = *shared_memory<QueryShared<Plan>>();
+  const RowSpan& queries = park(shared.queries, find_tile<Plan::kBlockRows>(in, gridDim.x - 1 - blockIdx.x));
   if (queries.count <= 0) return;
-  const VisibleKeys visible(in, queries);
-  const Scorer scorer(in);
+  const VisibleKeys& visible = park(shared.visible, VisibleKeys(in, queries));
+  const typename Plan::Scoring scorer(in);
   const int head = blockIdx.y;
   const int key_head = head / group_size(in);
   const int size = in.head_size;
-  const int window = window_of(in);
-  const auto keys_from = [&](int first) {
-    return [&visible, first](int i) { return visible.row_at(first + i); };
+  const int warp = my_warp();
+  const bool weighs = warp < Plan::kTeams;
+  const int first_column = Plan::first_column() + (weighs ? 0 : Plan::kColumns);
+  const auto mine = [&] { return queries.from(warp % Plan::kTeams * Plan::kRows); };
+
+  typename Plan::Stream stream(shared.keys_and_values);
+  const auto start_tiles = [&](int first) {
+    stream.start({{in.keys, key_head, size}, {in.values, key_head, size}},
+                 [&](int i) { return visible.nearest_row(first + i); });
   };
-
-  Tiles& tiles = *shared_memory<Tiles>();
-  tiles.queries.start_loading(in.queries, head, size, [&](int i) { return queries.row_at(i); });
-  tiles.dy.start_loading(op.dy, head, size, [&](int i) { return queries.row_at(i); });
-  tiles.values.start_loading(in.values, key_head, size, keys_from(visible.first));
-  Sums<Own::kColumns> d_queries;
-  float log_sums[2];
-  float means[2];
+  start_tiles(visible.first);
+  float offsets[Plan::Scores::kLines];  // the weigher's log sums, or its partner's means
 #pragma unroll
-  for (int half = 0; half < 2; ++half) {
-    const int row = queries.row_at(Own::my_rows() + d_queries.row(half));
-    log_sums[half] = log2_sum_of(op, row, head);
-    means[half] = mean_gradient(op, row, head);
-    if (row >= 0 && Own::my_columns() == 0 && threadIdx.x % 4 == 0)
-      row_of(op.scratch, row)[head] = means[half];
+  for (int line = 0; line < Plan::Scores::kLines; ++line) {
+    const int row = mine().row_at(Plan::Scores::row(line));
+    offsets[line] = weighs ? log2_sum_of(op, row, head) : mean_gradient<form_of(Plan::kType)>(op, row, head);
+    if (!weighs && row >= 0 && blockIdx.z == 0 && threadIdx.x % 4 == 0)
+      row_of(op.scratch, row)[head] = offsets[line];
   }
+  const typename Plan::Own own(shared.own[warp], {weighs ? in.queries : op.dy, head, size}, mine());
 
-  for (int first = visible.first; first < visible.end; first += Tiles::kKeys) {
-    wait_for_copies();
-    __syncthreads();  // the values are in, and the last keys are used up
-    tiles.keys.start_loading(in.keys, key_head, size, keys_from(first));
-    Sums<Tiles::kKeys> gradients = tiles.values.dot_rows(tiles.dy, Own::my_rows());
-    wait_for_copies();
-    __syncthreads();  // the keys are in, and the values are used up
-    if (first + Tiles::kKeys < visible.end) {
-      tiles.values.start_loading(in.values, key_head, size, keys_from(first + Tiles::kKeys));
+  typename Plan::Results gradient;
+  for (int first = visible.first; first < visible.end; first += Plan::kOthers) {
+    const auto& tiles = stream.take();
+    if (first + Plan::kOthers < visible.end) start_tiles(first + Plan::kOthers);
+    typename Plan::Scores factors = tiles[weighs ? 0 : 1].template dot_rows<Plan::kType, Plan::kRows>(own);
+    if (weighs) {
+      scorer.cap_all(factors);
+      mask<false>(factors, mine().position - first, window_of(in));
+      factors.for_each([&](int line, int i) {
+        const float score = factors(line, i);
+        factors(line, i) = quick_exp2(score * scorer.to_log2() - offsets[line]) * scorer.cap_slope(score);
+      });
+    } else {
+      factors.for_each([&](int line, int i) { factors(line, i) -= offsets[line]; });
     }
-    Sums<Tiles::kKeys> products = tiles.keys.dot_rows(tiles.queries, Own::my_rows());
-    products.for_each([&](int half, int i) {
-      float slope = 0;
-      const float weight = exp2f(scorer(products(half, i), slope) - log_sums[half]);
-      const int position = queries.position + Own::my_rows() + products.row(half);
-      const bool seen = is_visible(position, first + products.column(i), window);
-      gradients(half, i) = seen ? weight * (gradients(half, i) - means[half]) * slope : 0;
-    });
-    tiles.keys.add_weighted_rows(gradients, Own::my_columns(), d_queries);
+    shared.handovers[warp].give(factors.template rounded<Plan::kType>());
+    __syncthreads();
+    factors.template multiply<Plan::kType>(shared.handovers[warp ^ Plan::kTeams].take());
+    tiles[0].template add_weighted_rows<Plan::kType>(factors.template rounded<Plan::kType>(), first_column,
+                                                     gradient);
   }
-  d_queries.template store<kType>(op.d_queries, queries, Own::my_rows(), head * size + Own::my_columns(),
-                                  size - Own::my_columns());
+  gradient.template store<Plan::kType>(op.d_queries, mine(), head * size + first_column, size - first_column,
+                                       [&](int /*line*/) { return in.scale; });
 }
 
-// Here the weights are transposed: a row for each key, and a column for each query.
-template <DType kType, int kWidth>
-__global__ void __launch_bounds__(kTileThreads, 2) key_tile_backward_kernel(const op::AttendBackward op) {
-  using Own = OwnRows<kWidth>;
-  using Tiles = KeyTiles<kType, kWidth>;
+// A number for each query of a tile, spread over the lanes.
+template <int kQueries>
+struct QueryOffsets {
+  static constexpr int kHeld = (kQueries + kWarp - 1) / kWarp;
+
+  template <typename OfQuery>
+  __device__ __forceinline__ explicit QueryOffsets(const OfQuery& of_query) {
+#pragma unroll
+    for (int i = 0; i < kHeld; ++i) held[i] = of_query(i * kWarp + my_lane() % kQueries);
+  }
+
+  // Calls visit(line, i, its column's number) for each of this lane's elements.
+  template <int kRows, typename Visit>
+  __device__ __forceinline__ void apply(Sums<kRows, kQueries>& factors, const Visit& visit) const {
+    float offset = 0;
+    factors.for_each([&](int line, int i) {
+      if (line == 0)
+        offset = __shfl_sync(kAllLanes, held[i * 4 / kWarp],
+                             factors.first_column() + factors.column_step(i) % kWarp);
+      visit(line, i, offset);
+    });
+  }
+
+  float held[kHeld];
+};
+
+// Here the factors are transposed: a row for each key, and a column for each query. The weigher sums the
+// values' gradient, and its partner the keys'.
+template <typename Plan>
+__device__ __forceinline__ void find_key_gradients(const op::AttendBackward& op) {
   const op::AttentionInputs& in = op.in;
-  const RowSpan keys = find_tile<Own::kCount>(in, blockIdx.x);
+  auto& shared = *shared_memory<KeyShared<Plan>>();
+  const RowSpan& keys = park(shared.keys, find_tile<Plan::kBlockRows>(in, blockIdx.x));
   if (keys.count <= 0) return;
-  const Scorer scorer(in);
+  const typename Plan::Scoring scorer(in);
   const int key_head = blockIdx.y;
   const int size = in.head_size;
-  const int window = window_of(in);
+  const int warp = my_warp();
+  const bool weighs = warp < Plan::kTeams;
+  const int first_column = Plan::first_column();
+  const auto mine = [&] { return keys.from(warp % Plan::kTeams * Plan::kRows); };
 
-  Tiles& tiles = *shared_memory<Tiles>();
-  tiles.keys.start_loading(in.keys, key_head, size, [&](int i) { return keys.row_at(i); });
-  tiles.values.start_loading(in.values, key_head, size, [&](int i) { return keys.row_at(i); });
-  Sums<Own::kColumns> d_keys;
-  Sums<Own::kColumns> d_values;
-  int turn = 0;
-  for_each_watcher(in, keys, key_head, [&](const RowSpan& queries, int head) {
-    const auto start_loading = [&](int first, int side) {
-      const auto row_at = [&](int i) { return queries.row_at(first + i); };
-      tiles.queries[side].start_loading(in.queries, head, size, row_at);
-      tiles.dy[side].start_loading(op.dy, head, size, row_at);
+  Handover<Plan>& handover = shared.handovers[warp % Plan::kTeams];
+  typename Plan::Stream stream(shared.queries_and_dy);
+  const typename Plan::Own own(shared.own[warp], {weighs ? in.keys : in.values, key_head, size}, mine());
+  typename Plan::Results gradient;
+  for_each_watcher(in, keys, key_head, [&](const RowSpan& watchers, int head) {
+    const RowSpan& queries = park(shared.queries, watchers);
+    const auto start_tiles = [&](int first) {
+      stream.start({{in.queries, head, size}, {op.dy, head, size}},
+                   [&](int i) { return queries.nearest_row(first + i); });
     };
-    start_loading(0, turn);
-    for (int first = 0; first < queries.count; first += Tiles::kQueries, turn ^= 1) {
-      const int my_query = queries.row_at(first + threadIdx.x % Tiles::kQueries);
-      const float my_log_sum = log2_sum_of(op, my_query, head);
-      const float my_mean = my_query < 0 ? 0 : row_of(op.scratch, my_query)[head];
-      wait_for_copies();
-      __syncthreads();  // this turn's tiles are in, and the last turn's are used up
-      if (first + Tiles::kQueries < queries.count) start_loading(first + Tiles::kQueries, turn ^ 1);
-      Sums<Tiles::kQueries> weights = tiles.queries[turn].dot_rows(tiles.keys, Own::my_rows());
-      Sums<Tiles::kQueries> gradients = tiles.dy[turn].dot_rows(tiles.values, Own::my_rows());
-      float log_sum = 0;
-      float mean = 0;
-      weights.for_each([&](int half, int i) {
-        if (half == 0) {
-          log_sum = __shfl_sync(kAllLanes, my_log_sum, weights.column(i));
-          mean = __shfl_sync(kAllLanes, my_mean, weights.column(i));
-        }
-        float slope = 0;
-        const float weight = exp2f(scorer(weights(half, i), slope) - log_sum);
-        const int position = keys.position + Own::my_rows() + weights.row(half);
-        weights(half, i) =
-            is_visible(queries.position + first + weights.column(i), position, window) ? weight : 0;
-        gradients(half, i) = weights(half, i) * (gradients(half, i) - mean) * slope;
+    start_tiles(0);
+    for (int first = 0; first < queries.count; first += Plan::kOthers) {
+      const auto& tiles = stream.take();
+      if (first + Plan::kOthers < queries.count) start_tiles(first + Plan::kOthers);
+      const QueryOffsets<Plan::kOthers> offsets([&](int i) {
+        const int row = queries.row_at(first + i);
+        return weighs ? log2_sum_of(op, row, head) : row < 0 ? 0 : row_of(op.scratch, row)[head];
       });
-      tiles.dy[turn].add_weighted_rows(weights, Own::my_columns(), d_values);
-      tiles.queries[turn].add_weighted_rows(gradients, Own::my_columns(), d_keys);
+      typename Plan::Scores factors = tiles[weighs ? 0 : 1].template dot_rows<Plan::kType, Plan::kRows>(own);
+      if (weighs) {
+        scorer.cap_all(factors);
+        mask<true>(factors, queries.position + first - mine().position, window_of(in));
+        typename Plan::Scores sloped;
+        offsets.apply(factors, [&](int line, int i, float log_sum) {
+          const float score = factors(line, i);
+          factors(line, i) = quick_exp2(score * scorer.to_log2() - log_sum);
+          sloped(line, i) = factors(line, i) * scorer.cap_slope(score);
+        });
+        handover.give(sloped.template rounded<Plan::kType>());
+      } else {
+        offsets.apply(factors, [&](int line, int i, float mean) { factors(line, i) -= mean; });
+      }
+      __syncthreads();
+      if (!weighs) factors.template multiply<Plan::kType>(handover.take());
+      tiles[weighs ? 1 : 0].template add_weighted_rows<Plan::kType>(factors.template rounded<Plan::kType>(),
+                                                                    first_column, gradient);
     }
   });
-  const int column = key_head * size + Own::my_columns();
-  d_keys.template store<kType>(op.d_keys, keys, Own::my_rows(), column, size - Own::my_columns());
-  d_values.template store<kType>(op.d_values, keys, Own::my_rows(), column, size - Own::my_columns());
+  gradient.template store<Plan::kType>(weighs ? op.d_values : op.d_keys, mine(),
+                                       key_head * size + first_column, size - first_column,
+                                       [&](int /*line*/) { return weighs ? 1 : in.scale; });
 }
 
-template <DType kType, int kWidth>
-struct BackwardKernels {
-  static void run(const Queue& queue, const op::AttendBackward& op) {
-    constexpr size_t kQueryBytes = sizeof(QueryTiles<kType, kWidth>);
-    constexpr size_t kKeyBytes = sizeof(KeyTiles<kType, kWidth>);
-    static_assert(kQueryBytes <= kMostSharedBytes && kKeyBytes <= kMostSharedBytes);
-    const int64_t tiles = tile_count<OwnRows<kWidth>::kCount>(op.in);
-    const int64_t heads = op.log_sums.columns;
-    launch(queue, {dim3(tiles, heads), kTileThreads, kQueryBytes}, query_tile_backward_kernel<kType, kWidth>,
-           op);
-    launch(queue, {dim3(tiles, heads / group_size(op.in)), kTileThreads, kKeyBytes},
-           key_tile_backward_kernel<kType, kWidth>, op);
-  }
-};
+template <typename Plan>
+__global__ void __launch_bounds__(Plan::kThreads, 1)
+    query_tile_backward_kernel(const __grid_constant__ op::AttendBackward op) {
+  if constexpr (Plan::kIsCompiled) find_query_gradients<Plan>(op);
+}
+
+template <typename Plan>
+__global__ void __launch_bounds__(Plan::kThreads, 1)
+    key_tile_backward_kernel(const __grid_constant__ op::AttendBackward op) {
+  if constexpr (Plan::kIsCompiled) find_key_gradients<Plan>(op);
+}
 
 }  // namespace
 
 void execute(const Queue& queue, const op::AttendBackward& op) {
   if (op.y.rows == 0) return;
-  if (!suits_tiles(op.in, {op.y, op.dy, op.d_queries, op.d_keys, op.d_values})) {
+  if (!suits_tiles(queue, op.in, {op.y, op.dy, op.d_queries, op.d_keys, op.d_values})) {
     return attend_backward_by_row(queue, op);
   }
-  dispatch_tiles<BackwardKernels>(queue, op);
+  const int64_t heads = op.log_sums.columns;
+  with_tile_plan<AttentionKernel::kQueries>(queue, op.in, [&]<typename Plan>(Plan /*plan*/) {
+    launch(queue, Plan::grid(op.in, heads, sizeof(QueryShared<Plan>)), query_tile_backward_kernel<Plan>, op);
+  });
+  with_tile_plan<AttentionKernel::kKeys>(queue, op.in, [&]<typename Plan>(Plan /*plan*/) {
+    launch(queue, Plan::grid(op.in, heads / group_size(op.in), sizeof(KeyShared<Plan>)),
+           key_tile_backward_kernel<Plan>, op);
+  });
 }
 
 }  // namespace burnish::cuda

@@ -5,7 +5,7 @@
 #include <bit>
 #include <cfloat>
 
-#include "backends/cuda/kernels/tiles.cuh"
+#include "backends/cuda/kernels/attention.cuh"
 
 namespace burnish::cuda {
 namespace {
@@ -21,7 +21,7 @@ struct WeightedSum {
   float total = 0;
 
   __device__ __forceinline__ void raise_largest(float score) {
-    const float decay = exp2f(largest - fmaxf(largest, score));
+    const float decay = quick_exp2(largest - fmaxf(largest, score));
     largest = fmaxf(largest, score);
     total *= decay;
     sum = sum * decay;
@@ -29,7 +29,7 @@ struct WeightedSum {
 
   // Adds a part whose own total weight is `share` * 2^score.
   __device__ __forceinline__ void add(float score, float share, const Eight& values) {
-    const float weight = exp2f(score - largest);
+    const float weight = quick_exp2(score - largest);
     total += weight * share;
     sum = sum + values * weight;
   }
@@ -60,9 +60,9 @@ __device__ __forceinline__ KeyBatch fetch_keys(const op::AttentionInputs& in, co
   return batch;
 }
 
-template <DType kType>
-__device__ __forceinline__ void absorb_keys(const KeyBatch& batch, const Eight& query, const Scorer& scorer,
-                                            int lanes, WeightedSum& running) {
+template <DType kType, bool kCapped>
+__device__ __forceinline__ void absorb_keys(const KeyBatch& batch, const Eight& query,
+                                            const Scorer<kCapped>& scorer, int lanes, WeightedSum& running) {
   float scores[kTeamKeys];
 #pragma unroll
   for (int k = 0; k < kTeamKeys; ++k) {
@@ -78,8 +78,7 @@ __device__ __forceinline__ void absorb_keys(const KeyBatch& batch, const Eight& 
   float peak = -INFINITY;
 #pragma unroll
   for (int k = 0; k < kTeamKeys; ++k) {
-    float unused = 0;
-    scores[k] = batch.rows[k] < 0 ? -INFINITY : scorer(scores[k], unused);
+    scores[k] = batch.rows[k] < 0 ? -INFINITY : scorer.cap(scores[k]) * scorer.to_log2();
     peak = fmaxf(peak, scores[k]);
   }
   running.raise_largest(peak);
@@ -92,12 +91,12 @@ __host__ __device__ __forceinline__ int blocks_per_group(const op::AttentionInpu
 }
 
 // blockIdx is the row, the heads, and the share of the keys. A team has `lanes` lanes, a power of two.
-template <DType kType>
+template <DType kType, bool kCapped>
 __global__ void __launch_bounds__(kTeamThreads, 2) attend_key_head_kernel(const op::Attend op, int lanes) {
   const op::AttentionInputs& in = op.in;
   const RowSpan query = find_tile<1>(in, blockIdx.x);
   const VisibleKeys visible(in, query);
-  const Scorer scorer(in);
+  const Scorer<kCapped> scorer(in);
   const int key_head = blockIdx.y / blocks_per_group(in);
   const int first_head = key_head * group_size(in) + blockIdx.y % blocks_per_group(in) * kBlockHeads;
   const int heads = min(int{kBlockHeads}, (key_head + 1) * group_size(in) - first_head);
@@ -142,18 +141,23 @@ __global__ void __launch_bounds__(kTeamThreads, 2) attend_key_head_kernel(const 
 
 }  // namespace
 
-int64_t key_head_blocks(const op::AttentionInputs& in) {
-  return suits_tiles(in, {}) ? in.keys.columns / in.head_size * blocks_per_group(in) : 0;
+int64_t key_head_blocks(const Queue& queue, const op::AttentionInputs& in) {
+  const bool suits =
+      queue.allows(Tuned::kDecodingAttention) && has_aligned_heads(in) && in.head_size <= 8 * kWarp;
+  return suits ? in.keys.columns / in.head_size * blocks_per_group(in) : 0;
 }
 
 void attend_by_key_head(const Queue& queue, const op::Attend& op, int64_t shares) {
   static_assert(kBlockHeads * kWarp <= kTeamThreads);
-  launch(queue,
-         {dim3(op.in.queries.rows, key_head_blocks(op.in), shares), kTeamThreads,
-          kBlockHeads * kTeamThreads * sizeof(WeightedSum)},
-         op.in.keys.type == DType::kBf16 ? attend_key_head_kernel<DType::kBf16>
-                                         : attend_key_head_kernel<DType::kF16>,
-         op, static_cast<int>(std::bit_ceil<uint64_t>(op.in.head_size / 8)));
+  const auto kernel = [&]<DType kType>() {
+    return op.in.softcap != 0 ? attend_key_head_kernel<kType, true> : attend_key_head_kernel<kType, false>;
+  };
+  launch(
+      queue,
+      {dim3(op.in.queries.rows, key_head_blocks(queue, op.in), shares), kTeamThreads,
+       kBlockHeads * kTeamThreads * sizeof(WeightedSum)},
+      op.in.keys.type == DType::kBf16 ? kernel.operator()<DType::kBf16>() : kernel.operator()<DType::kF16>(),
+      op, static_cast<int>(std::bit_ceil<uint64_t>(op.in.head_size / 8)));
 }
 
 }  // namespace burnish::cuda

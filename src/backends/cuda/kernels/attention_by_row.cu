@@ -201,7 +201,7 @@ int64_t key_shares(const Queue& queue, const op::Attend& op, int64_t blocks_per_
 }  // namespace
 
 void attend_by_row(const Queue& queue, const op::Attend& op) {
-  const int64_t key_heads = key_head_blocks(op.in);
+  const int64_t key_heads = key_head_blocks(queue, op.in);
   const int64_t shares =
       std::max<int64_t>(1, key_shares(queue, op, key_heads > 0 ? op.y.rows * key_heads : op.log_sums.size()));
   const auto attend = [&](const op::Attend& into) {

@@ -1,115 +1,110 @@
-// Attention on tensor cores, with an online softmax. A block owns 64 queries of one head, a warp 16 of them.
-// Values load while the keys are multiplied, and the next keys while the values are.
+// Attention on tensor cores, with an online softmax. A block owns some queries of one head.
 
 #include <cfloat>
 
 #include "backends/cuda/kernels/kernels.h"
-#include "backends/cuda/kernels/tiles.cuh"
+#include "backends/cuda/kernels/tiled_attention.cuh"
 
 namespace burnish::cuda {
 namespace {
 
-constexpr int kForwardRows = 64;
-
-template <DType kType, int kWidth>
-struct ForwardTiles {
-  static constexpr int kKeys = kWidth > 128 ? 32 : 64;
-
-  Tile<kType, kForwardRows, kWidth> queries;
-  Tile<kType, kKeys, kWidth> keys;
-  Tile<kType, kKeys, kWidth> values;
-
-  static void run(const Queue& queue, const op::Attend& op);
+template <typename Plan>
+struct ForwardShared {
+  typename Plan::Stream::Shared keys_and_values;
+  typename Plan::Own::Shared own[Plan::kWarps];
+  RowSpan queries;
+  VisibleKeys visible;
 };
 
-// The softmax of a lane's two rows, over the scores so far.
+// The softmax of a lane's rows, over the scores so far.
+template <typename Plan>
 struct RunningSoftmax {
-  float largest[2] = {-FLT_MAX, -FLT_MAX};
-  float total[2] = {};  // of this lane's columns
+  static constexpr int kLines = Plan::Scores::kLines;
+
+  float largest[kLines];     // in units of log2(e)
+  float total[kLines] = {};  // of this lane's columns
+
+  __device__ __forceinline__ RunningSoftmax() {
+#pragma unroll
+    for (float& value : largest) value = -FLT_MAX;
+  }
 
   // Replaces the scores with their weights, and brings the earlier sums to the same scale.
-  template <int kKeys, int kWidth>
-  __device__ __forceinline__ void absorb(Sums<kKeys>& scores, Sums<kWidth>& sums) {
-    float peak[2] = {largest[0], largest[1]};
-    scores.for_each([&](int half, int i) { peak[half] = fmaxf(peak[half], scores(half, i)); });
-    float decay[2];
+  __device__ __forceinline__ void absorb(typename Plan::Scores& scores, float to_log2,
+                                         typename Plan::Results& sums) {
+    float decay[kLines];
+    bool rose = false;
 #pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      peak[half] = across_lanes<4>(peak[half], Largest());
-      decay[half] = exp2f(largest[half] - peak[half]);
-      largest[half] = peak[half];
-      total[half] *= decay[half];
+    for (int line = 0; line < kLines; ++line) {
+      float peak = scores(line, 0);
+#pragma unroll
+      for (int i = 1; i < Plan::kOthers / 4; ++i) peak = fmaxf(peak, scores(line, i));
+      const float before = largest[line];
+      largest[line] = fmaxf(before, across_lanes<4>(peak, Largest()) * to_log2);
+      decay[line] = quick_exp2(before - largest[line]);
+      total[line] *= decay[line];
+      rose |= largest[line] > before;
     }
-    scores.for_each(
-        [&](int half, int i) { total[half] += scores(half, i) = exp2f(scores(half, i) - peak[half]); });
-    sums.for_each([&](int half, int i) { sums(half, i) *= decay[half]; });
+    scores.for_each([&](int line, int i) {
+      total[line] += scores(line, i) = quick_exp2(scores(line, i) * to_log2 - largest[line]);
+    });
+    // After the first few tiles the largest score seldom changes.
+    if (rose) sums.for_each([&](int line, int i) { sums(line, i) *= decay[line]; });
   }
 };
 
-template <DType kType, int kWidth>
-__global__ void __launch_bounds__(kTileThreads, 2) attend_tile_kernel(const op::Attend op) {
-  using Tiles = ForwardTiles<kType, kWidth>;
+template <typename Plan>
+__device__ __forceinline__ void attend_tile(const op::Attend& op) {
   const op::AttentionInputs& in = op.in;
+  auto& shared = *shared_memory<ForwardShared<Plan>>();
   // Late queries see the most keys, so they go first.
-  const RowSpan queries = find_tile<kForwardRows>(in, gridDim.x - 1 - blockIdx.x);
+  const RowSpan& queries = park(shared.queries, find_tile<Plan::kBlockRows>(in, gridDim.x - 1 - blockIdx.x));
   if (queries.count <= 0) return;
-  const VisibleKeys visible(in, queries);
-  const Scorer scorer(in);
+  const VisibleKeys& visible = park(shared.visible, VisibleKeys(in, queries));
+  const typename Plan::Scoring scorer(in);
   const int head = blockIdx.y;
   const int key_head = head / group_size(in);
   const int size = in.head_size;
-  const int window = window_of(in);
-  const int my_rows = threadIdx.x / kWarp * kWarpRows;
-  const auto keys_from = [&](int first) {
-    return [&visible, first](int i) { return visible.row_at(first + i); };
+  const int first_column = Plan::first_column();
+  const int warp = my_warp();
+  const auto mine = [&] { return queries.from(warp * Plan::kRows); };
+
+  typename Plan::Stream stream(shared.keys_and_values);
+  const auto start_tiles = [&](int first) {
+    stream.start({{in.keys, key_head, size}, {in.values, key_head, size}},
+                 [&](int i) { return visible.nearest_row(first + i); });
   };
-
-  Tiles& tiles = *shared_memory<Tiles>();
-  tiles.queries.start_loading(in.queries, head, size, [&](int i) { return queries.row_at(i); });
-  tiles.keys.start_loading(in.keys, key_head, size, keys_from(visible.first));
-  RunningSoftmax softmax;
-  Sums<kWidth> y;
-  for (int first = visible.first; first < visible.end; first += Tiles::kKeys) {
-    wait_for_copies();
-    __syncthreads();  // the keys are in, and the last values are used up
-    tiles.values.start_loading(in.values, key_head, size, keys_from(first));
-    Sums<Tiles::kKeys> scores = tiles.keys.dot_rows(tiles.queries, my_rows);
-    wait_for_copies();
-    __syncthreads();  // the values are in, and the keys are used up
-    scores.for_each([&](int half, int i) {
-      float unused = 0;
-      const float score = scorer(scores(half, i), unused);
-      const int position = queries.position + my_rows + scores.row(half);
-      scores(half, i) = is_visible(position, first + scores.column(i), window) ? score : -INFINITY;
-    });
-    softmax.absorb(scores, y);
-    // Not before the softmax, where a T4 has no registers to load through.
-    if (first + Tiles::kKeys < visible.end) {
-      tiles.keys.start_loading(in.keys, key_head, size, keys_from(first + Tiles::kKeys));
-    }
-    tiles.values.add_weighted_rows(scores, 0, y);
+  start_tiles(visible.first);
+  const typename Plan::Own own(shared.own[warp], {in.queries, head, size}, mine());
+  RunningSoftmax<Plan> softmax;
+  typename Plan::Results y;
+  for (int first = visible.first; first < visible.end; first += Plan::kOthers) {
+    const auto& [keys, values] = stream.take();
+    if (first + Plan::kOthers < visible.end) start_tiles(first + Plan::kOthers);
+    typename Plan::Scores scores = keys.template dot_rows<Plan::kType, Plan::kRows>(own);
+    scorer.cap_all(scores);
+    mask<false>(scores, mine().position - first, window_of(in));
+    softmax.absorb(scores, scorer.to_log2(), y);
+    values.template add_weighted_rows<Plan::kType>(scores.template rounded<Plan::kType>(), first_column, y);
   }
 
-  float inverse[2];
+  float inverse[Plan::Scores::kLines];
 #pragma unroll
-  for (int half = 0; half < 2; ++half) {
-    const float total = across_lanes<4>(softmax.total[half], Sum());
-    inverse[half] = 1 / total;
-    const int row = queries.row_at(my_rows + y.row(half));
-    if (row >= 0 && threadIdx.x % 4 == 0) {
-      row_of(op.log_sums, row)[head] = softmax.largest[half] / kLog2E + logf(total);
-    }
+  for (int line = 0; line < Plan::Scores::kLines; ++line) {
+    const float total = across_lanes<4>(softmax.total[line], Sum());
+    inverse[line] = 1 / total;
+    const int row = mine().row_at(y.row(line));
+    if (row >= 0 && threadIdx.x % 4 == 0 && first_column == 0)
+      row_of(op.log_sums, row)[head] = softmax.largest[line] / kLog2E + logf(total);
   }
-  y.for_each([&](int half, int i) { y(half, i) *= inverse[half]; });
-  y.template store<kType>(op.y, queries, my_rows, head * size, size);
+  y.template store<Plan::kType>(op.y, mine(), head * size + first_column, size - first_column,
+                                [&](int line) { return inverse[line]; });
 }
 
-template <DType kType, int kWidth>
-void ForwardTiles<kType, kWidth>::run(const Queue& queue, const op::Attend& op) {
-  static_assert(sizeof(ForwardTiles) <= kMostSharedBytes);
-  launch(queue,
-         {dim3(tile_count<kForwardRows>(op.in), op.log_sums.columns), kTileThreads, sizeof(ForwardTiles)},
-         attend_tile_kernel<kType, kWidth>, op);
+template <typename Plan>
+__global__ void __launch_bounds__(Plan::kThreads, 1)
+    attend_tile_kernel(const __grid_constant__ op::Attend op) {
+  if constexpr (Plan::kIsCompiled) attend_tile<Plan>(op);
 }
 
 }  // namespace
@@ -117,8 +112,11 @@ void ForwardTiles<kType, kWidth>::run(const Queue& queue, const op::Attend& op) 
 void execute(const Queue& queue, const op::Attend& op) {
   const bool decodes = op.in.pages && op.in.queries.rows == op.in.segments.rows;
   if (op.y.rows == 0) return;
-  if (decodes || !suits_tiles(op.in, {op.y})) return attend_by_row(queue, op);
-  dispatch_tiles<ForwardTiles>(queue, op);
+  if (decodes || !suits_tiles(queue, op.in, {op.y})) return attend_by_row(queue, op);
+  with_tile_plan<AttentionKernel::kForward>(queue, op.in, [&]<typename Plan>(Plan /*plan*/) {
+    launch(queue, Plan::grid(op.in, op.log_sums.columns, sizeof(ForwardShared<Plan>)),
+           attend_tile_kernel<Plan>, op);
+  });
 }
 
 }  // namespace burnish::cuda

@@ -1,7 +1,6 @@
 #pragma once
 
-// Tensors of any floating type, as floats. The type is a branch that a whole launch takes the same way, which
-// costs nothing beside the memory's latency, and spares a copy of each kernel for each mix of types.
+// Tensors of any floating type, as floats.
 
 #include "backends/cuda/kernels/hardware.cuh"
 #include "base/tensor.h"
@@ -48,7 +47,7 @@ __device__ __forceinline__ T* row_of(const Tensor& tensor, int64_t row) {
   return reinterpret_cast<T*>(tensor.address + row * tensor.stride * 4);
 }
 
-__device__ __forceinline__ uintptr_t address_of(const Tensor& tensor, int64_t row, int column) {
+__device__ __forceinline__ uintptr_t address_of(const Tensor& tensor, int64_t row, int64_t column) {
   return tensor.address + (row * tensor.stride + column) * (tensor.type == DType::kF32 ? 4 : 2);
 }
 
@@ -66,13 +65,13 @@ __device__ __forceinline__ uint32_t round_pair(DType type, float first, float se
                               : round_pair<DType::kF16>(first, second);
 }
 
-__device__ __forceinline__ float load(const Tensor& tensor, int64_t row, int column) {
+__device__ __forceinline__ float load(const Tensor& tensor, int64_t row, int64_t column) {
   const uintptr_t address = address_of(tensor, row, column);
   if (tensor.type == DType::kF32) return *reinterpret_cast<const float*>(address);
   return widen_bits(tensor.type, *reinterpret_cast<const uint16_t*>(address));
 }
 
-__device__ __forceinline__ void store(float value, const Tensor& tensor, int64_t row, int column) {
+__device__ __forceinline__ void store(float value, const Tensor& tensor, int64_t row, int64_t column) {
   const uintptr_t address = address_of(tensor, row, column);
   if (tensor.type == DType::kF32) {
     *reinterpret_cast<float*>(address) = value;
@@ -81,44 +80,69 @@ __device__ __forceinline__ void store(float value, const Tensor& tensor, int64_t
   }
 }
 
-// The first `count` of eight elements, and then zeros. An absent tensor is all zeros.
-__device__ __forceinline__ Eight load8(const Tensor& tensor, int64_t row, int column, int count) {
-  if (tensor.address == 0) return {};
-  const uintptr_t address = address_of(tensor, row, column);
-  if (count < 8 || address % 16 != 0) {
+// What a kernel knows of a tensor when it is compiled. With a type, rows are aligned and hold whole eights.
+// Loads then have no branch between them, so all of a thread's are in flight at once.
+enum class Form { kAny, kF32, kBf16, kF16 };
+
+constexpr Form form_of(DType type) {
+  return type == DType::kF32 ? Form::kF32 : type == DType::kBf16 ? Form::kBf16 : Form::kF16;
+}
+
+template <Form kForm>
+__device__ __forceinline__ DType type_of(const Tensor& tensor) {
+  if constexpr (kForm == Form::kAny) return tensor.type;
+  return kForm == Form::kF32 ? DType::kF32 : kForm == Form::kBf16 ? DType::kBf16 : DType::kF16;
+}
+
+// The first `count` of eight elements, and then zeros.
+template <Form kForm = Form::kAny>
+__device__ __forceinline__ Eight load8(const Tensor& tensor, int64_t row, int64_t column, int64_t count) {
+  const DType type = type_of<kForm>(tensor);
+  const uintptr_t address = tensor.address + (row * tensor.stride + column) * (type == DType::kF32 ? 4 : 2);
+  if (kForm == Form::kAny && (count < 8 || address % 16 != 0)) {
     return each([&](int i) { return i < count ? load(tensor, row, column + i) : 0; });
   }
-  if (tensor.type == DType::kF32) {
+  if (type == DType::kF32) {
     const float4 low = reinterpret_cast<const float4*>(address)[0];
     const float4 high = reinterpret_cast<const float4*>(address)[1];
     return {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w};
   }
-  return widen_eight(tensor.type, *reinterpret_cast<const uint4*>(address));
+  return widen_eight(type, *reinterpret_cast<const uint4*>(address));
 }
 
-__device__ __forceinline__ void store8(const Eight& x, const Tensor& tensor, int64_t row, int column,
-                                       int count) {
-  const uintptr_t address = address_of(tensor, row, column);
-  if (count < 8 || address % 16 != 0) {
+template <Form kForm = Form::kAny>
+__device__ __forceinline__ void store8(const Eight& x, const Tensor& tensor, int64_t row, int64_t column,
+                                       int64_t count) {
+  const DType type = type_of<kForm>(tensor);
+  const uintptr_t address = tensor.address + (row * tensor.stride + column) * (type == DType::kF32 ? 4 : 2);
+  if (kForm == Form::kAny && (count < 8 || address % 16 != 0)) {
 #pragma unroll
     for (int i = 0; i < 8; ++i) {
       if (i < count) store(x[i], tensor, row, column + i);
     }
-  } else if (tensor.type == DType::kF32) {
+  } else if (type == DType::kF32) {
     reinterpret_cast<float4*>(address)[0] = {x[0], x[1], x[2], x[3]};
     reinterpret_cast<float4*>(address)[1] = {x[4], x[5], x[6], x[7]};
   } else {
-    const auto pair = [&](int i) { return round_pair(tensor.type, x[i], x[i + 1]); };
+    const auto pair = [&](int i) { return round_pair(type, x[i], x[i + 1]); };
     *reinterpret_cast<uint4*>(address) = {pair(0), pair(2), pair(4), pair(6)};
   }
 }
 
 // These stop at the row's end.
-__device__ __forceinline__ Eight load8(const Tensor& tensor, int64_t row, int column) {
-  return load8(tensor, row, column, tensor.columns - column);
+template <Form kForm = Form::kAny>
+__device__ __forceinline__ Eight load8(const Tensor& tensor, int64_t row, int64_t column) {
+  return load8<kForm>(tensor, row, column, tensor.columns - column);
 }
-__device__ __forceinline__ void store8(const Eight& x, const Tensor& tensor, int64_t row, int column) {
-  store8(x, tensor, row, column, tensor.columns - column);
+template <Form kForm = Form::kAny>
+__device__ __forceinline__ void store8(const Eight& x, const Tensor& tensor, int64_t row, int64_t column) {
+  store8<kForm>(x, tensor, row, column, tensor.columns - column);
+}
+
+// An absent tensor is all zeros.
+template <Form kForm = Form::kAny>
+__device__ __forceinline__ Eight load8_if_present(const Tensor& tensor, int64_t row, int64_t column) {
+  return tensor.address != 0 ? load8<kForm>(tensor, row, column) : Eight{};
 }
 
 __device__ __forceinline__ float soft_cap(float x, float cap) { return cap == 0 ? x : cap * tanhf(x / cap); }

@@ -10,6 +10,7 @@
 
 #include <cstdint>
 
+#include "backends/cuda/attention_shapes.h"
 #include "base/dtype.h"
 
 namespace burnish::cuda {
@@ -88,45 +89,38 @@ __device__ __forceinline__ void load_matrices(uint32_t (&matrices)[4], const voi
 #undef BURNISH_LDMATRIX
 }
 
-// 16 bytes for shared memory; zeros unless `wanted`.
-struct ChunkCopy {
-  uint4* shared;
-  const uint4* global;
-  bool wanted;
-};
-
-// How many copies are worth starting together. Turing has no cp.async: it copies through registers, and waits
-// out the memory's latency once for each call.
+// Copies 16 bytes, or writes zeros unless `wanted`. They may land at any time up to this thread's next
+// wait_for_copies. Turing cannot do this.
+__device__ __forceinline__ void start_copy(uint4* shared, const uint4* global, bool wanted) {
 #if __CUDA_ARCH__ >= 800
-inline constexpr int kCopiesAtOnce = 1;
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
+               :
+               : "r"(static_cast<uint32_t>(__cvta_generic_to_shared(shared))),
+                 "l"(__cvta_generic_to_global(global)), "r"(wanted ? 16 : 0)
+               : "memory");
 #else
-inline constexpr int kCopiesAtOnce = 4;
-#endif
-
-// They may land at any time up to this thread's next wait_for_copies.
-template <int kCount>
-__device__ __forceinline__ void start_copies(const ChunkCopy (&copies)[kCount]) {
-#if __CUDA_ARCH__ >= 800
-#pragma unroll
-  for (int i = 0; i < kCount; ++i) {
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
-                 :
-                 : "r"(static_cast<uint32_t>(__cvta_generic_to_shared(copies[i].shared))),
-                   "l"(__cvta_generic_to_global(copies[i].global)), "r"(copies[i].wanted ? 16 : 0)
-                 : "memory");
-  }
-#else
-  uint4 chunks[kCount];
-#pragma unroll
-  for (int i = 0; i < kCount; ++i) chunks[i] = copies[i].wanted ? __ldg(copies[i].global) : uint4{};
-#pragma unroll
-  for (int i = 0; i < kCount; ++i) *copies[i].shared = chunks[i];
+  __trap();
 #endif
 }
 
 __device__ __forceinline__ void wait_for_copies() {
 #if __CUDA_ARCH__ >= 800
   asm volatile("cp.async.wait_all;" ::: "memory");
+#endif
+}
+
+// 2^x in one instruction. exp2f takes three more, to give results below 2^-126.
+__device__ __forceinline__ float quick_exp2(float x) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+// Whether this pass of the compiler makes code for such GPUs. Kernels for the others are left empty.
+constexpr bool compiles_for([[maybe_unused]] Generation generation) {
+#ifdef __CUDA_ARCH__
+  return generation == generation_of(__CUDA_ARCH__ / 10);
+#else
+  return false;
 #endif
 }
 

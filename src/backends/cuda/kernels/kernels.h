@@ -53,9 +53,60 @@ struct ProductPart {
   Tensor up;
 };
 
-// op::Matmul for the few rows of decoding, reading each weight once, in its stored form.
-// `scale` is the weights'. Returns false, having done nothing, if the operands do not suit the kernel.
-bool try_decoding_product(const Queue& queue, const Tensor& x, std::span<const ProductPart> parts,
-                          float scale, const Tensor& addend, const Tensor& y);
+// q, k and v
+inline constexpr size_t kMostParts = 3;
+
+// op::Matmul as a kernel's argument. `scale` is the weights'.
+struct PartsProduct {
+  Tensor x;
+  ProductPart parts[kMostParts];
+  size_t part_count = 0;
+  float scale = 1;
+  Tensor addend;
+  Tensor y;
+
+  std::span<const ProductPart> all_parts() const { return {parts, part_count}; }
+};
+
+// Past this, the tensor cores and not the weights' bytes set the pace, and cuBLAS drives them better.
+inline constexpr int64_t kMostNf4Rows = 256;
+inline constexpr int kNf4TileRows = 64;  // that share one reading of the weights
+
+// These read weights in their stored form: the first for the few rows of decoding, and the second for more
+// rows of NF4. They return false, having done nothing, if the operands do not suit them.
+bool try_decoding_product(const Queue& queue, const PartsProduct& op);
+bool try_nf4_product(const Queue& queue, const PartsProduct& op);
+
+// The operands of a wide product that has LoRA's rank as extra depth. All are aligned, and of the operand
+// type.
+struct LoraJoin {
+  static constexpr int kMostRanks = 64;  // of one thin product
+
+  // scale * input factor^T goes to both `low` and `spare`, from the column `first_rank` on.
+  struct Thin {
+    Tensor input;
+    Tensor factor;
+    int first_rank = 0;
+  };
+
+  // `source`, if any, is copied to `target`. After each row come `all_ranks` more columns: up^T from
+  // `first_rank` on, and otherwise zeros.
+  struct Rows {
+    Tensor source;
+    Tensor target;
+    Tensor up;
+    int first_rank = 0;
+    int all_ranks = 0;
+  };
+
+  float scale = 1;
+  Tensor low;
+  Tensor spare;
+  Thin thin[kMostParts];
+  int thin_count = 0;
+  Rows rows[kMostParts + 1];
+};
+
+void join_lora(const Queue& queue, const LoraJoin& op);
 
 }  // namespace burnish::cuda

@@ -2,7 +2,7 @@
 
 #include <cfloat>
 
-#include "backends/cuda/kernels/elements.cuh"
+#include "backends/cuda/kernels/forms.cuh"
 #include "backends/cuda/kernels/kernels.h"
 #include "backends/cuda/kernels/threads.cuh"
 #include "base/token.h"
@@ -14,13 +14,16 @@ namespace {
 constexpr int kLogitThreads = 512;
 
 // Past the row's end, minus infinity.
-__device__ __forceinline__ Eight capped_logits(const Tensor& logits, int64_t row, int column, float cap) {
-  const Eight raw = load8(logits, row, column);
-  const int count = logits.columns - column;
+__device__ __forceinline__ Eight capped(const Eight& raw, int count, float cap) {
   return each([&](int i) { return i < count ? soft_cap(raw[i], cap) : -INFINITY; });
 }
 
+__device__ __forceinline__ Eight capped_logits(const Tensor& logits, int64_t row, int column, float cap) {
+  return capped(load8(logits, row, column), logits.columns - column, cap);
+}
+
 // One pass: each thread rescales its sum whenever it meets a larger logit.
+template <Form kForm>
 __global__ void __launch_bounds__(kLogitThreads) log_softmax_kernel(const op::LogSoftmaxGather op) {
   const int64_t row = blockIdx.x;
   float mine = -FLT_MAX;
@@ -28,8 +31,15 @@ __global__ void __launch_bounds__(kLogitThreads) log_softmax_kernel(const op::Lo
   float sum = 0;
   const float sharpness = 1 / op.temperature;
   const TokenId token = *row_of<TokenId>(op.tokens, row);
+  const auto fetch = [&](int column) {
+    return column < op.logits.columns ? load8<kForm>(op.logits, row, column) : Eight{};
+  };
+  Eight next = fetch(threadIdx.x * 8);
   for_my_eights(op.logits.columns, [&](int column) {
-    const Eight logits = capped_logits(op.logits, row, column, op.softcap) * sharpness;
+    const Eight raw = next;
+    next = fetch(column + blockDim.x * 8);
+    const Eight logits =
+        capped(raw, kForm == Form::kAny ? op.logits.columns - column : 8, op.softcap) * sharpness;
     const float before = mine;
     mine = fmaxf(mine, largest_of(logits));
     mine_earlier = fmaxf(mine_earlier,
@@ -46,10 +56,11 @@ __global__ void __launch_bounds__(kLogitThreads) log_softmax_kernel(const op::Lo
   *row_of(op.is_likeliest, row) = target >= largest && target > largest_earlier ? 1 : 0;
 }
 
+template <Form kForm>
 __global__ void log_softmax_backward_kernel(const op::LogSoftmaxBackward op) {
   const Place at = place_in(op.logits);
   if (!at.is_inside) return;
-  const Eight logits = load8(op.logits, at.row, at.column);
+  const Eight logits = load8<kForm>(op.logits, at.row, at.column);
   const int target = *row_of<TokenId>(op.tokens, at.row) - at.column;
   const float log_sum = *row_of(op.log_sums, at.row);
   const float sharpness = 1 / op.temperature;
@@ -57,7 +68,8 @@ __global__ void log_softmax_backward_kernel(const op::LogSoftmaxBackward op) {
     const float capped = soft_cap(logits[i], op.softcap);
     return (expf(capped * sharpness - log_sum) - (i == target ? 1 : 0)) * soft_cap_slope(capped, op.softcap);
   });
-  store8(gradient * (*row_of(op.coefficients, at.row) * op.scale * sharpness), op.logits, at.row, at.column);
+  store8<kForm>(gradient * (*row_of(op.coefficients, at.row) * op.scale * sharpness), op.logits, at.row,
+                at.column);
 }
 
 __global__ void policy_gradient_kernel(const op::PolicyGradient op) {
@@ -216,11 +228,15 @@ __global__ void __launch_bounds__(kLogitThreads, 1) sample_kernel(const op::Samp
 }  // namespace
 
 void execute(const Queue& queue, const op::LogSoftmaxGather& op) {
-  launch(queue, grid_over_rows(op.logits, kLogitThreads), log_softmax_kernel, op);
+  const auto kernel =
+      instance_for(common_form(queue, {op.logits}), []<Form kForm>() { return log_softmax_kernel<kForm>; });
+  launch(queue, grid_over_rows(op.logits, kLogitThreads), kernel, op);
 }
 
 void execute(const Queue& queue, const op::LogSoftmaxBackward& op) {
-  launch(queue, grid_over_eights(op.logits), log_softmax_backward_kernel, op);
+  const auto kernel = instance_for(common_form(queue, {op.logits}),
+                                   []<Form kForm>() { return log_softmax_backward_kernel<kForm>; });
+  launch(queue, grid_over_eights(op.logits), kernel, op);
 }
 
 void execute(const Queue& queue, const op::PolicyGradient& op) {

@@ -1,5 +1,6 @@
 // Operations that move rows.
 
+#include "backends/cuda/kernels/forms.cuh"
 #include "backends/cuda/kernels/kernels.h"
 #include "backends/cuda/kernels/nf4.cuh"
 #include "backends/cuda/kernels/threads.cuh"
@@ -9,13 +10,16 @@ namespace {
 
 __global__ void add_bias_kernel(const Tensor addend, const Tensor bias, const Tensor y) {
   const auto [row, column, is_inside] = place_in(y);
-  if (is_inside) store8(load8(addend, row, column) + load8(bias, 0, column), y, row, column);
+  if (is_inside)
+    store8(load8_if_present(addend, row, column) + load8_if_present(bias, 0, column), y, row, column);
 }
 
+template <Form kX, Form kY>
 __global__ void scale_kernel(const op::Scale op) {
   const auto [row, column, is_inside] = place_in(op.y);
-  if (is_inside)
-    store8(load8(op.x, row, column) * op.factor + load8(op.addend, row, column), op.y, row, column);
+  if (!is_inside) return;
+  const Eight addend = load8_if_present<kY>(op.addend, row, column);
+  store8<kY>(load8<kX>(op.x, row, column) * op.factor + addend, op.y, row, column);
 }
 
 __global__ void widen_kernel(const WeightView weight, int64_t first_row, const Tensor y) {
@@ -43,8 +47,11 @@ __global__ void append_kernel(const op::AppendKv op) {
   const auto [row, column, is_inside] = place_in(op.keys);
   if (!is_inside) return;
   const int32_t slot = *row_of<int32_t>(op.slots, row);
-  store8(load8(op.keys, row, column), op.key_cache, slot, column);
-  store8(load8(op.values, row, column), op.value_cache, slot, column);
+  const Eight keys = load8(op.keys, row, column);
+  const Eight values = load8(op.values, row, column);
+  if (slot < 0) return;
+  store8(keys, op.key_cache, slot, column);
+  store8(values, op.value_cache, slot, column);
 }
 
 }  // namespace
@@ -64,10 +71,12 @@ void widen(const Queue& queue, const WeightView& weight, int64_t first_row, cons
 
 void execute(const Queue& queue, const op::Zero& op) { add_bias(queue, {}, {}, op.y); }
 
-void execute(const Queue& queue, const op::Copy& op) { add_bias(queue, op.x, {}, op.y); }
+void execute(const Queue& queue, const op::Copy& op) { execute(queue, op::Scale{.x = op.x, .y = op.y}); }
 
 void execute(const Queue& queue, const op::Scale& op) {
-  launch(queue, grid_over_eights(op.y), scale_kernel, op);
+  const auto kernel = instance_for(common_form(queue, {op.x}), common_form(queue, {op.y, op.addend}),
+                                   []<Form kX, Form kY>() { return scale_kernel<kX, kY>; });
+  launch(queue, grid_over_eights(op.y), kernel, op);
 }
 
 void execute(const Queue& queue, const op::Embed& op) {

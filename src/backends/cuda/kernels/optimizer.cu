@@ -50,7 +50,7 @@ AdamFactors factors_of(const op::AdamW& op) {
           .unbias = narrow(1 / std::sqrt(1 - std::pow(op.beta2, op.step)))};
 }
 
-__device__ __forceinline__ void adam_update(const op::AdamW& op, const AdamFactors& factors, int column,
+__device__ __forceinline__ void adam_update(const op::AdamW& op, const AdamFactors& factors, int64_t column,
                                             Eight& first, Eight& second) {
   const Eight gradient = load8(op.gradient, 0, column) * factors.gradient_scale;
   first = first + (gradient + first * -1) * factors.first_rate;
@@ -75,8 +75,8 @@ __global__ void adamw_kernel(const op::AdamW op, const AdamFactors factors) {
 // A warp for each block of moments. Lanes past the end hold zeros, and stay for the reductions.
 __global__ void adamw8_kernel(const op::AdamW8 op, const AdamFactors factors) {
   static_assert(op::AdamW8::kBlock == 8 * kWarp);
-  const int column = (blockIdx.x * blockDim.x + threadIdx.x) * 8;
-  const int count = op.update.parameters.columns - column;
+  const int64_t column = (int64_t{blockIdx.x} * blockDim.x + threadIdx.x) * 8;
+  const int64_t count = op.update.parameters.columns - column;
   auto* first_codes = reinterpret_cast<uint8_t*>(op.update.first_moment.address + column);
   auto* second_codes = reinterpret_cast<uint8_t*>(op.update.second_moment.address + column);
   float* scales = row_of(op.scales, column / op::AdamW8::kBlock);

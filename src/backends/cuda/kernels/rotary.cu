@@ -1,6 +1,6 @@
 // Rotary angles, and the norm and rotation of query and key heads.
 
-#include "backends/cuda/kernels/elements.cuh"
+#include "backends/cuda/kernels/forms.cuh"
 #include "backends/cuda/kernels/kernels.h"
 #include "backends/cuda/kernels/threads.cuh"
 #include "device/batch.h"
@@ -35,6 +35,7 @@ struct Twins {
 };
 
 // One lane's part in one head. Its steps cover the rotated pairs, then any elements that have no partner.
+template <Form kForm>
 class HeadLane {
  public:
   __device__ __forceinline__ HeadLane(const op::Rotation& rotation, const Tensor& shape)
@@ -53,24 +54,25 @@ class HeadLane {
   }
 
   __device__ __forceinline__ Twins read(const Tensor& x, int step) const {
-    return read(x, row_, column_, step);
+    return read<kForm>(x, row_, column_, step);
   }
 
   __device__ __forceinline__ void write(const Twins& x, const Tensor& y, int step) const {
-    if (step >= pairs_) return store8(x.first, y, row_, column_ + unpaired(step), size_ - unpaired(step));
-    store8(x.first, y, row_, column_ + step, pairs_ - step);
-    store8(x.second, y, row_, column_ + pairs_ + step, pairs_ - step);
+    if (step >= pairs_)
+      return store8<kForm>(x.first, y, row_, column_ + unpaired(step), size_ - unpaired(step));
+    store8<kForm>(x.first, y, row_, column_ + step, pairs_ - step);
+    store8<kForm>(x.second, y, row_, column_ + pairs_ + step, pairs_ - step);
   }
 
   __device__ __forceinline__ Twins rotated(const Twins& x, int step, float direction) const {
     if (step >= pairs_) return x;
-    const Twins angles = read(rotation_.angles, row_, 0, step);
+    const Twins angles = read<kParameters<kForm>>(rotation_.angles, row_, 0, step);
     const Eight sines = angles.second * direction;
     return {x.first * angles.first + x.second * sines * -1, x.second * angles.first + x.first * sines};
   }
 
   __device__ __forceinline__ Twins weighted(const Twins& x, int step, float scale) const {
-    const Twins weight = read(norm_, 0, 0, step);
+    const Twins weight = read<kParameters<kForm>>(norm_, 0, 0, step);
     return {x.first * scale * weight.first, x.second * scale * weight.second};
   }
 
@@ -90,10 +92,11 @@ class HeadLane {
   __device__ __forceinline__ int unpaired_from() const { return (pairs_ + 7) / 8 * 8; }
   __device__ __forceinline__ int unpaired(int step) const { return 2 * pairs_ + step - unpaired_from(); }
 
+  template <Form kOwnForm>
   __device__ __forceinline__ Twins read(const Tensor& x, int64_t row, int column, int step) const {
-    if (step >= pairs_) return {load8(x, row, column + unpaired(step), size_ - unpaired(step)), {}};
-    return {load8(x, row, column + step, pairs_ - step),
-            load8(x, row, column + pairs_ + step, pairs_ - step)};
+    if (step >= pairs_) return {load8<kOwnForm>(x, row, column + unpaired(step), size_ - unpaired(step)), {}};
+    return {load8<kOwnForm>(x, row, column + step, pairs_ - step),
+            load8<kOwnForm>(x, row, column + pairs_ + step, pairs_ - step)};
   }
 
   const op::Rotation& rotation_;
@@ -105,8 +108,9 @@ class HeadLane {
   Tensor norm_;
 };
 
+template <Form kForm>
 __global__ void rotate_kernel(const op::Rotate op) {
-  const HeadLane lane(op.rotation, op.y);
+  const HeadLane<kForm> lane(op.rotation, op.y);
   const auto x = [&](int step) { return lane.read(op.x, step); };
   const bool has_norm = op.rotation.query_norm.address != 0;
   const float inverse = has_norm ? 1 / sqrtf(lane.mean_product(x, x) + op.rotation.epsilon) : 1;
@@ -116,8 +120,9 @@ __global__ void rotate_kernel(const op::Rotate op) {
   });
 }
 
+template <Form kForm>
 __global__ void rotate_backward_kernel(const op::RotateBackward op) {
-  const HeadLane lane(op.rotation, op.gradient);
+  const HeadLane<kForm> lane(op.rotation, op.gradient);
   const auto unrotated = [&](int step) { return lane.rotated(lane.read(op.gradient, step), step, -1); };
   if (op.rotation.query_norm.address == 0) {
     return lane.for_each_step([&](int step) { lane.write(unrotated(step), op.gradient, step); });
@@ -133,6 +138,11 @@ __global__ void rotate_backward_kernel(const op::RotateBackward op) {
   });
 }
 
+Form form_for(const Queue& queue, const op::Rotation& rotation, std::initializer_list<Tensor> heads) {
+  if (rotation.head_size % 8 != 0 || rotation.angles.columns % 16 != 0) return Form::kAny;
+  return common_form(queue, heads, {rotation.angles, rotation.query_norm, rotation.key_norm});
+}
+
 Grid grid_over_heads(const op::Rotation& rotation, const Tensor& shape) {
   return {dim3(divide_up(shape.size() / rotation.head_size * kLanesPerHead, kRotaryThreads)), kRotaryThreads};
 }
@@ -144,11 +154,15 @@ void execute(const Queue& queue, const op::RotaryAngles& op) {
 }
 
 void execute(const Queue& queue, const op::Rotate& op) {
-  launch(queue, grid_over_heads(op.rotation, op.y), rotate_kernel, op);
+  const auto kernel = instance_for(form_for(queue, op.rotation, {op.x, op.y}),
+                                   []<Form kForm>() { return rotate_kernel<kForm>; });
+  launch(queue, grid_over_heads(op.rotation, op.y), kernel, op);
 }
 
 void execute(const Queue& queue, const op::RotateBackward& op) {
-  launch(queue, grid_over_heads(op.rotation, op.gradient), rotate_backward_kernel, op);
+  const auto kernel = instance_for(form_for(queue, op.rotation, {op.gradient, op.x}),
+                                   []<Form kForm>() { return rotate_backward_kernel<kForm>; });
+  launch(queue, grid_over_heads(op.rotation, op.gradient), kernel, op);
 }
 
 }  // namespace burnish::cuda

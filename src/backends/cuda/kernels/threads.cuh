@@ -34,6 +34,10 @@ void launch(const Queue& queue, const Grid& grid, void (*kernel)(Parameters...),
   check(cudaGetLastError(), "starting a kernel");
 }
 
+// Passed through a shuffle, so that the compiler knows that the lanes agree on it.
+__device__ __forceinline__ int my_warp() { return __shfl_sync(kAllLanes, threadIdx.x / kWarp, 0); }
+__device__ __forceinline__ int my_lane() { return threadIdx.x % kWarp; }
+
 // ---- A thread for every eight elements
 
 inline Grid grid_over_eights(const Tensor& shape) {
@@ -43,14 +47,14 @@ inline Grid grid_over_eights(const Tensor& shape) {
 
 struct Place {
   int64_t row;
-  int column;
+  int64_t column;  // a flat tensor may pass 2^31
   bool is_inside;
 };
 
 __device__ __forceinline__ Place place_in(const Tensor& shape) {
   const uint32_t index = blockIdx.x * blockDim.x + threadIdx.x;  // enough for 34 billion elements
-  const auto eights = static_cast<uint32_t>(shape.columns + 7) / 8;
-  return {index / eights, static_cast<int>(index % eights * 8), index / eights < shape.rows};
+  const auto eights = static_cast<uint32_t>((shape.columns + 7) >> 3);
+  return {index / eights, int64_t{index % eights} * 8, index / eights < shape.rows};
 }
 
 // ---- A block for every row

@@ -7,6 +7,7 @@
 #include <cmath>
 #include <cstring>
 
+#include "backends/cuda/attention_shapes.h"
 #include "base/dtype.h"
 #include "cuda/emulator/device.h"
 
@@ -80,20 +81,15 @@ void load_matrices(uint32_t (&matrices)[4], const void* row) {
   emulator::load_fragments(kTransposed, matrices, row);
 }
 
-struct ChunkCopy {
-  uint4* shared;
-  const uint4* global;
-  bool wanted;
-};
-
-inline constexpr int kCopiesAtOnce = 4;  // Turing's, of which the others' single copy is a special case
-
-template <int kCount>
-void start_copies(const ChunkCopy (&copies)[kCount]) {
-  for (const ChunkCopy& copy : copies)
-    emulator::start_async_copy(copy.shared, copy.wanted ? *copy.global : uint4{});
+inline void start_copy(uint4* shared, const uint4* global, bool wanted) {
+  emulator::start_async_copy(shared, wanted ? *global : uint4{});
 }
 
 inline void wait_for_copies() { emulator::finish_async_copies(); }
+
+inline float quick_exp2(float x) { return x < -126 ? 0 : std::exp2(x); }
+
+// One program stands for every architecture.
+constexpr bool compiles_for(Generation /*generation*/) { return true; }
 
 }  // namespace burnish::cuda

@@ -1,0 +1,77 @@
+// What decoding asks of the runtime, which on a real GPU is most of its time.
+
+#include "commands/tiny_model.h"
+#include "cuda/emulator/machine.h"
+#include "generate/generator.h"
+
+namespace burnish::test {
+namespace {
+
+using emulator::counts;
+
+class Counts : public testing::Test {
+ protected:
+  Counts() { model.load(); }
+
+  // Sequence i ends after `tokens(i)`.
+  static void add_prompts(Generator& generator, int count, const std::function<int64_t(int)>& tokens) {
+    for (int i = 0; i < count; ++i) generator.add(i, {3 + i, 4}, {.max_new_tokens = tokens(i)}, Random());
+  }
+
+  const fs::path folder = fixture("models/nf4_nested");
+  LoadedModel model{{.source = {.name = folder, .adapter = folder / "start"}, .backend = {"cuda"}}, {}};
+  Device device{model.backend(), 4 << 20};
+};
+
+TEST_F(Counts, ThirtyTwoRowsTakeNoMoreLaunchesThanEight) {
+  const auto launches = [&](int rows) {
+    const auto scope = device.scope();
+    Generator generator(device, model.model(), {rows, 8, 64});
+    add_prompts(generator, rows, [](int /*i*/) { return 2; });
+    generator.step();
+    const int64_t before = counts().launches;
+    EXPECT_EQ(generator.step().size(), rows);
+    return counts().launches - before;
+  };
+  const int64_t eight = launches(8);
+  EXPECT_EQ(launches(16), eight);
+  EXPECT_EQ(launches(32), eight);
+}
+
+TEST_F(Counts, AnswersThatEndKeepTheirGraphAndTheirTokens) {
+  constexpr int kRows = 8;
+  const auto tokens = [](int i) { return i < 5 ? 16 : 4 * (i - 4); };  // from 8 rows down to 5
+  const auto answers = [&](int64_t at_once) {
+    const auto scope = device.scope();
+    Generator generator(device, model.model(), {at_once, 20, 16});
+    add_prompts(generator, kRows, tokens);
+    std::vector<std::vector<TokenId>> all(kRows);
+    while (generator.size() > 0) {
+      for (const Draw& draw : generator.step()) all[draw.id].push_back(draw.token);
+    }
+    return all;
+  };
+  const int64_t graphs = counts().graphs;
+  const auto padded = answers(kRows);
+  EXPECT_EQ(counts().graphs - graphs, 1);
+  const int64_t searches = counts().algorithm_searches;
+  EXPECT_EQ(answers(kRows), padded);
+  EXPECT_EQ(counts().algorithm_searches, searches);
+  EXPECT_EQ(answers(5), padded);
+}
+
+TEST_F(Counts, TheAdapterIsRoundedAgainAfterAReset) {
+  Generator generator(device, model.model(), {1, 20, 16});
+  const std::vector<std::vector<TokenId>> prompts = {{3, 8, 13}};
+  const auto answer = [&] { return generator.complete(prompts, {.max_new_tokens = 8}).front().ids; };
+  const std::vector<TokenId> tuned = answer();
+  generator.use_adapter(false);
+  const std::vector<TokenId> base = answer();
+  ASSERT_NE(tuned, base);
+  generator.use_adapter(true);
+  device.run(op::Zero{model.model().trained().values()});
+  EXPECT_EQ(answer(), base);
+}
+
+}  // namespace
+}  // namespace burnish::test
