@@ -2,6 +2,8 @@
 
 // Choosing a row kernel's instance by what its tensors allow.
 
+#include <algorithm>
+
 #include "backends/cuda/kernels/elements.cuh"
 #include "backends/cuda/queue.h"
 

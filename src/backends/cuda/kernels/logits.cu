@@ -24,7 +24,7 @@ __device__ __forceinline__ Eight capped_logits(const Tensor& logits, int64_t row
 
 // One pass: each thread rescales its sum whenever it meets a larger logit.
 template <Form kForm>
-__global__ void __launch_bounds__(kLogitThreads) log_softmax_kernel(const op::LogSoftmaxGather op) {
+__global__ void __launch_bounds__(kLogitThreads, 2) log_softmax_kernel(const op::LogSoftmaxGather op) {
   const int64_t row = blockIdx.x;
   float mine = -FLT_MAX;
   float mine_earlier = -FLT_MAX;  // of the tokens before the target
@@ -229,13 +229,13 @@ __global__ void __launch_bounds__(kLogitThreads, 1) sample_kernel(const op::Samp
 
 void execute(const Queue& queue, const op::LogSoftmaxGather& op) {
   const auto kernel =
-      instance_for(common_form(queue, {op.logits}), []<Form kForm>() { return log_softmax_kernel<kForm>; });
+      instance_for(common_form(queue, {op.logits}), [&]<Form kForm>() { return log_softmax_kernel<kForm>; });
   launch(queue, grid_over_rows(op.logits, kLogitThreads), kernel, op);
 }
 
 void execute(const Queue& queue, const op::LogSoftmaxBackward& op) {
   const auto kernel = instance_for(common_form(queue, {op.logits}),
-                                   []<Form kForm>() { return log_softmax_backward_kernel<kForm>; });
+                                   [&]<Form kForm>() { return log_softmax_backward_kernel<kForm>; });
   launch(queue, grid_over_eights(op.logits), kernel, op);
 }
 

@@ -75,7 +75,7 @@ void execute(const Queue& queue, const op::Copy& op) { execute(queue, op::Scale{
 
 void execute(const Queue& queue, const op::Scale& op) {
   const auto kernel = instance_for(common_form(queue, {op.x}), common_form(queue, {op.y, op.addend}),
-                                   []<Form kX, Form kY>() { return scale_kernel<kX, kY>; });
+                                   [&]<Form kX, Form kY>() { return scale_kernel<kX, kY>; });
   launch(queue, grid_over_eights(op.y), kernel, op);
 }
 

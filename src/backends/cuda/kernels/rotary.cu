@@ -58,14 +58,14 @@ class HeadLane {
   }
 
   __device__ __forceinline__ void write(const Twins& x, const Tensor& y, int step) const {
-    if (step >= pairs_)
+    if (is_unpaired(step))
       return store8<kForm>(x.first, y, row_, column_ + unpaired(step), size_ - unpaired(step));
     store8<kForm>(x.first, y, row_, column_ + step, pairs_ - step);
     store8<kForm>(x.second, y, row_, column_ + pairs_ + step, pairs_ - step);
   }
 
   __device__ __forceinline__ Twins rotated(const Twins& x, int step, float direction) const {
-    if (step >= pairs_) return x;
+    if (is_unpaired(step)) return x;
     const Twins angles = read<kParameters<kForm>>(rotation_.angles, row_, 0, step);
     const Eight sines = angles.second * direction;
     return {x.first * angles.first + x.second * sines * -1, x.second * angles.first + x.first * sines};
@@ -89,12 +89,17 @@ class HeadLane {
   }
 
  private:
+  // A typed kernel takes only heads that are rotated whole.
+  __device__ __forceinline__ bool is_unpaired(int step) const {
+    return kForm == Form::kAny && step >= pairs_;
+  }
   __device__ __forceinline__ int unpaired_from() const { return (pairs_ + 7) / 8 * 8; }
   __device__ __forceinline__ int unpaired(int step) const { return 2 * pairs_ + step - unpaired_from(); }
 
   template <Form kOwnForm>
   __device__ __forceinline__ Twins read(const Tensor& x, int64_t row, int column, int step) const {
-    if (step >= pairs_) return {load8<kOwnForm>(x, row, column + unpaired(step), size_ - unpaired(step)), {}};
+    if (is_unpaired(step))
+      return {load8<kOwnForm>(x, row, column + unpaired(step), size_ - unpaired(step)), {}};
     return {load8<kOwnForm>(x, row, column + step, pairs_ - step),
             load8<kOwnForm>(x, row, column + pairs_ + step, pairs_ - step)};
   }
@@ -139,7 +144,7 @@ __global__ void rotate_backward_kernel(const op::RotateBackward op) {
 }
 
 Form form_for(const Queue& queue, const op::Rotation& rotation, std::initializer_list<Tensor> heads) {
-  if (rotation.head_size % 8 != 0 || rotation.angles.columns % 16 != 0) return Form::kAny;
+  if (rotation.head_size % 16 != 0 || rotation.angles.columns != rotation.head_size) return Form::kAny;
   return common_form(queue, heads, {rotation.angles, rotation.query_norm, rotation.key_norm});
 }
 
@@ -155,13 +160,13 @@ void execute(const Queue& queue, const op::RotaryAngles& op) {
 
 void execute(const Queue& queue, const op::Rotate& op) {
   const auto kernel = instance_for(form_for(queue, op.rotation, {op.x, op.y}),
-                                   []<Form kForm>() { return rotate_kernel<kForm>; });
+                                   [&]<Form kForm>() { return rotate_kernel<kForm>; });
   launch(queue, grid_over_heads(op.rotation, op.y), kernel, op);
 }
 
 void execute(const Queue& queue, const op::RotateBackward& op) {
   const auto kernel = instance_for(form_for(queue, op.rotation, {op.gradient, op.x}),
-                                   []<Form kForm>() { return rotate_backward_kernel<kForm>; });
+                                   [&]<Form kForm>() { return rotate_backward_kernel<kForm>; });
   launch(queue, grid_over_heads(op.rotation, op.gradient), kernel, op);
 }
 

@@ -116,32 +116,32 @@ __global__ void dropout_kernel(const op::Dropout op) {
 
 void execute(const Queue& queue, const op::Norm& op) {
   const auto kernel = instance_for(common_form(queue, {op.y, op.addend}, {op.x, op.weight}),
-                                   []<Form kForm>() { return norm_kernel<kForm>; });
+                                   [&]<Form kForm>() { return norm_kernel<kForm>; });
   launch(queue, grid_over_rows(op.x, kNormThreads), kernel, op);
 }
 
 void execute(const Queue& queue, const op::NormBackward& op) {
   const auto kernel = instance_for(common_form(queue, {op.dy, op.y}, {op.x, op.weight}),
                                    common_form(queue, {op.dx, op.addend}),
-                                   []<Form kDy, Form kDx>() { return norm_backward_kernel<kDy, kDx>; });
+                                   [&]<Form kDy, Form kDx>() { return norm_backward_kernel<kDy, kDx>; });
   launch(queue, grid_over_rows(op.x, kNormThreads), kernel, op);
 }
 
 void execute(const Queue& queue, const op::Gate& op) {
   const auto kernel =
-      instance_for(common_form(queue, {op.x, op.y}), []<Form kForm>() { return gate_kernel<kForm>; });
+      instance_for(common_form(queue, {op.x, op.y}), [&]<Form kForm>() { return gate_kernel<kForm>; });
   launch(queue, grid_over_eights(op.y), kernel, op);
 }
 
 void execute(const Queue& queue, const op::GateBackward& op) {
   const auto kernel = instance_for(common_form(queue, {op.x, op.dy, op.dx, op.y}),
-                                   []<Form kForm>() { return gate_backward_kernel<kForm>; });
+                                   [&]<Form kForm>() { return gate_backward_kernel<kForm>; });
   launch(queue, grid_over_eights(op.dy), kernel, op);
 }
 
 void execute(const Queue& queue, const op::Dropout& op) {
   const auto kernel = instance_for(common_form(queue, {op.x, op.addend, op.y}),
-                                   []<Form kForm>() { return dropout_kernel<kForm>; });
+                                   [&]<Form kForm>() { return dropout_kernel<kForm>; });
   launch(queue, grid_over_eights(op.y), kernel, op);
 }
 
