@@ -1,10 +1,10 @@
 """Counts the instructions in the loops of attention's kernels, from their machine code. It needs no GPU.
 
-It needs cuobjdump and nvdisasm on the path. Only 16-bit kernels of one type are shown, since bf16's and fp16's
-are alike.
+It needs cuobjdump and nvdisasm on the path. Only fp16's kernels are shown, since bf16's are alike.
 """
 
 import argparse
+import math
 import re
 import subprocess
 import sys
@@ -65,7 +65,8 @@ def describe_kernels(file: str, architecture: int) -> list[tuple[int, bool, str,
         # Turing takes two instructions for each mma of 16 x 8 x 16.
         mma = sum(1 if ".16816" in each.modifiers else 0.5 for each in loop if each.name == "HMMA")
         held = int(registers[symbol])
-        figures = [mma, count["LDSM"], mma / count["LDSM"], len(loop), held, REGISTERS // 32 // -(-held // 8 * 8)]
+        warps = REGISTERS // 32 // (math.ceil(held / 8) * 8)  # they are given in eights
+        figures = [mma, count["LDSM"], mma / count["LDSM"], len(loop), held, warps]
         rows.append((int(plan[2]), plan[4] == "1", KERNELS[plan[1]], [f"{each:.4g}" for each in figures]))
     return sorted(rows)
 
@@ -77,7 +78,7 @@ def main() -> None:
     arguments = parser.parse_args()
     rows = sorted(row for file in arguments.files for row in describe_kernels(file, arguments.architecture))
     if not rows:
-        sys.exit(f"There is no code for sm_{arguments.architecture}. Build with CUDAARCHS={arguments.architecture}")
+        sys.exit(f"There is no code for sm_{arguments.architecture}. CUDAARCHS names what is built")
     print("| Head | Kernel | mma | ldmatrix | Ratio | Instructions | Registers | Warps that they allow |")
     print("|---" * 8 + "|")
     for width, capped, kernel, figures in rows:

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "base/error.h"
 #include "device/batch.h"
 
 namespace burnish {
@@ -25,6 +26,14 @@ constexpr int64_t kDecodingDepth = 1056;
 
 Tensor stream_rows(Workbench& bench) { return bench.random(kTrialRows, kTrialWidth); }
 Tensor operand_rows(Workbench& bench) { return bench.operand(kTrialRows, kTrialWidth); }
+
+// As a pass that overflowed fp16 is done again.
+Scenario widened(const Scenario& scenario) {
+  return [=](Workbench& bench) {
+    const auto wide = bench.device.widen();
+    scenario(bench);
+  };
+}
 
 Tensor trial_origins(Workbench& bench) {
   return bench.device.copy_of(std::vector<RowOrigin>{{0, 1, 9}, {2049, 2, 4096}, {131071, 3, 131072}});
@@ -126,6 +135,7 @@ std::vector<Trial> product_trials(Storage storage, std::string_view form) {
        }},
       {fmt::format("Matmul, {}", form),
        storage == Storage::kNf4 ? forward(70, 544) : forward(kTrialRows, kTrialWidth)},
+      {fmt::format("Matmul, {}, widened", form), widened(forward(3, kTrialWidth))},
       {fmt::format("Matmul, {}, decoding", form), forward(27, kDecodingDepth)},
       {fmt::format("LoraMatmul, {}", form), [=](Workbench& b) { lora_trial(b, storage, false); }},
       {fmt::format("LoraMatmulBackward, {}", form), [=](Workbench& b) { lora_trial(b, storage, true); }},
@@ -203,6 +213,7 @@ std::vector<Trial> head_trials(int64_t size) {
           {name("Attend"), attention(1, 0, 0, false)},
           {name("Attend") + ", over pages", over_pages(20)},
           {name("Attend") + ", decoding", over_pages(1)},
+          {name("Attend") + ", widened", widened(over_pages(2))},
           {name("AttendBackward"), attention(1, 0, 0, true)},
           {name("AttendBackward") + ", cap and window", attention(2, 5, 40, true)}};
 }
@@ -246,17 +257,21 @@ void byte_adam_trial(Workbench& b) {
 
 std::vector<Trial> loss_trials() {
   constexpr int64_t kSize = 2501;
-  constexpr int64_t kLogits = 2504;  // whole eights, as in most models
+  static constexpr int64_t kVocabularies[] = {kSize, 2504};  // a GPU has other kernels for whole eights
   return {
       {"LogSoftmaxGather",
        [](Workbench& b) {
-         b.run(op::LogSoftmaxGather{b.operand(3, kLogits, 20), b.indices(3, kLogits), 30, b.random(3, 1),
-                                    b.random(3, 1), b.random(3, 1), 0.6});
+         for (const int64_t size : kVocabularies) {
+           b.run(op::LogSoftmaxGather{b.operand(3, size, 20), b.indices(3, size), 30, b.random(3, 1),
+                                      b.random(3, 1), b.random(3, 1), 0.6});
+         }
        }},
       {"LogSoftmaxBackward",
        [](Workbench& b) {
-         b.run(op::LogSoftmaxBackward{b.indices(3, kLogits), 30, b.random(3, 1), b.random(3, 1),
-                                      b.operand(3, kLogits), 4, 0.6});
+         for (const int64_t size : kVocabularies) {
+           b.run(op::LogSoftmaxBackward{b.indices(3, size), 30, b.random(3, 1), b.random(3, 1),
+                                        b.operand(3, size), 4, 0.6});
+         }
        }},
       {"PolicyGradient",
        [](Workbench& b) {
@@ -286,9 +301,13 @@ std::vector<OperationCheck> cross_check(Backend& subject, Backend& cpu, std::spa
   const auto run = [&](const std::vector<Trial>& trials) {
     for (const auto& [name, scenario] : trials) {
       const Workbench::Results expected = run_scenario(scenario, cpu, style, kTrialBytes);
-      checks.push_back({name,
-                        largest_discrepancy(run_scenario(scenario, subject, style, kTrialBytes), expected),
-                        kFp32Tolerance + expected.rounding});
+      try {
+        checks.push_back({name,
+                          largest_discrepancy(run_scenario(scenario, subject, style, kTrialBytes), expected),
+                          kFp32Tolerance + expected.rounding});
+      } catch (const RunError& error) {
+        throw RunError(error.at(name));
+      }
     }
   };
   run(row_trials());

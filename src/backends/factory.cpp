@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <cstdlib>
 
 #include "backends/cpu/cpu_backend.h"
 #include "backends/cross_check.h"
@@ -107,15 +108,23 @@ std::unique_ptr<Backend> make_backend(const BackendOptions& options, const Log& 
 
 void verify_kernels(Backend& backend, int64_t head_size, const Log& log) {
   if (!backend.is_gpu() || backend.planned_budget()) return;
+  const std::span<const std::string_view> tuned = backend.tuned_kernels();
+  const auto set_all_aside = [&] {
+    for (size_t i = 0; i < tuned.size(); ++i) backend.set_aside(i, true);
+  };
+  const char* plain_only = std::getenv("BURNISH_PLAIN_KERNELS");
+  if (plain_only != nullptr && std::string_view(plain_only) == "1") set_all_aside();
   const std::string faults = list_disagreements(backend, head_size);
   if (faults.empty()) return;
-  const std::span<const std::string_view> tuned = backend.tuned_kernels();
-  for (size_t i = 0; i < tuned.size(); ++i) backend.set_aside(i, true);
-  if (const std::string plain = list_disagreements(backend, head_size); !plain.empty()) {
+  set_all_aside();
+  // After a kernel has crashed, everything fails until the program starts again.
+  if (!list_disagreements(backend, head_size).empty()) {
     throw RunError(
-        "the GPU ({}) disagrees with the CPU, so nothing was run: {}. Try precision=fp32 or device=cpu, and "
-        "please report this with the output of `burnish doctor`",
-        backend.description(), plain);
+        "the GPU ({}) failed its self-check against the CPU, so nothing was run: {}. Try "
+        "BURNISH_PLAIN_KERNELS=1 in "
+        "the environment, precision=fp32 or device=cpu, and please report this with the output of `burnish "
+        "doctor`",
+        backend.description(), faults);
   }
   // Each comes back if all is still well with it, so the set that is left has passed as a whole.
   std::vector<std::string> faulty;
@@ -126,7 +135,7 @@ void verify_kernels(Backend& backend, int64_t head_size, const Log& log) {
     faulty.emplace_back(tuned[i]);
   }
   // A fault that comes and goes cannot be pinned on any of them.
-  for (size_t i = 0; faulty.empty() && i < tuned.size(); ++i) backend.set_aside(i, true);
+  if (faulty.empty()) set_all_aside();
   log.warn(
       "the GPU's tuned kernels failed their self-check ({}). Plain ones stand in for {}, so this job is "
       "right but "

@@ -49,7 +49,7 @@ Tensor Workbench::random(int64_t rows, int64_t columns, float scale) {
 
 Tensor Workbench::operand(int64_t rows, int64_t columns, float scale) {
   rounds_ = true;
-  return framed(rows, columns, scale, style_.operand_type, device.backend().operand_type());
+  return framed(rows, columns, scale, style_.operand_type, device.operand_type());
 }
 
 Matrix Workbench::matrix(int64_t rows, int64_t columns, Storage storage) {

@@ -25,7 +25,7 @@ struct MemoryTally {
 // ends; what is taken outside every scope lasts as long as the arena.
 //
 // With BURNISH_CHECK_MEMORY=1 in the environment, each piece is an allocation of its own, of just its size. A
-// memory checker then sees a kernel that runs past a tensor, or uses one after its scope.
+// memory checker then sees a kernel that runs past a piece, or uses one after its scope.
 class Arena {
  public:
   static constexpr uint64_t kAlignment = 256;  // what cuBLAS asks, and whole cache lines

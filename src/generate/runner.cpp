@@ -49,6 +49,14 @@ void Runner::add_chunk(const Chunk& chunk, bool penalizes, Inputs& inputs) const
   inputs.seen.resize(inputs.uniforms.size() * limits_.sequence_tokens, -1);
 }
 
+// Whether a pass is worth recording. Ranks that share a model meet on the host during a pass, and a recording
+// would leave that out.
+bool Runner::repeats(const Model& model, const Inputs& inputs) const {
+  const Mesh& mesh = model.ranks().mesh();
+  return device_.backend().is_gpu() && mesh.size() == mesh.dp && inputs.only_decodes() &&
+         !device_.is_widened();
+}
+
 // Rounds the rows up to one of a few sizes, so that an answer that ends does not cost a new recording. The
 // added rows store no keys, and their tokens are dropped.
 void Runner::pad(Inputs& inputs) const {
@@ -94,22 +102,19 @@ std::vector<TokenId> Runner::draw(const Model& model, const Inputs& inputs) {
       first += group.second;
     }
   };
-  // Ranks that share a model meet on the host during a pass, and a recording would leave that out.
-  const Mesh& mesh = model.ranks().mesh();
-  const bool repeats = mesh.size() == mesh.dp && inputs.only_decodes() && !device_.is_widened();
-  repeats ? replayer_.run(device_, replay_key(pass, inputs), work) : work();
+  repeats(model, inputs) ? replayer_.run(device_, replay_key(pass, inputs), work) : work();
   return model.ranks().from_first_part(device_.download<TokenId>(tokens));
 }
 
 std::vector<TokenId> Runner::run(const Model& model, std::span<const Chunk> chunks) {
-  const bool penalizes = std::ranges::any_of(chunks, [](const Chunk& chunk) {
-    return chunk.draws && chunk.sequence->options.sampling.repetition_penalty != 1;
+  const bool penalizes = std::ranges::any_of(chunks, [&](const Chunk& chunk) {
+    return draws(chunk) && chunk.sequence->options.sampling.repetition_penalty != 1;
   });
   Inputs inputs;
   inputs.batch.places.resize(cache_.pools());
   for (const Chunk& chunk : chunks) add_chunk(chunk, penalizes, inputs);
   const int64_t count = std::ssize(inputs.uniforms);
-  if (device_.backend().is_gpu() && inputs.only_decodes()) pad(inputs);
+  if (repeats(model, inputs)) pad(inputs);
   if (model.adapter != nullptr && !std::exchange(is_rounded_, true)) rounded_.refresh(device_);
   std::vector<TokenId> drawn = draw(model, inputs);
   if (device_.may_overflow() && std::count(drawn.begin(), drawn.begin() + count, -1) > 0) {

@@ -15,7 +15,7 @@ class Runner {
  public:
   // On a GPU it takes room for the adapter's operands from the device's current scope.
   Runner(Device& device, const Model& model, const KvCache& cache, const GeneratorLimits& limits)
-      : device_(device), cache_(cache), limits_(limits), rounded_(device, model.trained_if_any()) {}
+      : device_(device), cache_(cache), limits_(limits), rounded_(device, model.trained_values()) {}
 
   // For when the weights have changed.
   void forget() { is_rounded_ = false; }
@@ -37,9 +37,10 @@ class Runner {
     bool only_decodes() const { return batch.tokens.size() == uniforms.size(); }
   };
 
-  // In fp16 every chunk draws, because that is what shows an overflow.
+  // In fp16 every chunk draws, because its last row shows any overflow that later rows would see.
   bool draws(const Chunk& chunk) const { return chunk.draws || device_.may_overflow(); }
   void add_chunk(const Chunk& chunk, bool penalizes, Inputs& inputs) const;
+  bool repeats(const Model& model, const Inputs& inputs) const;
   void pad(Inputs& inputs) const;
   static std::vector<int64_t> replay_key(const Pass& pass, const Inputs& inputs);
   std::vector<TokenId> draw(const Model& model, const Inputs& inputs);

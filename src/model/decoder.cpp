@@ -32,14 +32,34 @@ void embed(const Pass& pass, const Tensor& x) {
   });
 }
 
+RoundedParameters round_parameters(Device& device, const Tensor& exact) {
+  const RoundedParameters rounded(device, exact);
+  rounded.refresh(device);
+  return rounded;
+}
+
+// They lie side by side. Absent if it has none.
+Tensor parameters_of(const LayerWeights& layer, const Adapter* adapter) {
+  Tensor all{.rows = 1};
+  for (const auto& entry : layer.linears) {
+    const LinearAdapter* lora = adapter != nullptr ? adapter->find(entry.second.index) : nullptr;
+    if (lora == nullptr) continue;
+    all.address = all ? std::min(all.address, lora->downs.address) : lora->downs.address;
+    for (const LoraPair& pair : lora->pairs) all.stride = all.columns += pair.down.size() + pair.up.size();
+  }
+  return all;
+}
+
 }  // namespace
 
-Decoder::Decoder(const Pass& pass, Keep keep)
-    : pass_(pass),
-      rounded_(pass.rounded != nullptr ? *pass.rounded
-                                       : RoundedParameters(pass.device, pass.model.trained_if_any())) {
+Decoder::Decoder(const Pass& pass, Keep keep) : pass_(pass) {
   Device& device = pass.device;
-  if (pass.rounded == nullptr) rounded_.refresh(device);
+  // A pass that saves memory has none for a copy of the whole adapter.
+  if (pass.rounded != nullptr) {
+    rounded_ = *pass.rounded;
+  } else if (keep == Keep::kEverything) {
+    rounded_ = round_parameters(device, pass.model.trained_values());
+  }
   const ModelSpec& spec = pass.model.spec;
   const Weights& weights = pass.model.weights;
   const int64_t tokens = pass.batch.tokens.rows;
@@ -74,7 +94,13 @@ Decoder::Decoder(const Pass& pass, Keep keep)
 
 LayerView Decoder::acquire(size_t layer) const {
   pass_.model.ranks().check_in();
-  return {pass_, layer, pass_.model.weights.acquire(layer), rounded_, angles_, pass_.batch.origins};
+  const LayerWeights& weights = pass_.model.weights.acquire(layer);
+  return {pass_,
+          layer,
+          weights,
+          rounded_ ? *rounded_ : round_parameters(pass_.device, parameters_of(weights, pass_.model.adapter)),
+          angles_,
+          pass_.batch.origins};
 }
 
 Tensor Decoder::spilled(size_t layer) const {

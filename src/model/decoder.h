@@ -37,8 +37,8 @@ class Decoder {
   LayerBackward layer_forward(const LayerView& layer, const Tensor& x, const Tensor& y) const;
 
   const Pass& pass_;
-  RoundedParameters rounded_;
-  std::vector<Tensor> angles_;  // for each RopeSpec
+  std::optional<RoundedParameters> rounded_;  // all of the adapter, unless each layer rounds its own
+  std::vector<Tensor> angles_;                // for each RopeSpec
   std::vector<Tensor> inputs_;
   std::vector<LayerBackward> saved_;
   Tensor output_;

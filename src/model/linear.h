@@ -14,7 +14,8 @@ class Linear {
   // `name` is that of its first projection. It takes room for `low_` from the current arena scope.
   Linear(const LayerView& layer, std::string_view name);
 
-  // Room for an x or a dy, which must come from here: the backend may want spare columns after each row.
+  // Room for forward's x or backward's dy, which must come from here: the backend may want spare columns
+  // after each row.
   Tensor operand(int64_t columns) const;
 
   // y = addend + x W^T + bias + low_ up. Without a y, only `low_` is computed.
@@ -46,7 +47,7 @@ class Linear {
   const Pass& pass_;
   Device& device_;
   const LinearWeights& weights_;
-  const RoundedParameters& rounded_;
+  RoundedParameters rounded_;
   const LinearAdapter* lora_;  // null if no projection is adapted
   Tensor origins_;
   // [rows, pairs * rank], or absent without LoRA. The forward pass saves scale * dropout(x) down^T here, and

@@ -50,21 +50,21 @@ struct Gradient {
   }
 };
 
-// A ParameterSet in the operand type, in the same layout. One launch rounds it for a whole pass or rollout.
+// A stretch of a ParameterSet in the operand type, in the same layout, so that one launch rounds it all.
 class RoundedParameters {
  public:
-  // Takes its memory from the current scope; none if operands are fp32, or there is no set.
-  RoundedParameters(Device& device, const ParameterSet* set) {
-    if (set == nullptr || device.operand_type() == DType::kF32) return;
-    exact_ = set->values();
-    rounded_ = device.operand(1, exact_.columns, MemoryUse::kAdapter);
+  RoundedParameters() = default;
+  // Takes its memory from the current scope; none if operands are fp32, or `exact` is absent.
+  RoundedParameters(Device& device, const Tensor& exact) : exact_(exact) {
+    if (exact && device.operand_type() != DType::kF32)
+      rounded_ = device.operand(1, exact.columns, MemoryUse::kAdapter);
   }
 
   void refresh(Device& device) const {
     if (rounded_) device.run(op::Copy{exact_, rounded_});
   }
 
-  // Of a contiguous view of the set.
+  // Of a contiguous view of the stretch.
   Tensor of(const Tensor& view) const {
     return rounded_ ? rounded_.view((view.address - exact_.address) / sizeof(float), view.rows, view.columns)
                     : view;

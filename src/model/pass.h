@@ -19,7 +19,7 @@ struct Model {
 
   // What training changes.
   const ParameterSet& trained() const { return adapter->parameter_set(); }
-  const ParameterSet* trained_if_any() const { return adapter != nullptr ? &trained() : nullptr; }
+  Tensor trained_values() const { return adapter != nullptr ? trained().values() : Tensor{}; }
   const Ranks& ranks() const { return weights.ranks; }
   // Gathers a result from each data-parallel rank, in order, once each has been through its own rows. While
   // it waits, this rank goes on sending its fsdp shards to the ranks that are still computing.
@@ -53,7 +53,7 @@ struct LayerView {
   const Pass& pass;
   size_t index;
   const LayerWeights& weights;
-  const RoundedParameters& rounded;
+  RoundedParameters rounded;       // at least the layer's
   std::span<const Tensor> angles;  // RoPE's cosines and sines for the batch's tokens, for each RopeSpec
   Tensor origins;                  // a RowOrigin for each row that the block is given; dropout is keyed by it
 

@@ -150,11 +150,23 @@ TEST_F(Machines, AWrongTensorCoreSetsAsideEveryKernelThatUsesOne) {
   EXPECT_THAT(err.str(), HasSubstr("for tiled attention, decoding product, NF4 product, joined LoRA, so"));
 }
 
+TEST_F(Machines, AWrongLaunchIsNamedAndPlainKernelsCanBeAskedFor) {
+  machine().failures["cudaLaunchKernel"] = cudaErrorInvalidValue;
+  EXPECT_EQ(sft({}), 1);
+  EXPECT_THAT(err.str(),
+              testing::AllOf(HasSubstr("Zero: the GPU failed"), HasSubstr("BURNISH_PLAIN_KERNELS=1")));
+  machine() = original;
+  machine().has_faulty_tensor_cores = true;
+  const ScopedVariable plain("BURNISH_PLAIN_KERNELS", "1");
+  EXPECT_EQ(sft({"--dry-run"}), 0);
+  EXPECT_THAT(err.str(), testing::Not(HasSubstr("self-check")));
+}
+
 TEST_F(Machines, AWrongPlainKernelStopsAJob) {
   machine().has_faulty_cublas = true;
   EXPECT_EQ(sft({}), 1);
   EXPECT_THAT(err.str(),
-              testing::AllOf(HasSubstr("disagrees with the CPU"), HasSubstr("Matmul, bf16 weights gave")));
+              testing::AllOf(HasSubstr("failed its self-check"), HasSubstr("Matmul, bf16 weights gave")));
   EXPECT_FALSE(fs::exists(output));
 }
 

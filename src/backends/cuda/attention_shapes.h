@@ -9,14 +9,19 @@ namespace burnish::cuda {
 
 // Machine code runs only within its major version, so the host and the compiler agree on a GPU's generation.
 enum class Generation {
-  kTuring,  // 64 KiB of shared memory, and no cp.async
-  kAmpere,  // at least 99 KiB; Ada and the RTX 50s too
-  kHopper,  // 227 KiB, and tensor cores that finish four mma while shared memory serves one ldmatrix
+  kTuring,  // which has no cp.async
+  kAmpere,  // Ada and the RTX 50s too
+  kHopper,  // whose tensor cores finish four mma while shared memory serves one ldmatrix
 };
 
 constexpr Generation generation_of(int architecture) {
   if (architecture < 80) return Generation::kTuring;
   return architecture / 10 == 9 ? Generation::kHopper : Generation::kAmpere;
+}
+
+// That a block may have, on every GPU of the generation.
+constexpr int most_shared_bytes(Generation generation) {
+  return (generation == Generation::kTuring ? 64 : generation == Generation::kAmpere ? 99 : 227) << 10;
 }
 
 // The forward pass, and the gradients of the queries and of the keys and values.

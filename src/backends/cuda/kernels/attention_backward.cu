@@ -248,10 +248,10 @@ void execute(const Queue& queue, const op::AttendBackward& op) {
   }
   const int64_t heads = op.log_sums.columns;
   with_tile_plan<AttentionKernel::kQueries>(queue, op.in, [&]<typename Plan>(Plan /*plan*/) {
-    launch(queue, Plan::grid(op.in, heads, sizeof(QueryShared<Plan>)), query_tile_backward_kernel<Plan>, op);
+    launch(queue, Plan::template grid<QueryShared<Plan>>(op.in, heads), query_tile_backward_kernel<Plan>, op);
   });
   with_tile_plan<AttentionKernel::kKeys>(queue, op.in, [&]<typename Plan>(Plan /*plan*/) {
-    launch(queue, Plan::grid(op.in, heads / group_size(op.in), sizeof(KeyShared<Plan>)),
+    launch(queue, Plan::template grid<KeyShared<Plan>>(op.in, heads / group_size(op.in)),
            key_tile_backward_kernel<Plan>, op);
   });
 }

@@ -114,7 +114,7 @@ void execute(const Queue& queue, const op::Attend& op) {
   if (op.y.rows == 0) return;
   if (decodes || !suits_tiles(queue, op.in, {op.y})) return attend_by_row(queue, op);
   with_tile_plan<AttentionKernel::kForward>(queue, op.in, [&]<typename Plan>(Plan /*plan*/) {
-    launch(queue, Plan::grid(op.in, op.log_sums.columns, sizeof(ForwardShared<Plan>)),
+    launch(queue, Plan::template grid<ForwardShared<Plan>>(op.in, op.log_sums.columns),
            attend_tile_kernel<Plan>, op);
   });
 }

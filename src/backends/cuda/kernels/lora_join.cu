@@ -99,17 +99,21 @@ __global__ void __launch_bounds__(kJoinWarps* kWarp, 2)
     join_lora_kernel(const __grid_constant__ LoraJoin op) {
   const LoraJoin::Thin& thin = op.thin[blockIdx.y];
   JoinShared& shared = *shared_memory<JoinShared>();
-  multiply_thin<kType>(thin, shared);
-  __syncthreads();
-  store_thin<kType>(op, thin, shared);
+  if (blockIdx.x * kJoinRows < op.low.rows) {
+    multiply_thin<kType>(thin, shared);
+    __syncthreads();
+    store_thin<kType>(op, thin, shared);
+  }
   for (const LoraJoin::Rows& rows : op.rows) lay_out(rows);
 }
 
 }  // namespace
 
 void join_lora(const Queue& queue, const LoraJoin& op) {
-  launch(queue,
-         {dim3(divide_up(op.low.rows, kJoinRows), op.thin_count), kJoinWarps * kWarp, sizeof(JoinShared)},
+  // However few the rows, the whole GPU lays out the weights.
+  const int64_t blocks =
+      std::max(divide_up(op.low.rows, kJoinRows), divide_up(2 * queue.multiprocessors, op.thin_count));
+  launch(queue, {dim3(blocks, op.thin_count), kJoinWarps * kWarp, sizeof(JoinShared)},
          op.low.type == DType::kBf16 ? join_lora_kernel<DType::kBf16> : join_lora_kernel<DType::kF16>, op);
 }
 

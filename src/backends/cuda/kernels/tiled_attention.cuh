@@ -32,8 +32,10 @@ struct TilePlan {
     return kBlockColumns == kWidth ? 0 : blockIdx.z * kBlockColumns;
   }
 
-  static Grid grid(const op::AttentionInputs& in, int64_t heads, size_t shared_bytes) {
-    return {dim3(tile_count<kBlockRows>(in), heads, kShape.parts()), kThreads, shared_bytes};
+  template <typename Shared>
+  static Grid grid(const op::AttentionInputs& in, int64_t heads) {
+    static_assert(sizeof(Shared) <= most_shared_bytes(kGeneration));
+    return {dim3(tile_count<kBlockRows>(in), heads, kShape.parts()), kThreads, sizeof(Shared)};
   }
 };
 
