@@ -56,8 +56,7 @@ class RoundedParameters {
   RoundedParameters() = default;
   // Takes its memory from the current scope; none if operands are fp32, or `exact` is absent.
   RoundedParameters(Device& device, const Tensor& exact) : exact_(exact) {
-    if (exact && device.operand_type() != DType::kF32)
-      rounded_ = device.operand(1, exact.columns, MemoryUse::kAdapter);
+    if (exact && device.operand_type() != DType::kF32) rounded_ = device.operand(1, exact.columns);
   }
 
   void refresh(Device& device) const {

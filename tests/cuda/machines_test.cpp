@@ -182,6 +182,11 @@ TEST_F(Machines, TheDoctorTestsEveryOperationInEveryPrecision) {
   EXPECT_EQ(operations.size(), std::variant_size_v<Operation>);
 }
 
+// At this rank the adapter's operands outweigh all that a plan has to spare.
+TEST_F(Machines, ThePlanHasRoomForTheRoundedAdapter) {
+  EXPECT_EQ(sft({"model.lora_rank=512"}), 0) << err.str();
+}
+
 // A card's budget is its free memory. A Jetson's is the host's, whatever its driver says is free.
 TEST_F(Machines, TheBudgetIsThatOfTheGpusPool) {
   machine().memory_bytes = 130 << 20;
