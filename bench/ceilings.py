@@ -8,6 +8,7 @@ import argparse
 import json
 import multiprocessing
 import os
+import platform
 import subprocess
 import sys
 import time
@@ -24,6 +25,19 @@ class Rates:
 
 
 SIMD_HELP = "Burnish's instruction set; avx2 holds PyTorch to it too"
+
+
+def describe_processor() -> str:
+    """A virtual machine often hides the model's name, so its numbers and its dot products are given too."""
+    lines = (line.partition(":") for line in Path("/proc/cpuinfo").read_text().splitlines())
+    facts = {name.strip(): value.strip() for name, _, value in lines}
+    features = (facts.get("flags") or facts.get("Features", "")).split()
+    wanted = ("avx2", "avx512f", "avx512_bf16", "avx512_vnni", "avx_vnni", "amx_bf16", "asimddp", "bf16")
+    numbers = [f"{name} {facts[name]}" for name in ("cpu family", "model", "CPU part") if name in facts]
+    details = ", ".join([*numbers, *(name for name in wanted if name in features)])
+    return (
+        f"{len(os.sched_getaffinity(0))} cores of {facts.get('model name', platform.machine())} ({details})"
+    )
 
 
 def hold_peers_to(simd: str) -> None:
@@ -93,6 +107,7 @@ def main(words: list[str] | None = None) -> None:
     parser.add_argument("--program", default=PROGRAM)
     parser.add_argument("--rounds", type=int, default=3, help="runs of each side")
     parser.add_argument("--simd", default="auto", help=SIMD_HELP)
+    parser.add_argument("--precision", default="fp32", help="Burnish's; the ceiling and PyTorch stay in fp32")
     arguments = parser.parse_args(words)
     hold_peers_to(arguments.simd)
     ours: dict[str, Rates] = {}
@@ -100,7 +115,7 @@ def main(words: list[str] | None = None) -> None:
     with multiprocessing.Pool(1) as pool:  # so that this process stays small
         for _ in range(arguments.rounds):
             for name, rates in run_kernels(
-                arguments.program, ".", "--benchmark_min_time=0.05", arguments.simd
+                arguments.program, ".", "--benchmark_min_time=0.05", arguments.simd, arguments.precision
             ).items():
                 ours[name] = max(rates, ours.get(name, rates))
             products = [name for name in ours if name.split("/")[1].count("x") == 2 and "nf4" not in name]

@@ -26,6 +26,7 @@ from workloads import PROGRAM, QWEN3_0_6B, SMOLLM2_135M
 from train import PEER_ENVIRONMENT
 
 BURNISH = {
+    "Burnish, fp32": ["precision=fp32"],
     "Burnish, bf16": [],
     "Burnish, bf16 + LoRA": ["adapter={folder}/start"],
     "Burnish, NF4": ["model.quantization=nf4"],
@@ -130,7 +131,7 @@ def measure(program: str, sides: list[str], work: Decoding, round_count: int) ->
             with multiprocessing.Pool(1) as pool:
                 pool.apply(write_gguf, (folder,))
         rounds = [{side: run_side(program, side, work, folder) for side in sides} for _ in range(round_count)]
-    ours, theirs = (rounds[0].get(side) for side in ("Burnish, bf16", "Transformers, fp32"))
+    ours, theirs = (rounds[0].get(side) for side in ("Burnish, fp32", "Transformers, fp32"))
     if ours and theirs and not work.overrides and ours[0].ids != theirs[0].ids:
         sys.exit(f"the two sides did different work: {ours[0].ids} and {theirs[0].ids}")
     return {

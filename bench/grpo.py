@@ -84,9 +84,8 @@ def main(words: list[str] | None = None) -> None:
     )
     parser.add_argument("--tokens", type=int, default=64, help="in a completion")
     arguments = parser.parse_args(words)
-    precision = "fastest" if arguments.device == "cuda" else "float32"
     sizes = [arguments.steps, arguments.prompts, arguments.generations, arguments.tokens]
-    work = Rollouts(arguments.model, arguments.device, precision, *sizes)
+    work = Rollouts(arguments.model, arguments.device, "fastest", *sizes)
     runs: dict[str, list[Measurement]] = {"Burnish": [], "TRL": []}
     with tempfile.TemporaryDirectory() as folder:
         rows = Path(folder) / "rows.jsonl"

@@ -96,7 +96,7 @@ class Case {
     const op::MatmulPart& part = parts_.emplace_back(op::MatmulPart{matrix(outputs, inputs, nf4)});
     const Tensor x = random(tokens, inputs);
     const Tensor y = random(tokens, outputs);
-    operations.emplace_back(op::Matmul{.x = x, .parts = {&part, 1}, .y = y, .is_decoding = tokens <= 8});
+    operations.emplace_back(op::Matmul{.x = x, .parts = {&part, 1}, .y = y});
     if (backward) operations.back() = op::MatmulBackward{.dy = y, .weights = {&part.weight, 1}, .dx = x};
     flops += 2.0 * tokens * inputs * outputs;
   }
@@ -105,8 +105,9 @@ class Case {
     const Tensor x = random(kTokens, width);
     const Tensor down = random(kRank, width);
     const Tensor low = random(kTokens, kRank);
-    operations.emplace_back(gradient ? op::Product{.a = low, .transpose_a = true, .b = x, .y = down}
-                                     : op::Product{.a = x, .b = down, .transpose_b = true, .y = low});
+    operations.emplace_back(
+        gradient ? op::Product{.a = low, .transpose_a = true, .b = x, .y = floats(kRank, width)}
+                 : op::Product{.a = x, .b = down, .transpose_b = true, .y = low});
     flops += 2.0 * kTokens * width * kRank;
   }
 
@@ -116,12 +117,14 @@ class Case {
     const auto keys = [&] { return random(kTokens, key_heads * head_size); };
     const Tensor segments = device_.copy_of(std::vector<Segment>{{0, kLength}, {kLength, kLength}});
     const op::Attend forward{
-        {queries(), keys(), keys(), segments, {}, head_size, 0.125}, queries(), random(kTokens, heads)};
+        {queries(), keys(), keys(), segments, {}, head_size, 0.125}, queries(), floats(kTokens, heads)};
     device_.run(forward);
     operations.emplace_back(forward);
     if (backward) {
       operations.back() =
-          op::AttendBackward{forward.in, forward.y, forward.log_sums, queries(), queries(), keys(), keys()};
+          op::AttendBackward{forward.in, forward.y, forward.log_sums,
+                             queries(),  queries(), keys(),
+                             keys(),     {},        device_.tensor(kTokens, 2 * key_heads * head_size)};
     }
     flops += (backward ? 4.0 : 2.0) * kTokens * kLength * heads * head_size;
   }
@@ -132,13 +135,13 @@ class Case {
 
   void norm(int64_t width) {
     operations.emplace_back(
-        op::Norm{.x = random(kTokens, width), .weight = random(1, width), .y = random(kTokens, width)});
+        op::Norm{.x = floats(kTokens, width), .weight = floats(1, width), .y = random(kTokens, width)});
   }
 
   void log_softmax(int64_t rows, int64_t vocabulary) {
     operations.emplace_back(op::LogSoftmaxGather{random(rows, vocabulary),
                                                  device_.copy_of(std::vector<TokenId>(rows)), 0,
-                                                 random(rows, 1), random(rows, 1), random(rows, 1)});
+                                                 floats(rows, 1), floats(rows, 1), floats(rows, 1)});
   }
 
   std::vector<Operation> operations;
@@ -156,12 +159,16 @@ class Case {
     for (float& value : values) value = drawn[first++ & 0xffff];
   }
 
-  Tensor random(int64_t rows, int64_t columns) {
-    const Tensor tensor = device_.tensor(rows, columns);
-    fill(0, {reinterpret_cast<float*>(tensor.address), static_cast<size_t>(tensor.size())});
+  Tensor filled(const Tensor& tensor) {
+    const auto scope = device_.scope();
+    const Tensor values = device_.tensor(tensor.rows, tensor.columns);
+    fill(0, {reinterpret_cast<float*>(values.address), static_cast<size_t>(values.size())});
+    device_.run(op::Copy{values, tensor});
     bytes += tensor.bytes();
     return tensor;
   }
+  Tensor random(int64_t rows, int64_t columns) { return filled(device_.operand(rows, columns)); }
+  Tensor floats(int64_t rows, int64_t columns) { return filled(device_.tensor(rows, columns)); }
 
   Matrix matrix(int64_t rows, int64_t columns, bool nf4) {
     Backend& backend = device_.backend();
@@ -251,7 +258,7 @@ int main(int argc, char** argv) {
   const auto backend = burnish::make_backend(
       {.device = "cpu", .precision = argc > 2 ? argv[2] : "auto", .simd = argc > 1 ? argv[1] : "auto"}, {});
   benchmark::AddCustomContext("backend", backend->description());
-  burnish::Device device(*backend, 256 << 20);
+  burnish::Device device(*backend, 384 << 20);
   burnish::add_ceilings(backend->description());
   burnish::add_kernels(device);
   benchmark::RunSpecifiedBenchmarks();

@@ -13,7 +13,9 @@ def peer_dtype(precision: str, device: str) -> torch.dtype:
     if device == "cuda":
         # A T4 accepts bf16 too, but has no tensor cores for it.
         return torch.bfloat16 if torch.cuda.get_device_capability()[0] >= 8 else torch.float16
-    return torch.bfloat16 if "bf16" in Path("/proc/cpuinfo").read_text() else torch.float32
+    is_held_back = torch.backends.cpu.get_cpu_capability() == "AVX2"  # by ceilings.hold_peers_to
+    has_bf16 = "bf16" in Path("/proc/cpuinfo").read_text() and not is_held_back
+    return torch.bfloat16 if has_bf16 else torch.float32
 
 
 def name_of(dtype: torch.dtype) -> str:

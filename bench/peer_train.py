@@ -27,7 +27,7 @@ def collate(rows: list[Row], device: str) -> dict[str, torch.Tensor]:
 
 def main(folder: Path) -> None:
     workload = Workload(**json.loads((folder / "workload.json").read_text()))
-    device, dtype = workload.device, peer_dtype(workload.peer_precision, workload.device)
+    device, dtype = workload.device, peer_dtype("fastest", workload.device)
     base = AutoModelForCausalLM.from_pretrained(
         folder, dtype=dtype, attn_implementation="sdpa", device_map=device
     )

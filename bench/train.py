@@ -13,7 +13,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from ceilings import SIMD_HELP, hold_peers_to, peak_flops
+from ceilings import SIMD_HELP, describe_processor, hold_peers_to, peak_flops
 from random_model import write_adapter, write_model
 from workloads import PROGRAM, WORKLOADS, Row, Workload, gsm8k_rows, random_rows, useful_flops
 
@@ -89,7 +89,8 @@ def median_rate(amounts: list[int], runs: list[Measurement]) -> float:
 
 
 def require_same_work(name: str, ours: Measurement, theirs: Measurement) -> None:
-    tolerance = 1e-4 if theirs.first_step["precision"] == "float32" else 5e-3
+    are_exact = theirs.first_step["precision"] == "float32" and ", fp32" in ours.errors
+    tolerance = 1e-4 if are_exact else 5e-3
     for key, allowed in [("loss", tolerance), ("grad_norm", 10 * tolerance)]:
         found, expected = ours.first_step[key], theirs.first_step[key]
         if found is None or not math.isclose(found, expected, rel_tol=allowed):
@@ -134,7 +135,11 @@ def compare(
         require_same_work(name, ours[0], theirs[0])
     peer_speed, peer_memory = median_rate(tokens, theirs), statistics.median(run.peak_mib for run in theirs)
     return [
-        *(f"{speed:,.0f}", f"{peer_speed:,.0f}", f"{speed / peer_speed:.2f}x"),
+        *(
+            f"{speed:,.0f}",
+            f"{peer_speed:,.0f} in {theirs[0].first_step['precision']}",
+            f"{speed / peer_speed:.2f}x",
+        ),
         *(f"{memory:,.0f}", f"{peer_memory:,.0f}", f"{memory / peer_memory:.2f}"),
         share,
     ]
@@ -145,7 +150,7 @@ def main(words: list[str] | None = None) -> None:
     parser.add_argument("workloads", nargs="*", default=["dense"], help=f"out of {', '.join(WORKLOADS)}")
     parser.add_argument("--program", default=PROGRAM)
     parser.add_argument("--rounds", type=int, default=3, help="runs of each side")
-    parser.add_argument("--steps", type=int, default=4, help="in each run; the first is not timed")
+    parser.add_argument("--steps", type=int, default=6, help="in each run; the first is not timed")
     parser.add_argument("--rows", type=int, help="in each step, in place of the workload's")
     parser.add_argument("--tokens", type=int, nargs="+", help="in each row, in place of the workload's")
     parser.add_argument("--simd", default="auto", help=SIMD_HELP)
@@ -157,7 +162,10 @@ def main(words: list[str] | None = None) -> None:
     arguments = parser.parse_args(words)
     if unknown := set(arguments.workloads) - set(WORKLOADS):
         parser.error(f"unknown workload {', '.join(sorted(unknown))}; choose from {', '.join(WORKLOADS)}")
-    print("| Workload | Tokens/s | Peer's | Ratio | Peak MiB | Peer's | Ratio | Share of peak GFLOP/s |")
+    print(f"On {describe_processor()}. The peer has its fastest precision.\n")
+    print(
+        "| Workload | Tokens/s | Peer's | Ratio | Peak MiB | Peer's | Ratio | Share of fp32's peak GFLOP/s |"
+    )
     print("|---" * 8 + "|")
     hold_peers_to(arguments.simd)
     # Another process imports what GSM8K needs: a child's peak memory starts at its parent's size.

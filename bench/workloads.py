@@ -80,7 +80,6 @@ class Workload:
     peer_pads: bool = True  # as Trainer does; or else it takes a row at a time
     has_peer: bool = True
     device: str = "cpu"
-    peer_precision: str = "float32"  # or `fastest`
 
 
 WORKLOADS = {
@@ -91,11 +90,9 @@ WORKLOADS = {
     "gsm8k": Workload(SMOLLM2_135M, rows=8, gsm8k=True),
     "gsm8k_unpadded": Workload(SMOLLM2_135M, rows=8, gsm8k=True, peer_pads=False),
     "mistral_7b": Workload(MISTRAL_7B, rows=1, tokens=1024, nf4=True, recompute=True, has_peer=False),
-    "qwen3_0_6b": Workload(QWEN3_0_6B, rows=8, tokens=2048, device="cuda", peer_precision="fastest"),
-    "qwen3_8b": Workload(QWEN3_8B, rows=8, tokens=2048, device="cuda", peer_precision="fastest"),
-    "qwen3_8b_nf4": Workload(
-        QWEN3_8B, rows=8, tokens=2048, nf4=True, device="cuda", peer_precision="fastest"
-    ),
+    "qwen3_0_6b": Workload(QWEN3_0_6B, rows=8, tokens=2048, device="cuda"),
+    "qwen3_8b": Workload(QWEN3_8B, rows=8, tokens=2048, device="cuda"),
+    "qwen3_8b_nf4": Workload(QWEN3_8B, rows=8, tokens=2048, nf4=True, device="cuda"),
 }
 
 Row = dict[str, list[int]]

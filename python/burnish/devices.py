@@ -28,12 +28,20 @@ class Device(str):
 
 @functools.cache
 def _warn_of_no_gpu() -> None:
-    warn('there is no GPU, so "cuda", fp16 and bf16 change nothing: Burnish computes in fp32 on the CPU')
+    warn(
+        'there is no GPU, so "cuda" and fp16 change nothing. Burnish computes on the CPU: '
+        "in bf16 if the processor has it and the model was not loaded in float32, and else in fp32"
+    )
 
 
 def note_gpu_request() -> None:
     if not cuda.is_available():
         _warn_of_no_gpu()
+
+
+def note_unmet_dtype(wanted: object, found: str) -> None:
+    if str(wanted).removeprefix("torch.") in {float16, bfloat16} - {found}:
+        note_gpu_request()
 
 
 def device_key(owner: str, device_map: object) -> str:
@@ -53,11 +61,17 @@ def device_key(owner: str, device_map: object) -> str:
 
 def precision_key(owner: str, dtype: Any, device: str) -> str:
     name = np.dtype(dtype).name if isinstance(dtype, type) else str(dtype).removeprefix("torch.")
-    names = {"None": "auto", "auto": "auto", float32: "fp32", float16: "fp16", bfloat16: "bf16"}
+    names = {
+        "None": "auto",
+        "auto": "auto",
+        float32: "fp32",
+        float16: "fp16",
+        bfloat16: "bf16",
+        "int8": "int8",
+    }
     precision = str(choose(owner, "dtype", name, names))
     if precision in ("fp16", "bf16") and (device == "cpu" or not cuda.is_available()):
-        note_gpu_request()
-        return "auto"
+        return "auto"  # never the slow imitation of bf16
     if precision == "bf16" and not cuda.is_bf16_supported():
         warn(f"{cuda.get_device_name()} has no bfloat16, so its products are in float16")
         return "auto"

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from .arguments import Others, choose, refuse, require_ours, whole_number
-from .devices import device_key, next_seed, precision_key
+from .devices import device_key, next_seed, note_unmet_dtype, precision_key
 from .errors import InputError, warn
 from .hub import HubAccess, find_adapter
 from .keys import Keys
@@ -81,7 +81,9 @@ def _load(
         four_bits = True
     if four_bits is not None:
         keys.set("model.quantization", "nf4" if four_bits else "none")
-    return Model(keys, hub, length)
+    model = Model(keys, hub, length)
+    note_unmet_dtype(dtype, model.dtype)
+    return model
 
 
 def _four_bits_in(owner: str, options: dict[str, Any]) -> bool | None:

@@ -10,7 +10,7 @@ from typing import Any
 from . import generation, saving
 from .arguments import refuse, require_ours
 from .completions import LoRARequest, RequestOutput, SamplingParams, complete
-from .devices import Device, device_key, precision_key
+from .devices import Device, device_key, note_unmet_dtype, precision_key
 from .errors import InputError, UnsupportedError
 from .facts import Parameter
 from .generation_config import GenerationConfig
@@ -85,8 +85,12 @@ class Model(ModelState):
                 device,
                 "A model stays where it was loaded, so give device_map to from_pretrained",
             )
-        if precision_key("to", dtype, self.device) != "auto" and not str(dtype).endswith(self.dtype):
+        precision = precision_key("to", dtype, self.device)
+        if precision == "fp32" and self.device.type == "cpu":
+            self._take_facts(self.core.switch_to_fp32(Listener()))
+        elif precision not in ("auto", self.facts["precision"]):
             refuse("to", "dtype", dtype, "Give it to from_pretrained")
+        note_unmet_dtype(dtype, self.dtype)
         return self
 
     def cuda(self, device: object = "cuda") -> "Model":

@@ -89,6 +89,7 @@ Json describe_model(LoadedModel& model) {
                 {"device", model.backend().name()},
                 {"is_gpu", model.backend().is_gpu()},
                 {"dtype", torch_name(model.backend().operand_type())},
+                {"precision", model.backend().precision()},
                 {"quantizes", model.options().quantize},
                 {"is_4bit", model.has_four_bit_base()},
                 {"parameters", model.spec().parameters()},
@@ -246,6 +247,10 @@ void bind_model(nb::module_& module) {
       .def("drop_adapter",
            [](SharedModel& self, nb::handle listener) {
              return change(self, listener, &LoadedModel::drop_adapter);
+           })
+      .def("switch_to_fp32",
+           [](SharedModel& self, nb::handle listener) {
+             return change(self, listener, [](LoadedModel& model) { model.backend().switch_to_fp32(); });
            })
       .def("adopt_tokenizer",
            [](SharedModel& self, const fs::path& folder, nb::handle listener) {

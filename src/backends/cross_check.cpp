@@ -189,7 +189,7 @@ std::vector<Trial> head_trials(int64_t size) {
       if (!backward) return;
       b.run(op::AttendBackward{in, attend.y, attend.log_sums, b.operand(kRows, heads * size),
                                b.operand(kRows, heads * size), b.operand(kRows, size), b.operand(kRows, size),
-                               b.device.tensor(kRows, heads)});
+                               b.device.tensor(kRows, heads), b.device.tensor(kRows, 2 * size)});
     };
   };
   // One sequence decodes, and another brings `rows` more.

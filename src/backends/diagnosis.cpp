@@ -50,9 +50,15 @@ Diagnosis diagnose(const BackendOptions& options) {
   if (asked) make_backend(options, {});  // refuses as a job would
   const std::unique_ptr<Backend> cpu = make_backend({"cpu", "auto", options.simd, options.threads}, {});
   Diagnosis result{.cpu = cpu->description(), .cuda = cuda_versions()};
+  cpu->switch_to_fp32();  // GPUs are held to it
   for (const cpu::Level& level : cpu::supported_levels()) {
-    cpu::CpuBackend backend(level, 2);
-    result.levels.push_back({std::string(level.name), self_check(backend)});
+    std::optional<std::string> fault;
+    for (const cpu::Arithmetic& arithmetic :
+         {cpu::Arithmetic{}, {level.best.bf16}, {.bytes = level.best.bytes}}) {
+      cpu::CpuBackend backend(level, 2, arithmetic);
+      if (!fault) fault = self_check(backend);
+    }
+    result.levels.push_back({std::string(level.name), fault});
   }
   if (options.device == "cpu") return result;
   try {

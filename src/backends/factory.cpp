@@ -28,19 +28,40 @@ std::vector<cpu::Level> levels_to_try(const std::string& wanted) {
                       join(names));
 }
 
+// What a level makes of the key `precision`. bf16 that is not asked for is taken only where it is faster.
+cpu::Arithmetic arithmetic_of(const cpu::Level& level, const std::string& precision) {
+  using enum cpu::Dots;
+  const char* automatic = std::getenv("BURNISH_AUTO_PRECISION");
+  const bool takes_bf16 =
+      level.best.bf16 == kNative && (automatic == nullptr || std::string_view(automatic) != "fp32");
+  if (precision == "fp32") return {};
+  if (precision == "bf16") return {level.best.bf16};
+  return {takes_bf16 ? kNative : kNone, precision == "int8" ? level.best.bytes : kNone};
+}
+
 std::unique_ptr<Backend> make_cpu_backend(const BackendOptions& options, const Log& log) {
-  if (options.precision == "bf16" || options.precision == "fp16") {
-    log.warn("precision={}: the CPU computes in fp32. Weights stay in their stored type", options.precision);
-  }
   for (const cpu::Level& level : levels_to_try(options.simd)) {
-    const bool in_bytes = options.precision == "int8" && level.multiply_in_bytes != nullptr;
-    if (options.precision == "int8" && !in_bytes)
-      log.warn("precision=int8: this processor has no dot products of bytes, so it computes in fp32");
+    const cpu::Arithmetic arithmetic = arithmetic_of(level, options.precision);
+    if (options.precision == "bf16" && arithmetic.bf16 == cpu::Dots::kNone) {
+      if (options.simd == "auto") continue;
+      throw ResourceError("precision=bf16: this processor's {} has none. Use simd=auto", level.name);
+    }
     auto backend = std::make_unique<cpu::CpuBackend>(
-        level, options.threads > 0 ? options.threads : usable_cores(), in_bytes);
-    const std::optional<std::string> fault = self_check(*backend);
-    if (!fault) return backend;
-    log.warn("the {} kernels failed their self-check, and will not be used: {}", level.name, *fault);
+        level, options.threads > 0 ? options.threads : usable_cores(), arithmetic);
+    if (const std::optional<std::string> fault = self_check(*backend)) {
+      log.warn("the {} kernels failed their self-check, and will not be used: {}", level.name, *fault);
+      continue;
+    }
+    if (arithmetic.bf16 == cpu::Dots::kPlain) {
+      log.warn(
+          "precision=bf16: {} has no instructions for it here, so it rounds as bf16 does, but is slower than "
+          "precision=fp32",
+          level.name);
+    }
+    if (options.precision == "fp16" || (options.precision == "int8" && arithmetic.bytes == cpu::Dots::kNone))
+      log.warn("precision={}: this processor cannot multiply in that, so it computes in {}",
+               options.precision, backend->precision());
+    return backend;
   }
   throw RunError("no kernels passed their self-check. Please report this, with your compiler and processor");
 }
@@ -60,7 +81,7 @@ std::unique_ptr<Backend> make_gpu_backend(const BackendOptions& options) {
 std::string list_disagreements(Backend& backend, int64_t head_size) try {
   std::vector<std::string> faults;
   for (const OperationCheck& check :
-       cross_check(backend, *make_cpu_backend({.threads = 1}, {}), {&head_size, 1})) {
+       cross_check(backend, *make_cpu_backend({.precision = "fp32", .threads = 1}, {}), {&head_size, 1})) {
     if (check.passed()) continue;
     faults.push_back(
         fmt::format("{} gave {:.5g} for {:.5g}", check.operation, check.worst.found, check.worst.expected));

@@ -17,13 +17,18 @@ constexpr int64_t kCheckWidth = 72;
 
 class SelfCheck {
  public:
-  explicit SelfCheck(Backend& backend) : device_(backend, 1 << 18) {
+  explicit SelfCheck(Backend& backend)
+      : device_(backend, 1 << 18),
+        tolerance_(backend.precision() == "fp32"   ? 1e-4
+                   : backend.precision() == "bf16" ? 0.04
+                                                   : 0.1) {
     const Random random(0, Random::Stream::kData);
     for (int64_t i = 0; i < kCheckWidth * kCheckWidth; ++i) {
       halves_.push_back(to_bf16(random.uniform(i) - 0.5F));
       values_.push_back(from_bf16(halves_.back()));
     }
-    x_ = device_.copy_of(values_).view(0, kCheckRows, kCheckWidth);
+    x_ = device_.operand(kCheckRows, kCheckWidth);
+    device_.run(op::Copy{device_.copy_of(values_).view(0, kCheckRows, kCheckWidth), x_});
     y_ = device_.tensor_like(x_);
   }
 
@@ -54,11 +59,13 @@ class SelfCheck {
   }
 
   void expect(std::string_view what, const std::function<double(int64_t, int64_t)>& expected) {
-    const std::vector<float> found = device_.download(y_);
+    std::vector<float> found(y_.size());
+    widen(y_.type, device_.download<std::byte>(y_).data(), found);
     for (int64_t i = 0; i < std::ssize(found) && !fault_; ++i) {
       const double value = expected(i / kCheckWidth, i % kCheckWidth);
-      if (!(std::abs(found[i] - value) < 1e-4))
-        fault_ = fmt::format("{} gave {} for {}", what, found[i], value);
+      if (!(std::abs(found[i] - value) < tolerance_))
+        fault_ =
+            fmt::format("{} gave {} for {}, in {}", what, found[i], value, device_.backend().precision());
     }
   }
 
@@ -66,6 +73,8 @@ class SelfCheck {
                       const std::function<double(int64_t)>& weight) {
     const op::MatmulPart part{.weight = matrix};
     device_.run(op::Matmul{.x = x_, .parts = {&part, 1}, .y = y_});
+    // The first rows again, as decoding takes them.
+    device_.run(op::Matmul{.x = x_.slice_rows(0, 2), .parts = {&part, 1}, .y = y_.slice_rows(0, 2)});
     expect(fmt::format("the {} product", type), [&](int64_t row, int64_t column) {
       return dot_row(row, [&](int64_t k) { return weight(column * kCheckWidth + k); });
     });
@@ -96,6 +105,7 @@ class SelfCheck {
   }
 
   Device device_;
+  double tolerance_;
   std::vector<uint16_t> halves_;
   std::vector<float> values_;
   Tensor x_;

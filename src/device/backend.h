@@ -15,6 +15,11 @@
 
 namespace burnish {
 
+// As the `precision` key spells an operand type.
+constexpr const char* precision_name(DType type) {
+  return type == DType::kBf16 ? "bf16" : type == DType::kF16 ? "fp16" : "fp32";
+}
+
 // Operations that can be run again at the cost of one.
 class Recording {
  public:
@@ -29,12 +34,17 @@ class Backend {
 
   // As the `device` key spells it: "cpu", "cuda:1".
   virtual std::string name() const = 0;
-  // For people: "CPU, avx512, 2 threads".
+  // For people: "CPU, avx512, 2 threads, bf16".
   virtual std::string description() const = 0;
   virtual bool is_gpu() const { return false; }
 
   // The type of the activations that enter products and attention. The residual stream is always fp32.
   virtual DType operand_type() const { return DType::kF32; }
+  // As the `precision` key spells it.
+  virtual std::string_view precision() const { return precision_name(operand_type()); }
+
+  // Between jobs. A GPU ignores it, since it has rounded its weights.
+  virtual void switch_to_fp32() {}
 
   // Takes memory for good: it is resident on return. Throws a ResourceError if there is not enough.
   virtual uintptr_t reserve(size_t bytes) = 0;
@@ -89,10 +99,5 @@ class Backend {
   virtual void wait() {}
   virtual void begin_phase(std::string_view /*name*/) {}
 };
-
-// As the `precision` key spells an operand type.
-constexpr const char* precision_name(DType type) {
-  return type == DType::kBf16 ? "bf16" : type == DType::kF16 ? "fp16" : "fp32";
-}
 
 }  // namespace burnish

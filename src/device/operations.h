@@ -75,7 +75,6 @@ struct Matmul {
   std::span<const MatmulPart> parts;
   Tensor addend;
   Tensor y;
-  bool is_decoding = false;  // no gradient depends on it, so precision=int8 may round it further
 };
 
 // dx = dy (the weights, stacked) + d_low down. The second term is optional.
@@ -246,6 +245,8 @@ struct AttendBackward {
   Tensor d_keys;
   Tensor d_values;
   Tensor scratch;  // as log_sums
+  Tensor
+      key_sums;  // fp32, as the keys and values side by side: more scratch, for a CPU that computes in bf16
 };
 
 // Row slots[i] of each cache becomes row i of the keys and of the values, unless slots[i] is -1.

@@ -159,9 +159,10 @@ std::unique_ptr<Backend> open_backend(BackendOptions options, const ClusterOptio
   all = gather_json(world, device);
   require_same_field(all, "kind", "`burnish doctor` says why a host has no GPU; or set device=cpu");
   if (count_alike(all, device, {"precision"}) == world.size()) return backend;
-  log.info("Some of the GPUs lack bf16, so all of them use fp16");
+  options.precision = backend->is_gpu() ? "fp16" : "fp32";
+  log.info("Some of the {} lack bf16, so all of them use {}", backend->is_gpu() ? "GPUs" : "processors",
+           options.precision);
   backend.reset();
-  options.precision = "fp16";
   return make_backend(options, log);
 }
 

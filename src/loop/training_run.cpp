@@ -351,6 +351,7 @@ class TrainingRun {
                       write_file(folder / kRunConfigFile, to_yaml(config_));
                       Json state = {{"trainer", trainer.save(folder)},
                                     {"plan", plan_.choices_to_json()},
+                                    {"precision", model_.backend().precision()},
                                     {"identity", identity_},
                                     {"held_out_rows", task_.held_out->numbers()},
                                     {"held_out_keys", task_.held_out->keys()},

@@ -92,11 +92,8 @@ void Linear::forward(const Tensor& x, const Tensor& addend, const Tensor& y) con
   const Ranks& ranks = pass_.model.ranks();
   const bool is_partial = weights_.split_axis == Axis::kInputs;
   const std::vector<op::MatmulPart> all_parts = parts();
-  const op::Matmul wide{.x = x,
-                        .parts = all_parts,
-                        .addend = is_partial && ranks.part() > 0 ? Tensor{} : addend,
-                        .y = y,
-                        .is_decoding = !pass_.cache.empty()};
+  const op::Matmul wide{
+      .x = x, .parts = all_parts, .addend = is_partial && ranks.part() > 0 ? Tensor{} : addend, .y = y};
   joins ? device_.run(op::LoraMatmul{wide, down_operand(lora_->downs), scale(), low_}) : device_.run(wide);
   if (is_partial) ranks.sum_parts(y);
 }

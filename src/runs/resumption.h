@@ -13,6 +13,8 @@ struct Resumption {
   fs::path history;  // the run that has the metrics of its steps
 
   bool is_of_version_1() const { return number_in(state, "format_version") == 1; }
+  // Version 1 did not record it, and on the CPU always trained in fp32.
+  std::string precision() const { return state.value("precision", "fp32"); }
 };
 
 // Nothing if the run is to start anew.

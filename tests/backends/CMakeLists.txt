@@ -5,4 +5,4 @@ target_compile_options(burnish_operation_tests PRIVATE -O0)
 # The reference is slow enough as it is, and it is not what the sanitizers are there to test.
 set_source_files_properties(reference.cpp PROPERTIES COMPILE_OPTIONS "-O1;-fno-sanitize=all")
 
-burnish_test(backends burnish_operation_tests SOURCES cpu_backend_test.cpp)
+burnish_test(backends burnish_operation_tests SOURCES bytes_test.cpp cpu_backend_test.cpp)

@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <cmath>
+#include <set>
 
 #include "backends/cross_check.h"
 #include "backends/factory.h"
@@ -11,11 +12,22 @@
 
 namespace burnish::test {
 
+using cpu::Dots;
+
+// Products in bytes have tests of their own.
 std::vector<Subject> subjects() {
   std::vector<Subject> all;
   for (const cpu::Level& level : cpu::supported_levels()) {
-    all.push_back({std::string(level.name), std::make_shared<cpu::CpuBackend>(level, 1),
-                   std::make_shared<cpu::CpuBackend>(level, 5)});
+    // ARM has both the instruction and its plain twin.
+    std::set<Dots> kinds = {Dots::kNone, level.best.bf16};
+    if (level.name == "neon") kinds.insert(Dots::kPlain);
+    for (const Dots bf16 : kinds) {
+      const auto open = [&](int threads) {
+        return std::make_shared<cpu::CpuBackend>(level, threads, cpu::Arithmetic{bf16});
+      };
+      all.push_back({open(1)->description(), open(1), open(5), bf16 != Dots::kNone});
+      if (bf16 != Dots::kNone && all.size() <= 3) all.push_back({all.back().name + ", not aligned", open(2)});
+    }
   }
   return all;
 }
@@ -32,21 +44,53 @@ TEST(ThreadPool, RunsEachTaskOnce) {
 }
 
 TEST(CpuBackend, ARowsProductDoesNotDependOnTheRowsBesideIt) {
-  for (const cpu::Level& level : cpu::supported_levels()) {
-    for (const Storage storage : {Storage::kBf16, Storage::kNf4}) {
-      cpu::CpuBackend backend(level, 2);
-      Workbench bench(backend, {.aligned = false}, 16 << 20);
-      const op::MatmulPart part{bench.matrix(100, 704, storage)};
-      const Tensor x = bench.random(200, 704);
+  for (const Subject& subject : subjects()) {
+    for (const Storage storage : {Storage::kBf16, Storage::kF16, Storage::kNf4}) {
+      Workbench bench(*subject.backend, {subject.backend->operand_type(), subject.aligned}, 16 << 20);
+      const op::MatmulPart part{bench.matrix(100, 1408, storage)};
+      const Tensor x = bench.operand(40, 1408);
       const auto first_row = [&](int64_t rows) {
         const Tensor y = bench.device.tensor(rows, 100);
         bench.run(op::Matmul{x.slice_rows(0, rows), {&part, 1}, {}, y});
         return bench.device.download(y.slice_rows(0, 1));
       };
-      for (const int64_t rows : {2, 8, 13, 24, 25, 200})
-        EXPECT_EQ(first_row(rows), first_row(1)) << level.name << rows;
+      for (const int64_t rows : {2, 8, 13, 24, 25, 40})
+        EXPECT_EQ(first_row(rows), first_row(1)) << subject.name << rows;
     }
   }
+}
+
+// Several slices of depth into a result of bf16, in more rows than one block's partial sums have room for.
+TEST(CpuBackend, RoundsADeepProductOnlyOnce) {
+  for (const cpu::Level& level : cpu::supported_levels()) {
+    if (level.best.bf16 == Dots::kNone) continue;
+    cpu::CpuBackend backend(level, 1, {level.best.bf16});
+    Workbench bench(backend, {DType::kBf16}, 32 << 20);
+    const Matrix weight = bench.matrix(1411, 200, Storage::kBf16);
+    const Tensor dy = bench.operand(1400, 1411);
+    const Tensor exact = bench.device.tensor(1400, 200);
+    const Tensor rounded[] = {bench.device.operand(1400, 200), bench.device.operand(1400, 200)};
+    bench.run(op::MatmulBackward{.dy = dy, .weights = {&weight, 1}, .dx = exact});
+    bench.run(op::Copy{exact, rounded[0]});
+    bench.run(op::MatmulBackward{.dy = dy, .weights = {&weight, 1}, .dx = rounded[1]});
+    EXPECT_TRUE(bench.device.download<uint16_t>(rounded[0]) == bench.device.download<uint16_t>(rounded[1]))
+        << level.name;
+    break;
+  }
+}
+
+TEST(CpuBackend, ThePlainTwinOfBf16GivesTheInstructionsBits) {
+  const std::vector<cpu::Level> levels = cpu::supported_levels();
+  if (levels.front().name != "avx512" || levels.front().best.bf16 == Dots::kNone)
+    GTEST_SKIP() << "it needs AVX-512 BF16";
+  const Scenario scenario = [](Workbench& bench) {
+    const op::MatmulPart part{bench.matrix(70, 300, Storage::kF32)};
+    bench.run(op::Matmul{bench.operand(30, 300), {&part, 1}, {}, bench.random(30, 70)});
+  };
+  cpu::CpuBackend native(levels[0], 1, {Dots::kNative});
+  cpu::CpuBackend plain(levels[1], 1, {Dots::kPlain});
+  EXPECT_TRUE(run_scenario(scenario, native, {DType::kBf16}, 1 << 20) ==
+              run_scenario(scenario, plain, {DType::kBf16}, 1 << 20));
 }
 
 // Rows as long as a nested block of scales, and longer: their scales are found in different ways.
@@ -59,89 +103,27 @@ TEST(CpuBackend, MultipliesLongNf4Rows) {
   }
 }
 
-// The largest difference that decoding in bytes makes, as a share of the largest result. With `on_grid`,
-// levels and inputs are such that bytes hold them exactly.
-double error_in_bytes(const cpu::Level& level, int64_t rows, Nf4Blocks blocks, bool on_grid,
-                      bool is_decoding = true) {
-  constexpr int64_t kInputs = 768;  // two slices of depth
-  constexpr int64_t kOutputs = 100;
-  const Random random(1, Random::Stream::kData);
-  Nf4Matrix codes = quantize_nf4(kOutputs, kInputs, [&](int64_t first, std::span<float> values) {
-    for (float& value : values) value = random.uniform(first++) - 0.5F;
-  });
-  if (blocks.nested_size == 0) {
-    codes.scales.resize(kOutputs * kInputs / blocks.size);
-    for (size_t i = 0; i < codes.scales.size(); ++i) codes.scales[i] = random.fork(2).uniform(i);
-    codes.blocks = blocks;
-  }
-  std::vector<float> inputs(rows * kInputs);
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    const float value = i % 64 == 0 ? -127 : 254 * random.fork(1).uniform(i) - 127;
-    inputs[i] =
-        (on_grid ? std::round(value) : value) * (i / 64 % 5);  // each run has its scale; some are zero
-  }
-  for (float& value : codes.levels) value = on_grid ? std::round(value * 63) / 63 : value;
-
-  const Scenario scenario = [&](Workbench& bench) {
-    const Matrix weight = bench.device.matrix({.rows = kOutputs, .columns = kInputs, .nf4 = codes.blocks});
-    bench.device.backend().pack(codes, weight);
-    const op::MatmulPart part{weight, bench.random(1, kOutputs, 500), bench.random(rows, 3, 500),
-                              bench.random(3, kOutputs)};
-    const Tensor y = bench.random(rows, kOutputs, 500);
-    bench.run(op::Matmul{bench.device.copy_of(inputs).view(0, rows, kInputs), {&part, 1}, y, y, is_decoding});
-  };
-  cpu::CpuBackend in_bytes(level, 2, true);
-  cpu::CpuBackend in_floats(level, 1);
-  return largest_discrepancy(run_scenario(scenario, in_bytes, {}, 1 << 20),
-                             run_scenario(scenario, in_floats, {}, 1 << 20))
-      .error;
-}
-
-TEST(CpuBackend, DecodingInBytesOnlyRoundsItsOperands) {
-  for (const cpu::Level& level : cpu::supported_levels()) {
-    if (level.multiply_in_bytes == nullptr) GTEST_SKIP() << "this processor has no dot products of bytes";
-    for (const int64_t rows : {1, 7, 24}) {
-      SCOPED_TRACE(testing::Message() << level.name << ", " << rows << " rows");
-      EXPECT_LT(error_in_bytes(level, rows, {}, true), 3e-6);
-      EXPECT_LT(error_in_bytes(level, rows, {128, 0}, true), 3e-6);
-      EXPECT_THAT(error_in_bytes(level, rows, {}, false),
-                  testing::AllOf(testing::Gt(1e-3), testing::Lt(2e-2)));
-    }
-    EXPECT_EQ(error_in_bytes(level, 2, {32, 0}, false), 0)
-        << "blocks that are shorter than a run stay in fp32";
-    EXPECT_EQ(error_in_bytes(level, 2, {}, false, false), 0) << "training stays in fp32";
-  }
-}
-
-TEST(CpuBackend, DecodingInBytesKeepsWhatIsNotFinite) {
-  const auto backend = make_backend({.device = "cpu", .precision = "int8"}, {});
-  Workbench bench(*backend, {}, 1 << 20);
-  const op::MatmulPart part{bench.matrix(1, 64, Storage::kNf4)};
-  std::vector<float> inputs(3 * 64, 1);
-  inputs[5] = NAN;
-  inputs[64 + 5] = INFINITY;
-  const Tensor y = bench.device.tensor(3, 1);
-  bench.run(op::Matmul{bench.device.copy_of(inputs).view(0, 3, 64), {&part, 1}, {}, y, true});
-  const std::vector<float> found = bench.device.download(y);
-  EXPECT_FALSE(std::isfinite(found[0]) || std::isfinite(found[1]));
-  EXPECT_TRUE(std::isfinite(found[2]));
-}
-
 TEST(SelfCheck, PassesEachLevelAndCatchesAWrongKernel) {
   for (const cpu::Level& level : cpu::supported_levels()) {
-    cpu::CpuBackend backend(level, 2);
-    EXPECT_EQ(self_check(backend), std::nullopt) << level.name;
+    for (const cpu::Arithmetic& arithmetic :
+         {cpu::Arithmetic{}, {level.best.bf16}, {.bytes = level.best.bytes}, level.best}) {
+      cpu::CpuBackend backend(level, 2, arithmetic);
+      EXPECT_EQ(self_check(backend), std::nullopt) << backend.description();
+    }
   }
-  const auto forgets_attention = [](cpu::ThreadPool& pool, const Operation& operation) {
-    if (!std::holds_alternative<op::Attend>(operation)) cpu::supported_levels().front().run(pool, operation);
+  const auto forgets_attention = [](cpu::ThreadPool& pool, const cpu::Arithmetic& arithmetic,
+                                    const Operation& operation) {
+    if (!std::holds_alternative<op::Attend>(operation))
+      cpu::supported_levels().front().run(pool, arithmetic, operation);
   };
   cpu::CpuBackend faulty({"faulty", forgets_attention}, 1);
   EXPECT_THAT(self_check(faulty), testing::Optional(testing::StartsWith("attention gave")));
 }
 
 template <int kCodes>
-void run_with_a_code_off(cpu::ThreadPool& pool, const Operation& operation) {
-  cpu::supported_levels().front().run(pool, operation);
+void run_with_a_code_off(cpu::ThreadPool& pool, const cpu::Arithmetic& arithmetic,
+                         const Operation& operation) {
+  cpu::supported_levels().front().run(pool, arithmetic, operation);
   if (const auto* adam = std::get_if<op::AdamW8>(&operation))
     reinterpret_cast<uint8_t*>(adam->update.first_moment.address)[15] += kCodes;
 }
@@ -158,6 +140,23 @@ TEST(CrossCheck, AllowsAByteMomentToRoundTheOtherWayAndNoMore) {
   };
   EXPECT_THAT(failures_of({"rounded", run_with_a_code_off<1>}), testing::IsEmpty());
   EXPECT_THAT(failures_of({"wrong", run_with_a_code_off<2>}), testing::ElementsAre("AdamW8"));
+}
+
+TEST(Factory, TakesBf16UnaskedOnlyWhereItIsNativeAndBytesNever) {
+  const ScopedVariable automatic("BURNISH_AUTO_PRECISION", nullptr);
+  for (const cpu::Level& level : cpu::supported_levels()) {
+    const auto precision_for = [&](const char* key) {
+      return std::string(make_backend({"cpu", key, std::string(level.name)}, {})->precision());
+    };
+    const char* usual = level.best.bf16 == Dots::kNative ? "bf16" : "fp32";
+    EXPECT_EQ(precision_for("auto"), usual);
+    EXPECT_EQ(precision_for("fp16"), usual);
+    EXPECT_EQ(precision_for("fp32"), "fp32");
+    EXPECT_EQ(precision_for("int8"), level.best.bytes == Dots::kNone ? usual : "int8");
+  }
+  EXPECT_EQ(make_backend({"cpu", "bf16"}, {})->precision(), "bf16");
+  automatic.assign("fp32");
+  EXPECT_EQ(make_backend({"cpu"}, {})->precision(), "fp32");
 }
 
 TEST(Factory, RefusesWhatIsMissing) {

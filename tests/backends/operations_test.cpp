@@ -282,7 +282,8 @@ TEST(Operations, Attention) {
           const Tensor log_sums = bench.random(y.rows, shape.heads);
           bench.run(op::Attend{in, y, log_sums});
           bench.run(op::AttendBackward{in, y, log_sums, like(y), like(y), like(in.keys), like(in.keys),
-                                       bench.device.tensor_like(log_sums)});
+                                       bench.device.tensor_like(log_sums),
+                                       bench.device.tensor(in.keys.rows, 2 * in.keys.columns)});
         },
         1e-5);
   }

@@ -69,6 +69,8 @@ TEST_F(Program, TheRealPeakIsWithinATenthBelowThePlan) {
                            "training.num_batches=1"};
   const Words jobs[] = {sft_words,
                         sft_words + Words{"memory_limit=200MiB"},
+                        sft_words + Words{"precision=bf16"},
+                        sft_words + Words{"precision=int8"},
                         {"grpo", "training.micro_batch_size=400", "training.tokens_per_pass=76000",
                          "training.num_batches=1", "generation.max_generation_steps=16",
                          "generation.eos_tokens=[]", "grpo.rewards=[{type:length,max:2}]"},

@@ -6,8 +6,10 @@
 
 #include "base/random.h"
 #include "base/stopwatch.h"
+#include "base/strings.h"
 #include "cli/program_fixture.h"
 #include "formats/safetensors.h"
+#include "hub/digest.h"
 
 namespace burnish::program {
 namespace {
@@ -83,6 +85,45 @@ TEST_F(Survival, AHundredKillsEachResumeToTheSameBits) {
     EXPECT_EQ(names_in("run"), names_in("whole"));
   }
   RecordProperty("kills_during_saves", during_saves);
+}
+
+TEST_F(Survival, EachPrecisionResumesToTheSameBitsOnOtherThreads) {
+  for (const std::string precision : {"bf16", "int8"}) {
+    const Words settings = {"precision=" + precision, "training.save_interval_steps=1", "resume=true"};
+    ASSERT_EQ(train(settings + Words{"output_dir=whole_" + precision, "threads=1"}).status, 0);
+    const std::string cut = "cut_" + precision;
+    const auto is_half_done = [&] { return fs::exists(cut + "/checkpoints/step-3") ? SIGTERM : 0; };
+    train(settings + Words{"output_dir=" + cut, "threads=2"}, is_half_done);
+    ASSERT_LT(metrics(cut).size(), 6);
+    ASSERT_EQ(train(settings + Words{"output_dir=" + cut, "threads=3"}).status, 0);
+    expect_same_run(cut, "whole_" + precision);
+  }
+}
+
+// Whatever `auto` and `int8` mean now, and also once it has a checkpoint of today's version.
+TEST_F(Survival, ARunOfVersionOneGoesOnInFp32UnlessItsKeyIsChanged) {
+  const test::ScopedVariable automatic("BURNISH_AUTO_PRECISION", nullptr);
+  fs::copy(test::fixture("models/rows.jsonl"), "ids.jsonl");
+  fs::remove("model/tokenizer.json");
+  const auto plan_of = [&](const std::string& key, const Words& more) {
+    const Outcome outcome = run(Words{"sft", "resume=" + key, "model=model", "data=ids.jsonl"} + more);
+    EXPECT_EQ(outcome.status, 0) << outcome.err;
+    return outcome.err;
+  };
+  for (const std::string key : {"auto", "int8"}) {
+    fs::copy(test::fixture("checkpoint_v1"), key, fs::copy_options::recursive);
+    const fs::path step = key + "/checkpoints/step-3";
+    const std::string old = read_file(step / "config.yaml");
+    const std::string config = replace_all(old, "precision: auto", "precision: " + key);
+    write_file(step / "config.yaml", config);
+    std::string sums = replace_all(read_file(step / "SHA256SUMS"), sha256_hex(old), sha256_hex(config));
+    sums.resize(sums.rfind('#'));
+    write_file(step / "SHA256SUMS", fmt::format("{}# {}\n", sums, sha256_hex(sums)));
+    EXPECT_THAT(plan_of(key, {}), HasSubstr(", fp32\n"));
+    EXPECT_THAT(plan_of(key, {"training.num_epochs=9", "training.num_batches=8"}), HasSubstr(", fp32\n"));
+  }
+  EXPECT_THAT(plan_of("auto", {"training.num_epochs=9", "training.num_batches=9", "precision=bf16"}),
+              HasSubstr(", bf16\n"));
 }
 
 TEST_F(Survival, AKillInTheFirstWriteLeavesNothingBehind) {

@@ -51,6 +51,31 @@ inline void run_sft(LoadedModel& model, TrainingOptions options, const JobCallba
   run_training(model, job, callbacks);
 }
 
+// A copy of a tiny model, in fp32, in which the tensors whose names hold `part` are `factor` times as large:
+// all their elements, or one in `every`.
+inline void write_scaled_model(const fs::path& original, const fs::path& folder, std::string_view part,
+                               float factor, size_t every = 1) {
+  const fs::path path = original / "model.safetensors";
+  const Safetensors file({&path, 1});
+  std::vector<StreamedTensor> tensors;
+  for (const auto& entry : file.tensors()) {
+    tensors.push_back({entry.first, DType::kF32, entry.second.shape, [&](const ByteSink& sink) {
+                         std::vector<float> values = entry.second.read_floats();
+                         for (size_t i = 0; i < values.size(); i += every)
+                           values[i] *= entry.first.find(part) != std::string::npos ? factor : 1;
+                         sink(std::as_bytes(std::span(values)));
+                       }});
+  }
+  stream_safetensors(folder / "model.safetensors", tensors);
+  fs::copy(original / "config.json", folder);
+}
+
+// Of a gradient in bf16, relative to its size. These are PyTorch's own errors under autocast: 2% to 5.6% on
+// most fixtures, and 10.6% on Phi-3's, whose LongRoPE sharpens attention.
+inline double allowed_in_bf16(const ModelSpec& spec) {
+  return spec.ropes.front().long_after < INT32_MAX ? 1e-1 : 6e-2;
+}
+
 // |a - b| / |b|
 inline double relative_error(const std::vector<float>& a, const std::vector<float>& b) {
   double difference = 0;

@@ -6,24 +6,6 @@
 namespace burnish::test {
 namespace {
 
-// A copy of a tiny model, in fp32, in which the tensors whose names hold `part` are `factor` times as large.
-void write_scaled_model(const fs::path& original, const fs::path& folder, std::string_view part,
-                        float factor) {
-  const fs::path path = original / "model.safetensors";
-  const Safetensors file({&path, 1});
-  std::vector<StreamedTensor> tensors;
-  for (const auto& entry : file.tensors()) {
-    tensors.push_back({entry.first, DType::kF32, entry.second.shape, [&](const ByteSink& sink) {
-                         std::vector<float> values = entry.second.read_floats();
-                         for (float& value : values)
-                           value *= entry.first.find(part) != std::string::npos ? factor : 1;
-                         sink(std::as_bytes(std::span(values)));
-                       }});
-  }
-  stream_safetensors(folder / "model.safetensors", tensors);
-  fs::copy(original / "config.json", folder);
-}
-
 // A changed Gemma 3, in fp16 on the GPU and on the CPU. A norm follows each of its branches, so it stays a
 // sound model however large their values are.
 class Fp16 : public testing::Test {

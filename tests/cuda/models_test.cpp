@@ -6,12 +6,10 @@
 namespace burnish::test {
 namespace {
 
-// Of a gradient, relative to its size. A loss averages its errors away, and gets a tenth of this. The bounds
-// for bf16 are PyTorch's own errors under autocast: 2% to 5.6% on most fixtures, and 10.6% on Phi-3's, whose
-// LongRoPE sharpens attention.
+// Of a gradient, relative to its size. A loss averages its errors away, and gets a tenth of this.
 double allowed_error(const LoadedModel& model) {
   const DType type = model.backend().operand_type();
-  if (type == DType::kBf16) return model.spec().ropes.front().long_after < INT32_MAX ? 1e-1 : 6e-2;
+  if (type == DType::kBf16) return allowed_in_bf16(model.spec());
   return type == DType::kF16 ? 8e-3 : 1e-4;
 }
 

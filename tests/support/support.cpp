@@ -8,16 +8,20 @@
 namespace burnish::test {
 namespace {
 
-// No test reads or fills the cache of the user who runs it.
-class OwnCache final : public testing::Environment {
-  void SetUp() override { setenv("XDG_CACHE_HOME", folder_.emplace().path().c_str(), 1); }
+// No test reads or fills the cache of the user who runs it. And a test that names no precision is held to
+// fp32's numbers, on every processor.
+class OwnSettings final : public testing::Environment {
+  void SetUp() override {
+    setenv("XDG_CACHE_HOME", folder_.emplace().path().c_str(), 1);
+    setenv("BURNISH_AUTO_PRECISION", "fp32", 0);
+  }
   void TearDown() override { folder_.reset(); }
 
   std::optional<TemporaryFolder> folder_;
 };
 
-[[maybe_unused]] const testing::Environment* const kOwnCache =
-    testing::AddGlobalTestEnvironment(new OwnCache);
+[[maybe_unused]] const testing::Environment* const kOwnSettings =
+    testing::AddGlobalTestEnvironment(new OwnSettings);
 
 }  // namespace
 

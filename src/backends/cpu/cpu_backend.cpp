@@ -2,6 +2,9 @@
 
 #include <sys/auxv.h>
 #include <sys/mman.h>
+#if defined(__x86_64__)
+#include <cpuid.h>
+#endif
 
 #include <algorithm>
 #include <cstring>
@@ -14,14 +17,8 @@
 namespace burnish::cpu {
 
 // Each is kernels/kernels.cpp.
-void run_avx512(ThreadPool& pool, const Operation& operation);
-void run_avx2(ThreadPool& pool, const Operation& operation);
-void run_sse4(ThreadPool& pool, const Operation& operation);
-void run_neon(ThreadPool& pool, const Operation& operation);
-void multiply_in_bytes_avx512(ThreadPool& pool, const op::Matmul& op);
-void multiply_in_bytes_avx2(ThreadPool& pool, const op::Matmul& op);
-void multiply_in_bytes_sse4(ThreadPool& pool, const op::Matmul& op);
-void multiply_in_bytes_neon(ThreadPool& pool, const op::Matmul& op);
+using Kernels = void(ThreadPool& pool, const Arithmetic& arithmetic, const Operation& operation);
+Kernels run_avx512, run_avx2, run_sse4, run_neon;
 
 std::vector<Level> supported_levels() {
 #if defined(__x86_64__)
@@ -31,20 +28,38 @@ std::vector<Level> supported_levels() {
                     __builtin_cpu_supports("bmi2");
   const bool avx512 = avx2 && __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512dq") &&
                       __builtin_cpu_supports("avx512bw");
+  // GCC 11's builtin knows all of these, but that of clang 14 does not.
+  const auto has = [](unsigned leaf, int word, unsigned bit) {
+    unsigned words[4] = {};
+    return __get_cpuid_count(7, leaf, &words[0], &words[1], &words[2], &words[3]) != 0 &&
+           (words[word] & bit) != 0;
+  };
+  const auto native_or = [](bool is_native, Dots otherwise) { return is_native ? Dots::kNative : otherwise; };
   std::vector<Level> levels;
-  if (avx512) levels.push_back({"avx512", run_avx512, multiply_in_bytes_avx512});
-  if (avx2) levels.push_back({"avx2", run_avx2, multiply_in_bytes_avx2});
-  if (sse4) levels.push_back({"sse4", run_sse4, multiply_in_bytes_sse4});
+  if (avx512) {
+    levels.push_back({"avx512",
+                      run_avx512,
+                      {native_or(has(1, 0, bit_AVX512BF16), Dots::kNone),
+                       native_or(has(0, 2, bit_AVX512VNNI), Dots::kPlain)}});
+  }
+  if (avx2)
+    levels.push_back({"avx2", run_avx2, {Dots::kPlain, native_or(has(1, 0, bit_AVXVNNI), Dots::kPlain)}});
+  if (sse4) levels.push_back({"sse4", run_sse4, {Dots::kPlain, Dots::kPlain}});
   return levels;
 #else
-  const bool has_dot_products = (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0;
-  return {{"neon", run_neon, has_dot_products ? multiply_in_bytes_neon : nullptr}};
+  const bool has_bf16 = (getauxval(AT_HWCAP2) & HWCAP2_BF16) != 0;
+  const bool has_bytes = (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0;
+  return {
+      {"neon", run_neon, {has_bf16 ? Dots::kNative : Dots::kPlain, has_bytes ? Dots::kNative : Dots::kNone}}};
 #endif
 }
 
 std::string CpuBackend::description() const {
-  return fmt::format("CPU, {}, {}{}", level_.name, counted(pool_.size(), "thread"),
-                     decodes_in_bytes_ ? ", int8 decoding" : "");
+  return fmt::format("CPU, {}, {}, {}", level_.name, counted(pool_.size(), "thread"), precision());
+}
+
+std::string_view CpuBackend::precision() const {
+  return arithmetic_.bytes == Dots::kNone ? Backend::precision() : "int8";
 }
 
 uintptr_t CpuBackend::reserve(size_t bytes) {
@@ -98,13 +113,6 @@ void CpuBackend::pack(const Nf4Matrix& values, const Matrix& matrix) {
   pack_tables(values, matrix);
   pool_.run(divide_up(matrix.rows, kPanel),
             [&](int64_t panel, float* /*scratch*/) { pack_panel(values, panel, matrix); });
-}
-
-void CpuBackend::run(const Operation& operation) {
-  const auto* product = std::get_if<op::Matmul>(&operation);
-  if (decodes_in_bytes_ && product != nullptr && product->is_decoding)
-    return level_.multiply_in_bytes(pool_, *product);
-  level_.run(pool_, operation);
 }
 
 }  // namespace burnish::cpu

@@ -3,6 +3,7 @@
 #include <string_view>
 #include <vector>
 
+#include "backends/cpu/arithmetic.h"
 #include "backends/cpu/thread_pool.h"
 #include "device/backend.h"
 
@@ -11,9 +12,8 @@ namespace burnish::cpu {
 // The kernels, as compiled for one instruction set.
 struct Level {
   std::string_view name;
-  void (*run)(ThreadPool& pool, const Operation& operation);
-  // For precision=int8. Null if the processor lacks the instructions.
-  void (*multiply_in_bytes)(ThreadPool& pool, const op::Matmul& op) = nullptr;
+  void (*run)(ThreadPool& pool, const Arithmetic& arithmetic, const Operation& operation);
+  Arithmetic best;  // that it has on this processor
 };
 
 // The levels that this processor can run, fastest first.
@@ -21,11 +21,14 @@ std::vector<Level> supported_levels();
 
 class CpuBackend final : public Backend {
  public:
-  CpuBackend(Level level, int threads, bool decodes_in_bytes = false)
-      : level_(level), decodes_in_bytes_(decodes_in_bytes), pool_(threads) {}
+  CpuBackend(Level level, int threads, Arithmetic arithmetic = {})
+      : level_(level), arithmetic_(arithmetic), pool_(threads) {}
 
   std::string name() const override { return "cpu"; }
   std::string description() const override;
+  DType operand_type() const override { return arithmetic_.bf16 == Dots::kNone ? DType::kF32 : DType::kBf16; }
+  std::string_view precision() const override;
+  void switch_to_fp32() override { arithmetic_ = {}; }
 
   uintptr_t reserve(size_t bytes) override;
   void release(uintptr_t address, size_t bytes) override;
@@ -39,11 +42,11 @@ class CpuBackend final : public Backend {
   void pack(std::span<const std::byte> rows, int64_t first_row, const Matrix& matrix) override;
   void pack(const Nf4Matrix& values, const Matrix& matrix) override;
 
-  void run(const Operation& operation) override;
+  void run(const Operation& operation) override { level_.run(pool_, arithmetic_, operation); }
 
  private:
   Level level_;
-  bool decodes_in_bytes_;
+  Arithmetic arithmetic_;
   ThreadPool pool_;
 };
 

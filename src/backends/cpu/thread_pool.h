@@ -16,7 +16,7 @@ namespace burnish::cpu {
 class ThreadPool {
  public:
   // Each thread's own memory, which every kernel's tiles fit into.
-  static constexpr int64_t kScratchFloats = 1 << 18;
+  static constexpr int64_t kScratchFloats = 1 << 19;
 
   explicit ThreadPool(int threads);
   ~ThreadPool();

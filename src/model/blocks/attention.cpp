@@ -75,14 +75,17 @@ Backward AttentionSpec::forward(const LayerView& layer, const Tensor& x, const T
     const Tensor d_qkv = residual.make_projected(qkv.columns);
     residual.leave_backward(dy, d_attended);
     residual.finish_leave_backward(attended);
-    device.run(op::AttendBackward{.in = inputs,
-                                  .y = attended,
-                                  .log_sums = log_sums,
-                                  .dy = d_attended,
-                                  .d_queries = d_qkv.slice_columns(0, query_width()),
-                                  .d_keys = d_qkv.slice_columns(query_width(), key_width()),
-                                  .d_values = d_qkv.slice_columns(rotated_width, key_width()),
-                                  .scratch = device.tensor_like(log_sums)});
+    const bool sums_apart = qkv.type != DType::kF32 && !device.backend().is_gpu();
+    device.run(
+        op::AttendBackward{.in = inputs,
+                           .y = attended,
+                           .log_sums = log_sums,
+                           .dy = d_attended,
+                           .d_queries = d_qkv.slice_columns(0, query_width()),
+                           .d_keys = d_qkv.slice_columns(query_width(), key_width()),
+                           .d_values = d_qkv.slice_columns(rotated_width, key_width()),
+                           .scratch = device.tensor_like(log_sums),
+                           .key_sums = sums_apart ? device.tensor(qkv.rows, 2 * key_width()) : Tensor{}});
     if (rope) device.run(op::RotateBackward{rotation, unrotated, d_qkv.slice_columns(0, rotated_width)});
     residual.enter_backward(d_qkv, dx);
   };

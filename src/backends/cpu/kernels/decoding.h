@@ -2,10 +2,10 @@
 
 // Products of a few rows, which are bound by reading the weights. A panel is read once, in the order in which
 // it lies, a run of inputs at a time, and the runs ahead are fetched while this one is multiplied. The sums
-// wait in the first cache between runs, so each is the same chain of multiply-adds as in a large product.
+// wait in the first cache between runs, so each is the same chain of additions as in a large product.
 
-#include "backends/cpu/kernels/byte_products.h"
-#include "backends/cpu/kernels/micro_kernel.h"
+#include "backends/cpu/kernels/byte_decoding.h"
+#include "backends/cpu/kernels/output.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace burnish::cpu::BURNISH_LEVEL {
@@ -18,26 +18,27 @@ inline constexpr int64_t kRunInputs = 64;
 // The stored bytes that one tile of rows fetches while it takes a run.
 struct Fetch {
   uintptr_t first;
-  int64_t bytes_per_input;
+  int64_t bytes_per_word;
 };
 
 // sums [kRows][kPanel] += left x a run of a panel. Fewer rows take a wider tile, to keep enough sums in
 // flight.
-template <int kRows, typename Element>
-HWY_NOINLINE void continue_rows(const Left left, const PlainReader<Element> reader, int64_t depth,
-                                Fetch fetch, float* sums) {
+template <typename Dot, int kRows, typename Reader>
+HWY_NOINLINE void continue_rows(const Left left, const Reader reader, int64_t words, Fetch fetch,
+                                float* sums) {
   constexpr int kVectors = std::min(kPanelVectors, kRows == 1 ? 8 : kRows == 2 ? 4 : kTileVectors);
   constexpr int kTiles = kPanelVectors / kVectors;
-  const int64_t step = fetch.bytes_per_input / kTiles;
+  constexpr int kLines = (kTiles == 1 ? 2 : 1) * kPerWord<typename Dot::Element>;
+  const int64_t step = fetch.bytes_per_word / kTiles;
   for (int64_t column = 0; column < kPanel; column += kVectors * kLanes) {
     const auto place = [&](int i) { return sums + i / kVectors * kPanel + column + i % kVectors * kLanes; };
-    const PlainReader<Element> right = reader.from_column(column);
+    const Reader right = reader.from_column(column);
     Floats tile[kRows][kVectors];
     BURNISH_UNROLL
     for (int i = 0; i < kRows * kVectors; ++i) tile[i / kVectors][i % kVectors] = load(place(i));
-    for (int64_t k = 0; k < depth; ++k, fetch.first += step) {
-      fetch_vectors<kTiles == 1 ? 2 * kLineFloats / kLanes : 1>(reinterpret_cast<const float*>(fetch.first));
-      add_step(left, right, k, tile);
+    for (int64_t k = 0; k < words; ++k, fetch.first += step) {
+      fetch_vectors<kLines * kLineFloats / kLanes>(reinterpret_cast<const float*>(fetch.first));
+      add_step<Dot>(left, right, k, tile);
     }
     BURNISH_UNROLL
     for (int i = 0; i < kRows * kVectors; ++i) store(tile[i / kVectors][i % kVectors], place(i));
@@ -45,25 +46,28 @@ HWY_NOINLINE void continue_rows(const Left left, const PlainReader<Element> read
 }
 
 // All the rows by a run, in tiles that are as even as can be, and that share the fetching.
-template <typename Element>
-HWY_INLINE void continue_run(const Left& left, const PlainReader<Element>& reader, int rows, int64_t depth,
-                             Fetch fetch, float* sums) {
-  static constexpr std::array kKernels = {continue_rows<1, Element>, continue_rows<2, Element>,
-                                          continue_rows<3, Element>, continue_rows<4, Element>,
-                                          continue_rows<5, Element>, continue_rows<6, Element>};
+template <typename Dot, typename Reader>
+HWY_INLINE void continue_run(const Left& left, const Reader& reader, int rows, int64_t words, Fetch fetch,
+                             float* sums) {
+  static constexpr std::array kKernels = {continue_rows<Dot, 1, Reader>, continue_rows<Dot, 2, Reader>,
+                                          continue_rows<Dot, 3, Reader>, continue_rows<Dot, 4, Reader>,
+                                          continue_rows<Dot, 5, Reader>, continue_rows<Dot, 6, Reader>};
   static_assert(kKernels.size() == kTileRows);
   const int tiles = (rows + kTileRows - 1) / kTileRows;
-  const int share = static_cast<int>(fetch.bytes_per_input) / tiles;
-  for (int tile = 0, row = 0; tile < tiles; ++tile, fetch.first += kRunInputs * share) {
+  const int share = static_cast<int>(fetch.bytes_per_word) / tiles;
+  for (int tile = 0, row = 0; tile < tiles; ++tile, fetch.first += words * share) {
     const int count = (rows - row) / (tiles - tile);
-    kKernels[count - 1](left.at(row, 0), reader, depth, {fetch.first, share}, sums + row * kPanel);
+    kKernels[count - 1](left.at(row, 0), reader, words, {fetch.first, share}, sums + row * kPanel);
     row += count;
   }
 }
 
 // The sums of a few rows by one panel.
+template <typename Dot>
 class PanelSums {
  public:
+  static constexpr int64_t kScratchFloats = (kDecodingRows + kRunInputs) * kPanel;
+
   // With `rounded`, the rows in bytes, NF4 is multiplied by those.
   HWY_INLINE PanelSums(int64_t rows, const ByteRun* rounded, float* scratch)
       : rows_(static_cast<int>(rows)),
@@ -73,36 +77,38 @@ class PanelSums {
     for (int64_t i = 0; i < rows * kPanel; i += kLanes) store(splat(0), sums_ + i);
   }
 
-  template <typename Element>
-  HWY_INLINE void add(const Piece& piece, const PlainReader<Element>& panel) {
+  template <typename Stored>
+  HWY_INLINE void add(const Left& left, int64_t depth, const PlainReader<Stored>& panel) {
     // One tile of rows keeps its sums in registers throughout.
-    const int64_t run = rows_ == 1 && kPanelVectors <= 8 ? piece.depth : kRunInputs;
-    for (int64_t k = 0; k < piece.depth; k += run) {
-      const PlainReader<Element> reader = panel.from_input(k);
-      continue_run(piece.left.at(0, k), reader, rows_, std::min(run, piece.depth - k),
-                   {reader.address() + kBytesAhead, reader.bytes_per_input()}, sums_);
+    const int64_t whole = depth / kInWord * kInWord;
+    const int64_t run = rows_ == 1 && kPanelVectors <= 8 ? whole : kRunInputs;
+    for (int64_t k = 0; k < whole; k += run) {
+      const std::conditional_t<kIsPaired, PairReader<PlainReader<Stored>>, PlainReader<Stored>> reader{
+          panel.from_input(k)};
+      continue_run<Dot>(left.at(0, k / kInWord), reader, rows_, std::min(run, whole - k) / kInWord,
+                        {reader.address() + kBytesAhead, reader.bytes_per_input()}, sums_);
     }
+    if (whole < depth) add_widened(left.at(0, whole / kInWord), 1, panel.from_input(whole));
   }
 
   // NF4 is too costly to widen for each tile of rows, and too cheap to store for one row.
-  HWY_INLINE void add(const Piece& piece, const Nf4Reader& panel) {
+  HWY_INLINE void add(const Left& left, int64_t depth, const Nf4Reader& panel) {
     if (rounded_ != nullptr && panel.layout->group_size % ByteRun::kInputs == 0)
-      return add_byte_products(rounded_, rows_, panel, piece.depth, sums_);
-    if (rows_ == 1 && panel.has_whole_words()) return add_row(piece, panel);
-    for (int64_t k = 0; k < piece.depth; k += kRunInputs) {
-      const int64_t inputs = std::min(kRunInputs, piece.depth - k);
-      widen_panel(panel.from_input(k), inputs, Strips<kPanel>{run_, 0}, kBytesAhead);
-      add_run(piece.left.at(0, k), inputs);
-    }
+      return add_byte_products(rounded_, rows_, panel, depth, sums_);
+    if (rows_ == 1 && panel.has_whole_words()) return add_row(left.first, depth, panel);
+    for (int64_t k = 0; k < depth; k += kRunInputs)
+      add_widened(left.at(0, k / kInWord), std::min(kRunInputs, depth - k), panel.from_input(k));
   }
 
-  // `right` has only `columns`, which may be fewer than a panel's.
-  HWY_INLINE void add(const Piece& piece, const PlainReader<float>& right, int64_t columns) {
-    for (int64_t k = 0; k < piece.depth; k += kRunInputs) {
-      const int64_t inputs = std::min(kRunInputs, piece.depth - k);
-      for (int64_t i = 0; i < inputs; ++i)
-        copy_padded(right.from_input(k + i).first, columns, run_ + i * kPanel);
-      add_run(piece.left.at(0, k), inputs);
+  // `right` may have fewer columns than a panel.
+  HWY_INLINE void add(const Left& left, const Tensor& right) {
+    for (int64_t first = 0; first < right.rows; first += kRunInputs) {
+      const int64_t end = std::min(first + kRunInputs, right.rows);
+      for (int64_t k = first; k < end; k += kInWord) {
+        pack_words<Element>(Row(right, k), k + 1 < end ? Row(right, k + 1) : Row(), right.columns,
+                            run_ + (k - first) / kInWord * kPanel);
+      }
+      add_run(left.at(0, first / kInWord), end - first);
     }
   }
 
@@ -111,18 +117,30 @@ class PanelSums {
   }
 
  private:
+  using Element = typename Dot::Element;
+  static constexpr int64_t kInWord = kPerWord<Element>;
+  static constexpr bool kIsPaired = kInWord == 2;
+
   HWY_INLINE void add_run(const Left& left, int64_t inputs) {
-    continue_run(left, PlainReader<float>{run_, kPanel}, rows_, inputs,
-                 {reinterpret_cast<uintptr_t>(run_), 0}, sums_);
+    continue_run<Dot>(left, PlainReader<float>{run_, kPanel}, rows_, divide_up(inputs, kInWord),
+                      {reinterpret_cast<uintptr_t>(run_), 0}, sums_);
   }
 
-  HWY_NOINLINE void add_row(const Piece& piece, const Nf4Reader panel) {
-    const float* x = piece.left.first;
+  HWY_INLINE void add_widened(const Left& left, int64_t inputs, const auto& panel) {
+    if constexpr (kIsPaired) {
+      widen_pairs(panel, inputs, Strips<kPanel>{run_, 0});
+    } else {
+      widen_panel(panel, inputs, Strips<kPanel>{run_, 0}, kBytesAhead);
+    }
+    add_run(left, inputs);
+  }
+
+  HWY_NOINLINE void add_row(const float* x, int64_t depth, const Nf4Reader panel) {
     Floats sums[kPanelVectors];
     BURNISH_UNROLL
     for (int v = 0; v < kPanelVectors; ++v) sums[v] = load(sums_ + v * kLanes);
-    panel.read_words(piece.depth, kBytesAhead, [&](int64_t k, int v, Floats weights) HWY_ATTR {
-      sums[v] = hn::MulAdd(splat(x[k]), weights, sums[v]);
+    panel.read_words<Element>(depth, kBytesAhead, [&](int64_t word, int v, Floats weights) HWY_ATTR {
+      sums[v] = Dot::add(sums[v], splat_word(x + word), weights);
     });
     BURNISH_UNROLL
     for (int v = 0; v < kPanelVectors; ++v) store(sums[v], sums_ + v * kLanes);
@@ -131,8 +149,32 @@ class PanelSums {
   int rows_;
   const ByteRun* rounded_;
   float* sums_;  // [rows][kPanel]
-  float* run_;   // [kRunInputs][kPanel]
+  float* run_;   // [words of kRunInputs][kPanel]
 };
+
+// x W^T and its thin terms, for a few rows.
+template <typename Dot>
+void multiply_decoding(const Output& output, const ByteRun* rounded, Range columns, float* scratch) {
+  const int64_t rows = output.y.rows;
+  for (int64_t column = columns.first; column < columns.first + columns.count; column += kPanel) {
+    const int64_t width = std::min(kPanel, output.y.columns - column);
+    for (const Output::Slice& slice : output.slices) {
+      PanelSums<Dot> sums(rows, rounded, scratch);
+      for (size_t i = slice.first; i < slice.first + slice.count; ++i) {
+        const Output::Term& term = output.terms[i];
+        const Left& left = output.pieces[i].left;
+        if (term.right.plain != nullptr) {
+          sums.add(left,
+                   term.right.plain->slice_rows(term.right.first, term.depth).slice_columns(column, width));
+        } else {
+          with_reader(*term.right.matrix, column / kPanel, term.right.first,
+                      [&](const auto& reader) HWY_ATTR { sums.add(left, term.depth, reader); });
+        }
+      }
+      sums.finish(width, output.result_for(slice, {0, rows}, {column, width}, scratch + sums.kScratchFloats));
+    }
+  }
+}
 
 }  // namespace burnish::cpu::BURNISH_LEVEL
 HWY_AFTER_NAMESPACE();

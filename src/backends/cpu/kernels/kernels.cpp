@@ -10,12 +10,28 @@
 
 namespace burnish::cpu {
 
-void HWY_CONCAT(run_, BURNISH_LEVEL)(ThreadPool& pool, const Operation& operation) {
-  visit_steps(operation, [&](const auto& step) { BURNISH_LEVEL::execute(pool, step); });
-}
+namespace {
 
-void HWY_CONCAT(multiply_in_bytes_, BURNISH_LEVEL)(ThreadPool& pool, const op::Matmul& op) {
-  BURNISH_LEVEL::execute(pool, op, true);
+// The type of the operands, for the operations that multiply them.
+DType operand_type(const op::Matmul& op) { return op.x.type; }
+DType operand_type(const op::MatmulBackward& op) { return op.dy.type; }
+DType operand_type(const op::Product& op) { return op.a.type; }
+DType operand_type(const op::Attend& op) { return op.y.type; }
+DType operand_type(const op::AttendBackward& op) { return op.y.type; }
+
+}  // namespace
+
+void HWY_CONCAT(run_, BURNISH_LEVEL)(ThreadPool& pool, const Arithmetic& arithmetic,
+                                     const Operation& operation) {
+  visit_steps(operation, [&](const auto& step) {
+    if constexpr (requires { operand_type(step); }) {
+      BURNISH_LEVEL::with_dot(operand_type(step), arithmetic, [&]<typename Dot>(Dot /*dot*/) {
+        BURNISH_LEVEL::execute<Dot>(pool, step, arithmetic);
+      });
+    } else {
+      BURNISH_LEVEL::execute(pool, step);
+    }
+  });
 }
 
 }  // namespace burnish::cpu

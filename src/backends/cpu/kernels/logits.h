@@ -2,14 +2,14 @@
 
 // From logits to log-probabilities, gradients and sampled tokens.
 
-#include "backends/cpu/kernels/simd.h"
+#include "backends/cpu/kernels/rows.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace burnish::cpu::BURNISH_LEVEL {
 
-HWY_INLINE float largest_of(const float* values, int64_t n) {
+HWY_INLINE float largest_of(const Row values, int64_t n) {
   Floats largest = splat(-INFINITY);
-  for (int64_t i = 0; i < n; i += kLanes) largest = hn::Max(largest, load(values + i, n - i, -INFINITY));
+  for (int64_t i = 0; i < n; i += kLanes) largest = hn::Max(largest, values.at(i, n, -INFINITY));
   return max_of(largest);
 }
 
@@ -32,15 +32,14 @@ HWY_INLINE double sum_in_runs(int64_t n, const Term& term) {
 
 inline void execute(ThreadPool& pool, const op::LogSoftmaxGather& op) {
   for_each_row(pool, op.logits, [&](int64_t row) {
-    const float* logits = row_of(op.logits, row);
+    const Row logits(op.logits, row);
     const int64_t n = op.logits.columns;
     const float cap = op.softcap;
     const float sharpness = 1 / op.temperature;
     const float largest = soft_cap(largest_of(logits, n), cap) * sharpness;
-    const double log_sum =
-        largest + std::log(sum_in_runs(n, [&](int64_t i) {
-          return exp(soft_cap(load(logits + i, n - i), cap) * splat(sharpness) - splat(largest));
-        }));
+    const double log_sum = largest + std::log(sum_in_runs(n, [&](int64_t i) {
+                             return exp(soft_cap(logits.at(i, n), cap) * splat(sharpness) - splat(largest));
+                           }));
     *row_of(op.log_sums, row) = log_sum;
     const TokenId token = *row_of<TokenId>(op.tokens, row);
     const float target = soft_cap(logits[token], cap) * sharpness;
@@ -52,7 +51,7 @@ inline void execute(ThreadPool& pool, const op::LogSoftmaxGather& op) {
 
 inline void execute(ThreadPool& pool, const op::LogSoftmaxBackward& op) {
   for_each_row(pool, op.logits, [&](int64_t row) {
-    float* logits = row_of(op.logits, row);
+    const Row logits(op.logits, row);
     const float cap = op.softcap;
     const Floats log_sum = splat(*row_of(op.log_sums, row));
     const Floats coefficient = splat(*row_of(op.coefficients, row) * op.scale / op.temperature);
@@ -61,11 +60,11 @@ inline void execute(ThreadPool& pool, const op::LogSoftmaxBackward& op) {
       const Floats capped = soft_cap(logit, cap);
       return (exp(capped * sharpness - log_sum) - splat(wanted)) * coefficient * soft_cap_slope(capped, cap);
     };
-    float& target = logits[*row_of<TokenId>(op.tokens, row)];
-    const float target_gradient = hn::GetLane(gradient(splat(target), 1));
+    const TokenId token = *row_of<TokenId>(op.tokens, row);
+    const Floats target_gradient = gradient(splat(logits[token]), 1);
     for (int64_t i = 0, n = op.logits.columns; i < n; i += kLanes)
-      store(gradient(load(logits + i, n - i), 0), logits + i, n - i);
-    target = target_gradient;
+      logits.set(i, n, gradient(logits.at(i, n), 0));
+    logits.set(token, token + 1, target_gradient);
   });
 }
 
@@ -128,7 +127,7 @@ inline float raise_floor(const float* weights, int64_t n, float floor, bool coun
 }
 
 inline TokenId draw(float* logits, int64_t n, const op::Sampling& sampling, float uniform) {
-  const float largest = largest_of(logits, n);
+  const float largest = largest_of(Row(logits), n);
   if (!std::isfinite(largest)) return -1;
   const auto likeliest = static_cast<TokenId>(std::find(logits, logits + n, largest) - logits);
   if (sampling.temperature == 0) return likeliest;

@@ -2,7 +2,7 @@
 
 // Operations that move rows.
 
-#include "backends/cpu/kernels/simd.h"
+#include "backends/cpu/kernels/rows.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace burnish::cpu::BURNISH_LEVEL {
@@ -10,12 +10,13 @@ namespace burnish::cpu::BURNISH_LEVEL {
 HWY_INLINE int32_t index_at(const Tensor& indices, int64_t row) { return *row_of<int32_t>(indices, row); }
 
 inline void execute(ThreadPool& pool, const op::Zero& op) {
-  for_each_row(pool, op.y, [&](int64_t row) { std::fill_n(row_of(op.y, row), op.y.columns, 0); });
+  for_each_row(pool, op.y, [&](int64_t row) {
+    std::fill_n(row_of<char>(op.y, row), op.y.columns * size_of(op.y.type), 0);
+  });
 }
 
 inline void execute(ThreadPool& pool, const op::Copy& op) {
-  for_each_row(pool, op.y,
-               [&](int64_t row) { std::copy_n(row_of(op.x, row), op.y.columns, row_of(op.y, row)); });
+  for_each_row(pool, op.y, [&](int64_t row) { copy_row({op.x, row}, op.y.columns, {op.y, row}); });
 }
 
 inline void execute(ThreadPool& pool, const op::Embed& op) {
@@ -48,8 +49,8 @@ inline void execute(ThreadPool& pool, const op::ScatterRows& op) {
 inline void execute(ThreadPool& pool, const op::AppendKv& op) {
   for_each_row(pool, op.keys, [&](int64_t row) {
     if (index_at(op.slots, row) < 0) return;
-    std::copy_n(row_of(op.keys, row), op.keys.columns, row_of(op.key_cache, index_at(op.slots, row)));
-    std::copy_n(row_of(op.values, row), op.values.columns, row_of(op.value_cache, index_at(op.slots, row)));
+    copy_row({op.keys, row}, op.keys.columns, {op.key_cache, index_at(op.slots, row)});
+    copy_row({op.values, row}, op.values.columns, {op.value_cache, index_at(op.slots, row)});
   });
 }
 

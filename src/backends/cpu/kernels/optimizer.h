@@ -1,6 +1,6 @@
 #pragma once
 
-#include "backends/cpu/kernels/simd.h"
+#include "backends/cpu/kernels/rows.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace burnish::cpu::BURNISH_LEVEL {
@@ -9,12 +9,13 @@ inline void execute(ThreadPool& pool, const op::SumOfSquares& op) {
   constexpr int64_t kShares = 64;  // fixed, so that the sum's order is
   constexpr int64_t kRun = 1024;   // short enough to add in fp32
   const int64_t share = round_up(divide_up(op.x.columns, kShares), kRun);
-  const float* x = row_of(op.x, 0);
+  const Row x(op.x, 0);
   double sums[kShares] = {};
   pool.run(kShares, [&](int64_t index, float* /*scratch*/) {
     const int64_t end = std::min((index + 1) * share, op.x.columns);
     double sum = 0;
-    for (int64_t i = index * share; i < end; i += kRun) sum += dot(x + i, x + i, std::min(kRun, end - i));
+    for (int64_t i = index * share; i < end; i += kRun)
+      sum += dot(x.from(i), x.from(i), std::min(kRun, end - i));
     sums[index] = sum;
   });
   double& total = *row_of<double>(op.sum, 0) = 0;

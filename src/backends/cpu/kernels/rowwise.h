@@ -2,62 +2,51 @@
 
 // Norms, rotations, activations, scaling and dropout: one pass over each row.
 
-#include "backends/cpu/kernels/simd.h"
+#include "backends/cpu/kernels/rows.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace burnish::cpu::BURNISH_LEVEL {
 
-HWY_INLINE float* optional_row(const Tensor& tensor, int64_t row) {
-  return tensor ? row_of(tensor, row) : nullptr;
-}
-
-HWY_INLINE Floats load_optional(const float* row, int64_t i, int64_t count) {
-  return row == nullptr ? splat(0) : load(row + i, count);
-}
-
-HWY_INLINE float inverse_rms(const float* x, int64_t n, float epsilon) {
+HWY_INLINE float inverse_rms(const Row x, int64_t n, float epsilon) {
   return 1 / std::sqrt(dot(x, x, n) / static_cast<float>(n) + epsilon);
 }
 
-inline void norm_row(const float* x, const Tensor& weights, float epsilon, const float* addend, float* y) {
+inline void norm_row(const Row x, const Tensor& weights, float epsilon, const Row addend, const Row y) {
   const float* weight = row_of(weights, 0);
   const int64_t n = weights.columns;
   const Floats scale = splat(inverse_rms(x, n, epsilon));
-  for (int64_t i = 0; i < n; i += kLanes) {
-    store(hn::MulAdd(load(x + i, n - i) * scale, load(weight + i, n - i), load_optional(addend, i, n - i)),
-          y + i, n - i);
-  }
+  for (int64_t i = 0; i < n; i += kLanes)
+    y.set(i, n, hn::MulAdd(x.at(i, n) * scale, load(weight + i, n - i), addend.or_zero(i, n)));
 }
 
 // With u = x * scale and g = dy * weight: dx = scale * (g - u * mean(g * u)).
-inline void norm_row_backward(const float* x, const Tensor& weights, float epsilon, const float* dy,
-                              const float* addend, float* dx, float* y = nullptr) {
+inline void norm_row_backward(const Row x, const Tensor& weights, float epsilon, const Row dy,
+                              const Row addend, const Row dx, const Row y = {}) {
   const float* weight = row_of(weights, 0);
   const int64_t n = weights.columns;
   const Floats scale = splat(inverse_rms(x, n, epsilon));
   Floats sum = splat(0);
-  for (int64_t i = 0; i < n; i += kLanes) {
-    sum = hn::MulAdd(load(dy + i, n - i) * load(weight + i, n - i), load(x + i, n - i), sum);
-  }
+  for (int64_t i = 0; i < n; i += kLanes)
+    sum = hn::MulAdd(dy.at(i, n) * load(weight + i, n - i), x.at(i, n), sum);
   const Floats along = splat(sum_of(sum) / static_cast<float>(n)) * scale * scale;
   for (int64_t i = 0; i < n; i += kLanes) {
-    const Floats input = load(x + i, n - i);
-    const Floats across = hn::NegMulAdd(input, along, load(dy + i, n - i) * load(weight + i, n - i));
-    if (y != nullptr) store(input * scale * load(weight + i, n - i), y + i, n - i);
-    store(hn::MulAdd(across, scale, load_optional(addend, i, n - i)), dx + i, n - i);
+    const Floats input = x.at(i, n);
+    const Floats across = hn::NegMulAdd(input, along, dy.at(i, n) * load(weight + i, n - i));
+    if (y) y.set(i, n, input * scale * load(weight + i, n - i));
+    dx.set(i, n, hn::MulAdd(across, scale, addend.or_zero(i, n)));
   }
 }
 
 inline void execute(ThreadPool& pool, const op::Norm& op) {
   for_each_row(pool, op.y, [&](int64_t row) {
-    norm_row(row_of(op.x, row), op.weight, op.epsilon, optional_row(op.addend, row), row_of(op.y, row));
+    norm_row({op.x, row}, op.weight, op.epsilon, {op.addend, row}, {op.y, row});
   });
 }
 
 inline void execute(ThreadPool& pool, const op::NormBackward& op) {
   for_each_row(pool, op.dx, [&](int64_t row) {
-    norm_row_backward(row_of(op.x, row), op.weight, op.epsilon, row_of(op.dy, row),
-                      optional_row(op.addend, row), row_of(op.dx, row), optional_row(op.y, row));
+    norm_row_backward({op.x, row}, op.weight, op.epsilon, {op.dy, row}, {op.addend, row}, {op.dx, row},
+                      {op.y, row});
   });
 }
 
@@ -77,16 +66,19 @@ inline void execute(ThreadPool& pool, const op::RotaryAngles& op) {
 }
 
 // A direction of -1 turns back, which is also the rotation's backward.
-HWY_INLINE void rotate_head(float* head, const float* angles, int64_t pairs, float direction) {
+HWY_INLINE void rotate_head(const Row x, const op::Rotation& rotation, int64_t row, float direction,
+                            const Row y) {
+  const float* angles = row_of(rotation.angles, row);
+  const int64_t pairs = rotation.angles.columns / 2;
   for (int64_t i = 0; i < pairs; i += kLanes) {
-    const int64_t left = pairs - i;
-    const Floats cos = load(angles + i, left);
-    const Floats sin = load(angles + pairs + i, left) * splat(direction);
-    const Floats a = load(head + i, left);
-    const Floats b = load(head + pairs + i, left);
-    store(hn::NegMulAdd(b, sin, a * cos), head + i, left);
-    store(hn::MulAdd(a, sin, b * cos), head + pairs + i, left);
+    const Floats cos = load(angles + i, pairs - i);
+    const Floats sin = load(angles + pairs + i, pairs - i) * splat(direction);
+    const Floats a = x.at(i, pairs);
+    const Floats b = x.at(pairs + i, 2 * pairs);
+    y.set(i, pairs, hn::NegMulAdd(b, sin, a * cos));
+    y.set(pairs + i, 2 * pairs, hn::MulAdd(a, sin, b * cos));
   }
+  copy_row(x.from(2 * pairs), rotation.head_size - 2 * pairs, y.from(2 * pairs));
 }
 
 HWY_INLINE const Tensor& norm_of_head(const op::Rotation& rotation, int64_t column) {
@@ -97,14 +89,11 @@ inline void execute(ThreadPool& pool, const op::Rotate& op) {
   const op::Rotation& rotation = op.rotation;
   for_each_row(pool, op.y, [&](int64_t row) {
     for (int64_t column = 0; column < op.y.columns; column += rotation.head_size) {
-      const float* x = row_of(op.x, row) + column;
-      float* y = row_of(op.y, row) + column;
-      if (const Tensor& norm = norm_of_head(rotation, column)) {
-        norm_row(x, norm, rotation.epsilon, nullptr, y);
-      } else if (x != y) {
-        std::copy_n(x, rotation.head_size, y);
-      }
-      rotate_head(y, row_of(rotation.angles, row), rotation.angles.columns / 2, 1);
+      Row x = Row(op.x, row).from(column);
+      float normed[op::kMaxHeadSize];  // so that a head is rounded once
+      if (const Tensor& norm = norm_of_head(rotation, column))
+        norm_row(std::exchange(x, Row(normed)), norm, rotation.epsilon, {}, Row(normed));
+      rotate_head(x, rotation, row, 1, Row(op.y, row).from(column));
     }
   });
 }
@@ -113,11 +102,12 @@ inline void execute(ThreadPool& pool, const op::RotateBackward& op) {
   const op::Rotation& rotation = op.rotation;
   for_each_row(pool, op.gradient, [&](int64_t row) {
     for (int64_t column = 0; column < op.gradient.columns; column += rotation.head_size) {
-      float* gradient = row_of(op.gradient, row) + column;
-      rotate_head(gradient, row_of(rotation.angles, row), rotation.angles.columns / 2, -1);
-      if (const Tensor& norm = norm_of_head(rotation, column)) {
-        norm_row_backward(row_of(op.x, row) + column, norm, rotation.epsilon, gradient, nullptr, gradient);
-      }
+      const Row gradient = Row(op.gradient, row).from(column);
+      const Tensor& norm = norm_of_head(rotation, column);
+      float unrotated[op::kMaxHeadSize];
+      rotate_head(gradient, rotation, row, -1, norm ? Row(unrotated) : gradient);
+      if (norm)
+        norm_row_backward(Row(op.x, row).from(column), norm, rotation.epsilon, Row(unrotated), {}, gradient);
     }
   });
 }
@@ -140,40 +130,40 @@ HWY_INLINE Activated activate(Floats x, op::Activation activation) {
 
 inline void execute(ThreadPool& pool, const op::Gate& op) {
   for_each_row(pool, op.y, [&](int64_t row) {
-    const float* x = row_of(op.x, row);
-    float* y = row_of(op.y, row);
+    const Row x(op.x, row);
+    const Row y(op.y, row);
     const op::Activation activation = op.activation;
-    for (int64_t i = 0, n = op.y.columns; i < n; i += kLanes) {
-      store(activate(load(x + i, n - i), activation).value * load(x + n + i, n - i), y + i, n - i);
-    }
+    for (int64_t i = 0, n = op.y.columns; i < n; i += kLanes)
+      y.set(i, n, activate(x.at(i, n), activation).value * x.at(n + i, 2 * n));
   });
 }
 
 inline void execute(ThreadPool& pool, const op::GateBackward& op) {
   for_each_row(pool, op.dy, [&](int64_t row) {
-    const float* x = row_of(op.x, row);
-    const float* dy = row_of(op.dy, row);
-    float* dx = row_of(op.dx, row);
-    float* y = optional_row(op.y, row);
+    const Row x(op.x, row);
+    const Row dy(op.dy, row);
+    const Row dx(op.dx, row);
+    const Row y(op.y, row);
     const op::Activation activation = op.activation;
     for (int64_t i = 0, n = op.dy.columns; i < n; i += kLanes) {
-      const Activated gate = activate(load(x + i, n - i), activation);
-      const Floats gradient = load(dy + i, n - i);
-      const Floats up = load(x + n + i, n - i);
-      if (y != nullptr) store(gate.value * up, y + i, n - i);
-      store(gradient * up * gate.slope, dx + i, n - i);
-      store(gradient * gate.value, dx + n + i, n - i);
+      const Activated gate = activate(x.at(i, n), activation);
+      const Floats gradient = dy.at(i, n);
+      const Floats up = x.at(n + i, 2 * n);
+      if (y) y.set(i, n, gate.value * up);
+      dx.set(i, n, gradient * up * gate.slope);
+      dx.set(n + i, 2 * n, gradient * gate.value);
     }
   });
 }
 
 inline void execute(ThreadPool& pool, const op::Scale& op) {
   for_each_row(pool, op.y, [&](int64_t row) {
-    const float* x = row_of(op.x, row);
-    const float* addend = optional_row(op.addend, row);
+    const Row x(op.x, row);
+    const Row addend(op.addend, row);
+    const Row y(op.y, row);
+    const Floats factor = splat(op.factor);
     for (int64_t i = 0, n = op.y.columns; i < n; i += kLanes)
-      store(hn::MulAdd(load(x + i, n - i), splat(op.factor), load_optional(addend, i, n - i)),
-            row_of(op.y, row) + i, n - i);
+      y.set(i, n, hn::MulAdd(x.at(i, n), factor, addend.or_zero(i, n)));
   });
 }
 
@@ -184,9 +174,9 @@ inline void execute(ThreadPool& pool, const op::Dropout& op) {
         hn::Set(kWords, static_cast<uint32_t>(op.random.fork(origin.example).bits(origin.position)));
     const Ints threshold = hn::Set(kInts, static_cast<int32_t>(op.probability * 0x1p24F));
     const Floats boost = splat(1 / (1 - op.probability));
-    const float* x = row_of(op.x, row);
-    const float* addend = optional_row(op.addend, row);
-    float* y = row_of(op.y, row);
+    const Row x(op.x, row);
+    const Row addend(op.addend, row);
+    const Row y(op.y, row);
     Words columns = hn::Iota(kWords, op.first_column);
     for (int64_t i = 0, n = op.y.columns; i < n; i += kLanes, columns += hn::Set(kWords, kLanes)) {
       Words bits = key + columns * hn::Set(kWords, 0x9e3779b9);
@@ -194,9 +184,7 @@ inline void execute(ThreadPool& pool, const op::Dropout& op) {
       bits = (bits ^ hn::ShiftRight<13>(bits)) * hn::Set(kWords, 0xc2b2ae35);
       bits = hn::ShiftRight<8>(bits ^ hn::ShiftRight<16>(bits));
       const auto dropped = hn::RebindMask(kFloats, hn::BitCast(kInts, bits) < threshold);
-      store(
-          hn::MulAdd(hn::IfThenZeroElse(dropped, load(x + i, n - i)), boost, load_optional(addend, i, n - i)),
-          y + i, n - i);
+      y.set(i, n, hn::MulAdd(hn::IfThenZeroElse(dropped, x.at(i, n)), boost, addend.or_zero(i, n)));
     }
   });
 }

@@ -101,13 +101,6 @@ HWY_INLINE Floats soft_cap_slope(Floats capped, float cap) {
   return hn::NegMulAdd(tanh, tanh, splat(1));
 }
 
-HWY_INLINE float dot(const float* a, const float* b, int64_t count) {
-  Floats sum = splat(0);
-  for (int64_t i = 0; i < count; i += kLanes)
-    sum = hn::MulAdd(load(a + i, count - i), load(b + i, count - i), sum);
-  return sum_of(sum);
-}
-
 // Copies `count` floats, and pads them with zeros to a whole vector.
 HWY_INLINE void copy_padded(const float* from, int64_t count, float* to) {
   int64_t i = 0;

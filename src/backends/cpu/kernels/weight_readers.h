@@ -2,7 +2,7 @@
 
 // Readers give a packed weight as fp32 vectors, a panel's outputs side by side for each input.
 
-#include "backends/cpu/kernels/simd.h"
+#include "backends/cpu/kernels/dots.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace burnish::cpu::BURNISH_LEVEL {
@@ -17,7 +17,7 @@ struct PlainReader {
     if constexpr (std::is_same_v<Element, float>) {
       return load(from);
 #if HWY_TARGET == HWY_AVX2
-    } else if constexpr (std::is_same_v<Element, hwy::bfloat16_t>) {
+    } else if constexpr (std::is_same_v<Element, Bf16>) {
       // One shuffle, where Highway's way also has a shift, which takes a multiply-add's turn.
       constexpr uint32_t kIntoHighHalf = 0x01008080;
       const Words places = hn::Set(kWords, kIntoHighHalf) + hn::Iota(kWords, 0) * hn::Set(kWords, 0x02020000);
@@ -33,6 +33,28 @@ struct PlainReader {
   HWY_INLINE PlainReader from_input(int64_t k) const { return {first + k * stride, stride}; }
   HWY_INLINE uintptr_t address() const { return reinterpret_cast<uintptr_t>(first); }
   HWY_INLINE int64_t bytes_per_input() const { return stride * sizeof(Element); }
+  static constexpr int64_t kPanelBytes = kPanel * sizeof(Element);  // for each input
+};
+
+// Gives two inputs at a time, as words of bf16.
+template <typename Reader>
+struct PairReader {
+  Reader single;
+
+  HWY_INLINE Floats read(int64_t k, int vector) const {
+    const Reader first = single.from_input(2 * k);
+    if constexpr (std::is_same_v<Reader, PlainReader<Bf16>>) {
+      return load_pairs(first.first + vector * kLanes, first.first + first.stride + vector * kLanes);
+    } else {
+      return round_pairs(first.read(0, vector), first.read(1, vector));
+    }
+  }
+
+  HWY_INLINE PairReader from_column(int64_t column) const { return {single.from_column(column)}; }
+  HWY_INLINE PairReader from_input(int64_t k) const { return {single.from_input(2 * k)}; }
+  HWY_INLINE uintptr_t address() const { return single.address(); }
+  HWY_INLINE int64_t bytes_per_input() const { return 2 * single.bytes_per_input(); }
+  static constexpr int64_t kPanelBytes = 2 * Reader::kPanelBytes;
 };
 
 inline constexpr int kPanelVectors = kPanel / kLanes;
@@ -75,6 +97,30 @@ HWY_INLINE void look_up_four(const Nf4Layout::Tables& tables, Words words, bool 
 #endif
 }
 
+// Calls put(i, weights) for the words that eight inputs' codes make.
+template <typename Element, typename Put>
+HWY_INLINE void decode_eight(const Nf4Layout::Tables& tables, Words codes, Floats scales, const Put& put) {
+  // To the nearest bf16, and ties away from zero. Decoding one row has no time for the instruction that
+  // rounds.
+  const auto raised = [](Floats weights)
+                          HWY_ATTR { return hn::BitCast(kWords, weights) + hn::Set(kWords, 0x8000); };
+  BURNISH_UNROLL
+  for (int first = 0; first < 8; first += 4) {
+    Floats four[4];
+    look_up_four(tables, codes, first > 0, [&](int i, Floats levels) HWY_ATTR { four[i] = levels * scales; });
+    BURNISH_UNROLL
+    for (int i = 0; i < 4; i += kPerWord<Element>) {
+      if constexpr (std::is_same_v<Element, float>) {
+        put(first + i, four[i]);
+      } else {
+        const Words pair =
+            hn::OrAnd(hn::ShiftRight<16>(raised(four[i])), raised(four[i + 1]), hn::Set(kWords, 0xffff0000));
+        put((first + i) / 2, hn::BitCast(kFloats, pair));
+      }
+    }
+  }
+}
+
 // A panel's codes in a table of 256. Without gathers, which many processors take some 30 cycles over.
 HWY_INLINE void look_up_scales(const float* levels, const uint8_t* codes, float* scales) {
 #if HWY_TARGET == HWY_AVX3
@@ -105,7 +151,7 @@ HWY_INLINE void look_up_scales(const float* levels, const uint8_t* codes, float*
 struct Nf4Reader {
   const Nf4Layout* layout;
   int64_t panel;
-  int64_t first_input;  // a multiple of a word's
+  int64_t first_input;  // with whole words, a multiple of a word's
 
   // The scales of the whole panel at input k.
   HWY_INLINE void read_scales(int64_t k, float* scales) const {
@@ -139,24 +185,28 @@ struct Nf4Reader {
            (panel * layout->words_per_row + (first_input + k) / Nf4Layout::kCodesPerWord) * kPanel;
   }
 
-  // Calls put(k, vector, weights) for a run of whole words, each vector's inputs in order.
-  template <typename Put>
+  // For whole words of codes, calls put(k, vector, weights) with the product's k-th word, in order for each
+  // vector.
+  template <typename Element, typename Put>
   HWY_INLINE void read_words(int64_t depth, int64_t bytes_ahead, const Put& put) const {
     const Nf4Layout::Tables& tables = *layout->tables;
     const uint32_t* words = words_at(0);
     HWY_ALIGN float scales[kPanel];
-    for (int64_t k = 0; k < depth; k += Nf4Layout::kCodesPerWord, words += kPanel) {
-      if (k == 0 || ((first_input + k) & (layout->group_size - 1)) == 0) read_scales(k, scales);
+    for (int64_t k = 0; k < depth;) {
+      read_scales(k, scales);
+      Floats held[kPanelVectors];
       BURNISH_UNROLL
-      for (int line = 0; line < kPanel; line += kLineFloats)
-        __builtin_prefetch(words + line + bytes_ahead / kWordBytes);
-      BURNISH_UNROLL
-      for (int half = 0; half < 2; ++half) {
+      for (int v = 0; v < kPanelVectors; ++v) held[v] = load(scales + v * kLanes);
+      const int64_t end = std::min(depth, ((first_input + k) | (layout->group_size - 1)) + 1 - first_input);
+      for (; k < end; k += Nf4Layout::kCodesPerWord, words += kPanel) {
+        BURNISH_UNROLL
+        for (int line = 0; line < kPanel; line += kLineFloats)
+          __builtin_prefetch(words + line + bytes_ahead / kWordBytes);
         BURNISH_UNROLL
         for (int v = 0; v < kPanelVectors; ++v) {
-          look_up_four(tables, hn::LoadU(kWords, words + v * kLanes), half == 1,
-                       [&](int i, Floats levels)
-                           HWY_ATTR { put(k + 4 * half + i, v, levels * load(scales + v * kLanes)); });
+          decode_eight<Element>(tables, hn::LoadU(kWords, words + v * kLanes), held[v],
+                                [&](int i, Floats weights)
+                                    HWY_ATTR { put(k / kPerWord<Element> + i, v, weights); });
         }
       }
     }
@@ -179,14 +229,18 @@ struct Strips {
   HWY_INLINE float* at(int64_t k, int vector) const {
     return first + vector * kLanes / kWidth * strip_size + k * kWidth + vector * kLanes % kWidth;
   }
+  // `column` starts a strip.
+  HWY_INLINE Strips from(int64_t k, int64_t column) const {
+    return {first + column / kWidth * strip_size + k * kWidth, strip_size};
+  }
 };
 
-template <typename Element, int64_t kWidth>
-HWY_NOINLINE void widen_panel(const PlainReader<Element> reader, int64_t depth, const Strips<kWidth> strips,
+template <typename Reader, int64_t kWidth>
+HWY_NOINLINE void widen_panel(const Reader reader, int64_t depth, const Strips<kWidth> strips,
                               int64_t bytes_ahead) {
   for (int64_t k = 0; k < depth; ++k) {
     BURNISH_UNROLL
-    for (int64_t byte = 0; byte < kPanel * int64_t{sizeof(Element)}; byte += 4 * kLineFloats)
+    for (int64_t byte = 0; byte < Reader::kPanelBytes; byte += 4 * kLineFloats)
       __builtin_prefetch(reinterpret_cast<const void*>(reader.from_input(k).address() + bytes_ahead + byte));
     BURNISH_UNROLL
     for (int v = 0; v < kPanelVectors; ++v) store(reader.read(k, v), strips.at(k, v));
@@ -197,7 +251,7 @@ template <int64_t kWidth>
 HWY_NOINLINE void widen_panel(const Nf4Reader reader, int64_t depth, const Strips<kWidth> strips,
                               int64_t bytes_ahead) {
   if (reader.has_whole_words()) {
-    return reader.read_words(depth, bytes_ahead, [&](int64_t k, int v, Floats weights) HWY_ATTR {
+    return reader.read_words<float>(depth, bytes_ahead, [&](int64_t k, int v, Floats weights) HWY_ATTR {
       store(weights, strips.at(k, v));
     });
   }
@@ -205,9 +259,31 @@ HWY_NOINLINE void widen_panel(const Nf4Reader reader, int64_t depth, const Strip
   for (int64_t k = 0; k < depth; ++k) {
     reader.read_scales(k, scales);
     for (int lane = 0; lane < kPanel; ++lane) {
-      const uint32_t code = reader.words_at(k)[lane] >> Nf4Layout::kShifts[k % Nf4Layout::kCodesPerWord] & 15;
+      const uint32_t code = reader.words_at(k)[lane] >>
+                                Nf4Layout::kShifts[(reader.first_input + k) % Nf4Layout::kCodesPerWord] &
+                            15;
       strips.at(k, lane / kLanes)[lane % kLanes] = reader.layout->tables->levels[code] * scales[lane];
     }
+  }
+}
+
+// As widen_panel, but into words of bf16. An odd depth ends in a zero.
+template <typename Reader, int64_t kWidth>
+HWY_NOINLINE void widen_pairs(const Reader reader, int64_t depth, const Strips<kWidth> strips) {
+  int64_t k = 0;
+  if constexpr (!std::is_same_v<Reader, Nf4Reader>) {
+    widen_panel(PairReader<Reader>{reader}, depth / 2, strips, kBytesAhead);
+    k = depth / 2 * 2;
+  } else if (reader.has_whole_words()) {
+    return reader.template read_words<Bf16>(depth, kBytesAhead,
+                                            [&](int64_t word, int v, Floats weights)
+                                                HWY_ATTR { store(weights, strips.at(word, v)); });
+  }
+  for (; k < depth; k += 2) {
+    HWY_ALIGN float two[2 * kPanel] = {};
+    widen_panel(reader.from_input(k), std::min<int64_t>(2, depth - k), Strips<kPanel>{two, 0}, 0);
+    for (int v = 0; v < kPanelVectors; ++v)
+      store(round_pairs(load(two + v * kLanes), load(two + kPanel + v * kLanes)), strips.at(k / 2, v));
   }
 }
 
@@ -219,7 +295,7 @@ HWY_INLINE void with_reader(const Matrix& matrix, int64_t panel, int64_t first_i
     const Nf4Layout layout(matrix);
     use(Nf4Reader{&layout, panel, first_input});
   } else if (matrix.type == DType::kBf16) {
-    use(PlainReader<hwy::bfloat16_t>{panel_of<hwy::bfloat16_t>(matrix, panel) + offset, kPanel});
+    use(PlainReader<Bf16>{panel_of<Bf16>(matrix, panel) + offset, kPanel});
   } else if (matrix.type == DType::kF16) {
     use(PlainReader<hwy::float16_t>{panel_of<hwy::float16_t>(matrix, panel) + offset, kPanel});
   } else {
