@@ -24,4 +24,6 @@ test_on_arm() {
   export PKG_CONFIG_LIBDIR=$ARM_PACKAGES/root/usr/lib/aarch64-linux-gnu/pkgconfig:$ARM_PACKAGES/root/usr/share/pkgconfig
   build arm build/arm
   ctest --preset arm --parallel "$(job_count)" "$@"
+  # A Jetson's cores have no bf16.
+  qemu-aarch64 -cpu max -L "$ARM_PACKAGES/root" build/arm/tests/backends/backends_test --gtest_brief=1
 }

@@ -1,0 +1,46 @@
+"""The CPU's precisions, as `dtype` chooses them."""
+
+import warnings
+from pathlib import Path
+
+import pytest
+from burnish import FastLanguageModel
+from tiny import logged, sft
+
+HAS_BF16 = "bf16" in Path("/proc/cpuinfo").read_text()
+
+
+def load(models, dtype):
+    base, _ = FastLanguageModel.from_pretrained(models["llama"], dtype=dtype, load_in_4bit=False, threads=1)
+    return FastLanguageModel.get_peft_model(base, r=4)
+
+
+def losses(model, name, **arguments):
+    trainer = sft(model, output_dir=name, **arguments)
+    trainer.train()
+    return logged(trainer)
+
+
+@pytest.fixture(autouse=True)
+def automatic(monkeypatch):
+    monkeypatch.delenv("BURNISH_AUTO_PRECISION")
+
+
+@pytest.mark.parametrize("dtype", [None, "bfloat16"])
+def test_bf16_is_taken_only_where_the_processor_has_it(models, dtype):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        assert load(models, dtype).dtype == ("bfloat16" if HAS_BF16 else "float32")
+
+
+def test_narrower_numbers_train_nearly_as_fp32_does(models):
+    exact = losses(load(models, "float32"), "exact")
+    found = losses(load(models, "int8"), "int8")
+    assert found != exact and found == pytest.approx(exact, rel=2e-2)
+    assert losses(load(models, None), "auto") == pytest.approx(exact, rel=1e-2)
+
+
+def test_a_model_on_the_cpu_can_be_turned_to_float32(models):
+    model = load(models, "int8").to("float32")
+    assert model.dtype == "float32"
+    assert losses(model, "turned") == losses(load(models, "float32"), "exact")
