@@ -30,7 +30,7 @@ class Device(str):
 def _warn_of_no_gpu() -> None:
     warn(
         'there is no GPU, so "cuda" and fp16 change nothing. Burnish computes on the CPU: '
-        "in bf16 if the processor has it and the model was not loaded in float32, and else in fp32"
+        "in bf16 if that is faster on it and the model was not loaded in float32, and else in fp32"
     )
 
 

@@ -86,10 +86,10 @@ class Model(ModelState):
                 "A model stays where it was loaded, so give device_map to from_pretrained",
             )
         precision = precision_key("to", dtype, self.device)
-        if precision == "fp32" and self.device.type == "cpu":
+        if precision not in ("auto", self.facts["precision"]):
+            if precision != "fp32" or self.device.type != "cpu":
+                refuse("to", "dtype", dtype, "Give it to from_pretrained")
             self._take_facts(self.core.switch_to_fp32(Listener()))
-        elif precision not in ("auto", self.facts["precision"]):
-            refuse("to", "dtype", dtype, "Give it to from_pretrained")
         note_unmet_dtype(dtype, self.dtype)
         return self
 

@@ -36,6 +36,9 @@ class ModelState:
         self.facts: dict[str, Any] = json.loads(facts)
         cuda.held_bytes[self] = self.facts["loaded_bytes"] if self.facts["is_gpu"] else 0
 
+    def refresh_facts(self) -> None:
+        self._take_facts(self.core.describe(Listener()))
+
     @property
     def name_or_path(self) -> str:
         return str(self.facts["name"])

@@ -238,9 +238,11 @@ class Trainer(TrainerEvents):
         if self.args.eval_on_start:
             self.evaluate()
         try:
-            return dict(json.loads(self._run(keys, progress)))
+            result = dict(json.loads(self._run(keys, progress)))
         except Cancelled:  # by a callback, before the first step
-            return {"best_step": None}
+            result = {"best_step": None}
+        self.model.refresh_facts()  # a run that began in fp32 has turned it to that
+        return result
 
     def _making(self, encoder: RowEncoder | None) -> str:
         """What the core cannot tell from rows of ids."""

@@ -252,6 +252,10 @@ void bind_model(nb::module_& module) {
            [](SharedModel& self, nb::handle listener) {
              return change(self, listener, [](LoadedModel& model) { model.backend().switch_to_fp32(); });
            })
+      .def("describe",
+           [](SharedModel& self, nb::handle listener) {
+             return change(self, listener, [](LoadedModel& /*model*/) {});
+           })
       .def("adopt_tokenizer",
            [](SharedModel& self, const fs::path& folder, nb::handle listener) {
              return change(self, listener, [&](LoadedModel& model) { model.adopt_tokenizer(folder); });

@@ -54,7 +54,7 @@ Diagnosis diagnose(const BackendOptions& options) {
   for (const cpu::Level& level : cpu::supported_levels()) {
     std::optional<std::string> fault;
     for (const cpu::Arithmetic& arithmetic :
-         {cpu::Arithmetic{}, {level.best.bf16}, {.bytes = level.best.bytes}}) {
+         {cpu::Arithmetic{}, {level.best.bf16}, {.bytes = level.best.bytes}, level.best}) {
       cpu::CpuBackend backend(level, 2, arithmetic);
       if (!fault) fault = self_check(backend);
     }

@@ -29,11 +29,12 @@ std::vector<cpu::Level> levels_to_try(const std::string& wanted) {
 }
 
 // What a level makes of the key `precision`. bf16 that is not asked for is taken only where it is faster.
-cpu::Arithmetic arithmetic_of(const cpu::Level& level, const std::string& precision) {
+cpu::Arithmetic arithmetic_of(const cpu::Level& level, const BackendOptions& options) {
   using enum cpu::Dots;
+  const std::string& precision = options.precision;
   const char* automatic = std::getenv("BURNISH_AUTO_PRECISION");
-  const bool takes_bf16 =
-      level.best.bf16 == kNative && (automatic == nullptr || std::string_view(automatic) != "fp32");
+  const bool takes_bf16 = level.bf16_is_faster && options.may_take_bf16 &&
+                          (automatic == nullptr || std::string_view(automatic) != "fp32");
   if (precision == "fp32") return {};
   if (precision == "bf16") return {level.best.bf16};
   return {takes_bf16 ? kNative : kNone, precision == "int8" ? level.best.bytes : kNone};
@@ -41,7 +42,7 @@ cpu::Arithmetic arithmetic_of(const cpu::Level& level, const std::string& precis
 
 std::unique_ptr<Backend> make_cpu_backend(const BackendOptions& options, const Log& log) {
   for (const cpu::Level& level : levels_to_try(options.simd)) {
-    const cpu::Arithmetic arithmetic = arithmetic_of(level, options.precision);
+    const cpu::Arithmetic arithmetic = arithmetic_of(level, options);
     if (options.precision == "bf16" && arithmetic.bf16 == cpu::Dots::kNone) {
       if (options.simd == "auto") continue;
       throw ResourceError("precision=bf16: this processor's {} has none. Use simd=auto", level.name);
@@ -52,10 +53,10 @@ std::unique_ptr<Backend> make_cpu_backend(const BackendOptions& options, const L
       log.warn("the {} kernels failed their self-check, and will not be used: {}", level.name, *fault);
       continue;
     }
-    if (arithmetic.bf16 == cpu::Dots::kPlain) {
+    if (options.precision == "bf16" && !level.bf16_is_faster) {
       log.warn(
-          "precision=bf16: {} has no instructions for it here, so it rounds as bf16 does, but is slower than "
-          "precision=fp32",
+          "precision=bf16: {} has no fast instructions for it here, so it rounds as bf16 does, but is slower "
+          "than precision=fp32",
           level.name);
     }
     if (options.precision == "fp16" || (options.precision == "int8" && arithmetic.bytes == cpu::Dots::kNone))
@@ -127,6 +128,16 @@ std::unique_ptr<Backend> make_backend(const BackendOptions& options, const Log& 
   return make_cpu_backend(options, log);
 }
 
+void keep_precision(Backend& backend, std::string_view earlier, bool is_asked, const Log& log) {
+  if (backend.is_gpu() || backend.precision() == earlier) return;
+  if (earlier != "fp32" || is_asked) {
+    log.info("It began in {}, and goes on in {}", earlier, backend.precision());
+    return;
+  }
+  log.info("It began in fp32, and goes on so, not in {}", backend.precision());
+  backend.switch_to_fp32();
+}
+
 void verify_kernels(Backend& backend, int64_t head_size, const Log& log) {
   if (!backend.is_gpu() || backend.planned_budget()) return;
   const std::span<const std::string_view> tuned = backend.tuned_kernels();
@@ -142,9 +153,8 @@ void verify_kernels(Backend& backend, int64_t head_size, const Log& log) {
   if (!list_disagreements(backend, head_size).empty()) {
     throw RunError(
         "the GPU ({}) failed its self-check against the CPU, so nothing was run: {}. Try "
-        "BURNISH_PLAIN_KERNELS=1 in "
-        "the environment, precision=fp32 or device=cpu, and please report this with the output of `burnish "
-        "doctor`",
+        "BURNISH_PLAIN_KERNELS=1 in the environment, precision=fp32 or device=cpu, and please report this "
+        "with the output of `burnish doctor`",
         backend.description(), faults);
   }
   // Each comes back if all is still well with it, so the set that is left has passed as a whole.
@@ -159,8 +169,7 @@ void verify_kernels(Backend& backend, int64_t head_size, const Log& log) {
   if (faulty.empty()) set_all_aside();
   log.warn(
       "the GPU's tuned kernels failed their self-check ({}). Plain ones stand in for {}, so this job is "
-      "right but "
-      "slower. Please report this with the output of `burnish doctor`",
+      "right but slower. Please report this with the output of `burnish doctor`",
       faults, faulty.empty() ? "all of them" : join(faulty));
 }
 

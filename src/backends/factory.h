@@ -17,6 +17,7 @@ struct BackendOptions {
   int threads = 0;                      // 0 for every core that this process may use
   std::optional<std::string> plan_for;  // a machine to plan for, in place of this one
   int local_rank = 0;                   // among those of this host; it chooses the GPU unless `device` does
+  bool may_take_bf16 = true;            // on the CPU, though `precision` does not ask for it
 };
 
 // The machines that `plan_for` can name.
@@ -28,6 +29,10 @@ std::optional<int> gpu_index(const std::string& device);
 // With device=auto this is a GPU, or else the CPU, and then the log says why. The CPU's kernels have
 // passed their self-check.
 std::unique_ptr<Backend> make_backend(const BackendOptions& options, const Log& log);
+
+// For a job on the CPU that resumes what was begun in the precision `earlier`. What began in fp32 stays in
+// fp32, unless another precision `is_asked` for anew. Any change is announced.
+void keep_precision(Backend& backend, std::string_view earlier, bool is_asked, const Log& log);
 
 // Holds a GPU to the CPU on the kernels that a model will use. Tuned kernels that disagree give way to plain
 // ones, with a warning. If those disagree too, it throws a RunError that lists them.

@@ -11,37 +11,36 @@
 namespace burnish {
 namespace {
 
-// Sizes that fill no tile evenly, with enough rows to leave the decoding path.
+// They fill no tile evenly, and are enough to leave the decoding path.
 constexpr int64_t kCheckRows = 29;
-constexpr int64_t kCheckWidth = 72;
 
 class SelfCheck {
  public:
-  explicit SelfCheck(Backend& backend)
+  SelfCheck(Backend& backend, int64_t width)
       : device_(backend, 1 << 18),
+        width_(width),
         tolerance_(backend.precision() == "fp32"   ? 1e-4
                    : backend.precision() == "bf16" ? 0.04
                                                    : 0.1) {
     const Random random(0, Random::Stream::kData);
-    for (int64_t i = 0; i < kCheckWidth * kCheckWidth; ++i) {
+    for (int64_t i = 0; i < width_ * width_; ++i) {
       halves_.push_back(to_bf16(random.uniform(i) - 0.5F));
       values_.push_back(from_bf16(halves_.back()));
     }
-    x_ = device_.operand(kCheckRows, kCheckWidth);
-    device_.run(op::Copy{device_.copy_of(values_).view(0, kCheckRows, kCheckWidth), x_});
+    x_ = device_.operand(kCheckRows, width_);
+    device_.run(op::Copy{device_.copy_of(values_).view(0, kCheckRows, width_), x_});
     y_ = device_.tensor_like(x_);
   }
 
   std::optional<std::string> run() {
-    const Matrix halves = device_.matrix({.rows = kCheckWidth, .columns = kCheckWidth, .type = DType::kBf16});
+    const Matrix halves = device_.matrix({.rows = width_, .columns = width_, .type = DType::kBf16});
     device_.backend().pack(std::as_bytes(std::span(halves_)), 0, halves);
     check_products("bf16", halves, [&](int64_t i) { return values_[i]; });
 
-    const Nf4Matrix codes = quantize_nf4(kCheckWidth, kCheckWidth, [&](int64_t first, std::span<float> into) {
+    const Nf4Matrix codes = quantize_nf4(width_, width_, [&](int64_t first, std::span<float> into) {
       std::copy_n(&values_[first], into.size(), into.begin());
     });
-    const Matrix quantized =
-        device_.matrix({.rows = kCheckWidth, .columns = kCheckWidth, .nf4 = codes.blocks});
+    const Matrix quantized = device_.matrix({.rows = width_, .columns = width_, .nf4 = codes.blocks});
     device_.backend().pack(codes, quantized);
     check_products("NF4", quantized, [&](int64_t i) { return codes.value(i); });
 
@@ -50,11 +49,11 @@ class SelfCheck {
   }
 
  private:
-  double x(int64_t row, int64_t column) const { return values_[row * kCheckWidth + column]; }
+  double x(int64_t row, int64_t column) const { return values_[row * width_ + column]; }
 
   double dot_row(int64_t row, const std::function<double(int64_t)>& other) const {
     double sum = 0;
-    for (int64_t k = 0; k < kCheckWidth; ++k) sum += x(row, k) * other(k);
+    for (int64_t k = 0; k < width_; ++k) sum += x(row, k) * other(k);
     return sum;
   }
 
@@ -62,7 +61,7 @@ class SelfCheck {
     std::vector<float> found(y_.size());
     widen(y_.type, device_.download<std::byte>(y_).data(), found);
     for (int64_t i = 0; i < std::ssize(found) && !fault_; ++i) {
-      const double value = expected(i / kCheckWidth, i % kCheckWidth);
+      const double value = expected(i / width_, i % width_);
       if (!(std::abs(found[i] - value) < tolerance_))
         fault_ =
             fmt::format("{} gave {} for {}, in {}", what, found[i], value, device_.backend().precision());
@@ -76,20 +75,20 @@ class SelfCheck {
     // The first rows again, as decoding takes them.
     device_.run(op::Matmul{.x = x_.slice_rows(0, 2), .parts = {&part, 1}, .y = y_.slice_rows(0, 2)});
     expect(fmt::format("the {} product", type), [&](int64_t row, int64_t column) {
-      return dot_row(row, [&](int64_t k) { return weight(column * kCheckWidth + k); });
+      return dot_row(row, [&](int64_t k) { return weight(column * width_ + k); });
     });
     device_.run(op::MatmulBackward{.dy = x_, .weights = {&matrix, 1}, .dx = y_});
     expect(fmt::format("the {} product's backward", type), [&](int64_t row, int64_t column) {
-      return dot_row(row, [&](int64_t k) { return weight(k * kCheckWidth + column); });
+      return dot_row(row, [&](int64_t k) { return weight(k * width_ + column); });
     });
   }
 
   void check_attention() {
     const Tensor segments = device_.copy_of(std::vector{Segment{.length = kCheckRows}});
-    device_.run(op::Attend{
-        .in = {.queries = x_, .keys = x_, .values = x_, .segments = segments, .head_size = kCheckWidth},
-        .y = y_,
-        .log_sums = device_.tensor(kCheckRows, 1)});
+    device_.run(
+        op::Attend{.in = {.queries = x_, .keys = x_, .values = x_, .segments = segments, .head_size = width_},
+                   .y = y_,
+                   .log_sums = device_.tensor(kCheckRows, 1)});
     std::vector<double> shares;
     expect("attention", [&](int64_t row, int64_t column) {
       if (column == 0) shares.clear();
@@ -105,6 +104,7 @@ class SelfCheck {
   }
 
   Device device_;
+  int64_t width_;
   double tolerance_;
   std::vector<uint16_t> halves_;
   std::vector<float> values_;
@@ -115,6 +115,12 @@ class SelfCheck {
 
 }  // namespace
 
-std::optional<std::string> self_check(Backend& backend) { return SelfCheck(backend).run(); }
+std::optional<std::string> self_check(Backend& backend) {
+  // One width is ragged. The other is a whole block of NF4, which decoding needs to multiply in bytes.
+  for (const int64_t width : {72, 64}) {
+    if (std::optional<std::string> fault = SelfCheck(backend, width).run()) return fault;
+  }
+  return std::nullopt;
+}
 
 }  // namespace burnish

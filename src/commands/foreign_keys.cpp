@@ -18,7 +18,7 @@ constexpr std::pair<const char*, const char*> kForeignKeys[] = {
     {"model.lora_targets", "target_modules lora_target_modules lora_target lora_target_linear"},
     {"model.use_rslora", "peft_use_rslora"},
     {"adapter", "adapter_name_or_path adapter_path adapters lora_model_dir"},
-    {"precision=bf16", "bf16"},
+    {"precision=auto", "bf16"},
     {"precision=fp16", "fp16"},
     {"precision", "dtype torch_dtype"},
     {"seed", "random_state"},

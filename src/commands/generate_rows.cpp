@@ -285,7 +285,12 @@ GenerateRowsResult run_generate(LoadedModel& model, const GenerateRowsOptions& o
   const RowSurvey own = survey_rows(reader, options, rules, file.get(), callbacks);
   require_same_on_all(ranks, {{"the data", own.digest.to_json()}}, "Give every host the same files");
   const RowSurvey survey = survey_of_leader(ranks, own);
-  if (file) file->begin_writing(author_of_answers(model, options, rules));
+  const Json earlier = ranks.from_leader(file ? value_or_null(file->earlier_precision()) : Json());
+  if (earlier.is_string()) {
+    keep_precision(model.backend(), earlier.get<std::string>(), model.options().backend.precision != "auto",
+                   callbacks.log);
+  }
+  if (file) file->begin_writing(author_of_answers(model, options, rules), model.backend().precision());
   if (survey.resumed > 0) {
     callbacks.log.info("{} already has {} of {}", options.output->string(), format_count(survey.resumed),
                        counted(survey.lines, "answer"));

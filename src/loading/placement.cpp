@@ -159,9 +159,13 @@ std::unique_ptr<Backend> open_backend(BackendOptions options, const ClusterOptio
   all = gather_json(world, device);
   require_same_field(all, "kind", "`burnish doctor` says why a host has no GPU; or set device=cpu");
   if (count_alike(all, device, {"precision"}) == world.size()) return backend;
-  options.precision = backend->is_gpu() ? "fp16" : "fp32";
-  log.info("Some of the {} lack bf16, so all of them use {}", backend->is_gpu() ? "GPUs" : "processors",
-           options.precision);
+  if (backend->is_gpu()) {
+    log.info("Some of the GPUs lack bf16, so all of them use fp16");
+    options.precision = "fp16";
+  } else {
+    log.info("Some of the processors lack fast bf16, so all of them use fp32 in its place");
+    options.may_take_bf16 = false;
+  }
   backend.reset();
   return make_backend(options, log);
 }

@@ -3,25 +3,14 @@
 #include "base/strings.h"
 
 namespace burnish {
-namespace {
-
-// A run on the CPU stays in fp32, though its key may mean something narrower here and now, unless that key
-// changes.
-void keep_precision(LoadedModel& model, const Resumption& resumption, const Log& log) {
-  Backend& backend = model.backend();
-  const std::string& key = model.options().backend.precision;
-  const bool is_unchanged = key == "auto" || key == resumption.config.value("precision", key);
-  if (backend.is_gpu() || backend.precision() == "fp32" || resumption.precision() != "fp32" || !is_unchanged)
-    return;
-  log.info("The run began in fp32, and goes on so, not in {}", backend.precision());
-  backend.switch_to_fp32();
-}
-
-}  // namespace
 
 RunStart settle_start(LoadedModel& model, TrainingOptions& options, const JobCallbacks& callbacks) {
   std::optional<Resumption> resumption = find_resumption(options.place, callbacks.log);
-  if (resumption) keep_precision(model, *resumption, callbacks.log);
+  if (resumption) {
+    const std::string& key = model.options().backend.precision;
+    const bool is_changed = key != resumption->config.value("precision", "auto");
+    keep_precision(model.backend(), resumption->precision(), is_changed, callbacks.log);
+  }
   const int64_t all = options.rows_per_step * model.ranks().mesh().data_ranks();
   options.rows_per_step =
       resumption ? rows_per_earlier_step(*resumption, options.rows_per_step).value_or(all) : all;

@@ -61,6 +61,8 @@ TargetScores score_targets(const Pass& pass, const Tensor& hidden, int64_t chunk
   const float softcap = pass.model.spec.logit_softcap;
   const int64_t vocabulary = pass.model.spec.vocabulary;
   const TargetScores scores{device.tensor(hidden.rows, 1), device.tensor(hidden.rows, 1)};
+  // Wider logits take the same room.
+  if (pass.has_fp32_logits && device.operand_type() != DType::kF32) chunk = divide_up(chunk, 2);
   const int64_t end = device.is_dry_run() ? std::min(chunk, hidden.rows) : hidden.rows;  // no chunk is larger
   for (int64_t first = 0; first < end; first += chunk) {
     const auto scope = device.scope();
@@ -68,10 +70,11 @@ TargetScores score_targets(const Pass& pass, const Tensor& hidden, int64_t chunk
       return tensor.slice_rows(first, std::min(chunk, hidden.rows - first));
     };
     const Tensor tokens = part(pass.batch.target_tokens);
-    // Operands, because they become their own gradient; and in rows that stay aligned whatever the
-    // vocabulary.
-    const Tensor logits =
-        device.operand(tokens.rows, round_up(vocabulary, 8), MemoryUse::kLogits).slice_columns(0, vocabulary);
+    // Operands can become their own gradient. Rows stay aligned whatever the vocabulary.
+    const int64_t width = round_up(vocabulary, 8);
+    const Tensor logits = (pass.has_fp32_logits ? device.tensor(tokens.rows, width, MemoryUse::kLogits)
+                                                : device.operand(tokens.rows, width, MemoryUse::kLogits))
+                              .slice_columns(0, vocabulary);
     logits_forward(pass, part(hidden), logits);
     const Tensor log_sums = device.tensor(logits.rows, 1);
     device.run(op::LogSoftmaxGather{logits, tokens, softcap, part(scores.log_probs), log_sums,

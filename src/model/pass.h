@@ -43,6 +43,7 @@ struct Pass {
   std::optional<Random> dropout;               // in training
   Gradient gradient;                           // in training
   float temperature = 1;                       // of the targets' log-probabilities
+  bool has_fp32_logits = false;                // as decoding has. Else they are operands, as in training
   int64_t mlp_tile = 0;  // if not 0, an MLP takes this many rows at a time, and saves only its input
   Tensor spill;          // on the host; with Keep::kLayerInputs, where they wait for the backward pass
   std::function<void(size_t layer, const Tensor& output)> probe;  // optional

@@ -93,13 +93,20 @@ void AnswerFile::check_author(const Json& author) const {
   }
 }
 
-void AnswerFile::begin_writing(const Json& author) {
+std::optional<std::string> AnswerFile::earlier_precision() const {
+  if (size_ == 0) return std::nullopt;
+  const Json noted = fs::exists(note()) ? read_json_object(note()).value("precision", Json()) : Json();
+  return noted.is_string() ? noted.get<std::string>() : "fp32";  // as the CPU was before it was noted
+}
+
+void AnswerFile::begin_writing(Json author, std::string_view precision) {
   for (std::string line; earlier_.is_open() && std::getline(earlier_, line);) {
     ++lines_;
     if (!trim(line).empty()) refuse_line("comes after the answer to the last row");
   }
   earlier_.close();
   check_author(author);
+  author["precision"] = precision;
   // Behind a name such as /dev/stdout there may be a file, and no place for a note.
   if (is_regular_ && !fs::is_symlink(path_) && access(fs::absolute(path_).parent_path().c_str(), W_OK) == 0)
     write_file(note(), dump_json(author) + "\n");

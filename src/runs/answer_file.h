@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <fstream>
+#include <optional>
 #include <string_view>
 
 #include "base/files.h"
@@ -24,7 +25,9 @@ class AnswerFile {
   bool skip_line(std::string_view start, std::string_view where);
   // After the last skip_line. Refuses lines that were written by another `author`, of which a hidden file
   // beside it keeps a note. Drops the part of a line that a kill may have left.
-  void begin_writing(const Json& author);
+  void begin_writing(Json author, std::string_view precision);
+  // Of the lines that were skipped, if there are any.
+  std::optional<std::string> earlier_precision() const;
 
   // `line` ends in a line feed. If it cannot be written whole, none of it stays.
   void append(std::string_view line);

@@ -30,12 +30,13 @@ RowLosses pool_losses(const Model& model, const RowLosses& own) {
 }
 
 BatchScores score_once(Device& device, const Model& model, const Batch& batch, const PassPlan& plan,
-                       float temperature) {
+                       std::optional<float> training_temperature) {
   const auto scope = device.scope();
   const Pass pass{.device = device,
                   .model = model,
                   .batch = upload_batch(device, batch),
-                  .temperature = temperature,
+                  .temperature = training_temperature.value_or(1),
+                  .has_fp32_logits = !training_temperature,
                   .mlp_tile = plan.mlp_tile};
   const TargetScores scores =
       score_targets(pass, Decoder(pass, Keep::kNothing).output(), plan.head_chunk, {});
@@ -45,13 +46,13 @@ BatchScores score_once(Device& device, const Model& model, const Batch& batch, c
 }  // namespace
 
 BatchScores score_batch(Device& device, const Model& model, const Batch& batch, const PassPlan& plan,
-                        float temperature) {
-  BatchScores scores = score_once(device, model, batch, plan, temperature);
+                        std::optional<float> training_temperature) {
+  BatchScores scores = score_once(device, model, batch, plan, training_temperature);
   const bool is_finite =
       std::ranges::all_of(scores.log_probs, [](float value) { return std::isfinite(value); });
   if (!device.may_overflow() || (is_finite && !device.is_dry_run())) return scores;
   const auto wide = device.widen();
-  return score_once(device, model, batch, plan.widened(), temperature);
+  return score_once(device, model, batch, plan.widened(), training_temperature);
 }
 
 std::vector<Batch> make_own_batches(const Ranks& ranks, const Dataset& dataset,

@@ -33,7 +33,9 @@ struct BatchScores {
   std::vector<float> is_likeliest;
 };
 
+// The logits are decoding's, so that the same token is likeliest. With a `training_temperature` they are
+// rounded as training's are, so that the same model has the same scores.
 BatchScores score_batch(Device& device, const Model& model, const Batch& batch, const PassPlan& plan,
-                        float temperature = 1);
+                        std::optional<float> training_temperature = {});
 
 }  // namespace burnish

@@ -144,6 +144,19 @@ TEST(Operations, DeepThinProduct) {
   }
 }
 
+// As LoRA's gradients over a long row, which the CPU takes in parts.
+TEST(Operations, ProductOverManyTokens) {
+  for (const Sizes& sizes : {Sizes{48, 8301, 16}, {250, 2100, 5}}) {
+    expect_reference([&](Workbench& bench) {
+      const auto [rows, depth, columns] = sizes;
+      const Tensor a = bench.operand(depth, rows, 0.05);
+      const Tensor b = bench.operand(depth, columns);
+      bench.run(
+          op::Product{a, true, b, false, 0.5, bench.random(rows, columns), bench.random(rows, columns)});
+    });
+  }
+}
+
 TEST(Operations, Scale) {
   for (const int64_t width : {301, 304}) {
     expect_reference([&](Workbench& bench) {

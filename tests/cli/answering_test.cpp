@@ -239,6 +239,18 @@ TEST_F(Answering, AFullDiskLosesNothing) {
   EXPECT_EQ(read_file("out.jsonl"), answer_rows({}).out);
 }
 
+TEST_F(Answering, AFileThatBeganInFp32GoesOnSoUnlessAnotherPrecisionIsAsked) {
+  const test::ScopedVariable automatic("BURNISH_AUTO_PRECISION", nullptr);
+  const auto noted = [] { return read_json_object(".out.jsonl.burnish").at("precision"); };
+  ASSERT_EQ(answer_rows({"output=out.jsonl", "precision=fp32", "data.limit=1"}).status, 0);
+  fs::remove(".out.jsonl.burnish");  // the first release left none
+  ASSERT_EQ(answer_rows({"output=out.jsonl", "resume=true", "data.limit=2"}).status, 0);
+  EXPECT_EQ(noted(), "fp32");
+  EXPECT_THAT(answer_rows({"output=out.jsonl", "resume=true", "precision=bf16"}).err,
+              HasSubstr("It began in fp32, and goes on in bf16"));
+  EXPECT_EQ(noted(), "bf16");
+}
+
 TEST_F(Answering, AnExistingOutputIsNeverHarmed) {
   ASSERT_EQ(answer_rows({"output=out.jsonl"}).status, 0);
   const std::string answers = read_file("out.jsonl");

@@ -124,6 +124,8 @@ TEST_F(Survival, ARunOfVersionOneGoesOnInFp32UnlessItsKeyIsChanged) {
   }
   EXPECT_THAT(plan_of("auto", {"training.num_epochs=9", "training.num_batches=9", "precision=bf16"}),
               HasSubstr(", bf16\n"));
+  EXPECT_THAT(plan_of("auto", {"training.num_batches=10", "precision=fp32"}),
+              HasSubstr("It began in bf16, and goes on in fp32"));
 }
 
 TEST_F(Survival, AKillInTheFirstWriteLeavesNothingBehind) {

@@ -2,6 +2,7 @@
 
 #include "commands/tiny_model.h"
 #include "generate/generator.h"
+#include "train/held_out.h"
 
 namespace burnish::test {
 namespace {
@@ -45,6 +46,26 @@ TEST_P(Narrow, AnAnswerInBf16DoesNotDependOnItsPasses) {
     return Generator(memory, model.model(), limits).complete(prompts, {.max_new_tokens = 20}).front().ids;
   };
   EXPECT_EQ(answer({3, 60, 180}), answer({1, 60, 1}));
+}
+
+// Logits in bf16 would tie where decoding's do not.
+TEST_P(Narrow, ExactMatchesInBf16AreWhatGreedyDecodingGives) {
+  LoadedModel model({.source = loaded.options().source, .backend = {"cpu", "bf16"}}, {});
+  model.load();
+  std::vector<std::vector<TokenId>> prompts;
+  for (TokenId id = 3; id < 19; ++id) prompts.push_back({id, id + 1});
+  Device caches(model.backend(), 8 << 20);
+  const auto answers =
+      Generator(caches, model.model(), {16, 60, 180}).complete(prompts, {.max_new_tokens = 30});
+  Dataset dataset;
+  for (size_t i = 0; i < prompts.size(); ++i) {
+    Example row{.ids = prompts[i], .labels = {kIgnoredLabel, kIgnoredLabel}, .row = dataset.size() + 1};
+    for (const TokenId id : answers[i].ids) row.labels.push_back(row.ids.emplace_back(id));
+    dataset.add(row);
+  }
+  Device memory(model.backend(), 8 << 20);
+  EXPECT_THAT(score_rows(memory, model.model(), dataset, {100, 7}, {}),
+              testing::Each(testing::Field(&RowLoss::is_exact, true)));
 }
 
 INSTANTIATE_TEST_SUITE_P(Families, Narrow, tiny_model_names(), [](const auto& test) { return test.param; });

@@ -7,7 +7,8 @@ import pytest
 from burnish import FastLanguageModel
 from tiny import logged, sft
 
-HAS_BF16 = "bf16" in Path("/proc/cpuinfo").read_text()
+PROCESSOR = Path("/proc/cpuinfo").read_text()
+HAS_FAST_BF16 = "bf16" in PROCESSOR and ("AuthenticAMD" in PROCESSOR or "implementer\t: 0x41" in PROCESSOR)
 
 
 def load(models, dtype):
@@ -27,10 +28,10 @@ def automatic(monkeypatch):
 
 
 @pytest.mark.parametrize("dtype", [None, "bfloat16"])
-def test_bf16_is_taken_only_where_the_processor_has_it(models, dtype):
+def test_bf16_is_taken_only_where_it_is_faster(models, dtype):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        assert load(models, dtype).dtype == ("bfloat16" if HAS_BF16 else "float32")
+        assert load(models, dtype).dtype == ("bfloat16" if HAS_FAST_BF16 else "float32")
 
 
 def test_narrower_numbers_train_nearly_as_fp32_does(models):
@@ -44,3 +45,10 @@ def test_a_model_on_the_cpu_can_be_turned_to_float32(models):
     model = load(models, "int8").to("float32")
     assert model.dtype == "float32"
     assert losses(model, "turned") == losses(load(models, "float32"), "exact")
+
+
+def test_a_run_that_began_in_float32_turns_the_model_to_it(models):
+    losses(load(models, "int8").to("float32"), "begun", max_steps=2, save_steps=2)
+    model = load(models, "int8")
+    sft(model, output_dir="begun", max_steps=4).train(resume_from_checkpoint=True)
+    assert model.dtype == "float32"

@@ -37,10 +37,12 @@ std::vector<Level> supported_levels() {
   const auto native_or = [](bool is_native, Dots otherwise) { return is_native ? Dots::kNative : otherwise; };
   std::vector<Level> levels;
   if (avx512) {
+    const bool has_bf16 = has(1, 0, bit_AVX512BF16);
+    // Intel's speed in bf16 is AMX's. Its vdpbf16ps does half as much in a cycle as its fp32.
     levels.push_back({"avx512",
                       run_avx512,
-                      {native_or(has(1, 0, bit_AVX512BF16), Dots::kNone),
-                       native_or(has(0, 2, bit_AVX512VNNI), Dots::kPlain)}});
+                      {native_or(has_bf16, Dots::kNone), native_or(has(0, 2, bit_AVX512VNNI), Dots::kPlain)},
+                      has_bf16 && __builtin_cpu_is("amd")});
   }
   if (avx2)
     levels.push_back({"avx2", run_avx2, {Dots::kPlain, native_or(has(1, 0, bit_AVXVNNI), Dots::kPlain)}});
@@ -49,8 +51,14 @@ std::vector<Level> supported_levels() {
 #else
   const bool has_bf16 = (getauxval(AT_HWCAP2) & HWCAP2_BF16) != 0;
   const bool has_bytes = (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0;
-  return {
-      {"neon", run_neon, {has_bf16 ? Dots::kNative : Dots::kPlain, has_bytes ? Dots::kNative : Dots::kNone}}};
+  // Arm's own cores do twice as much with bfdot as in fp32, and Apple's half as much.
+  uint64_t identity = 0;
+  if ((getauxval(AT_HWCAP) & HWCAP_CPUID) != 0) asm volatile("mrs %0, midr_el1" : "=r"(identity));
+  const bool is_arms_own = (identity >> 24 & 0xff) == 'A';
+  return {{"neon",
+           run_neon,
+           {has_bf16 ? Dots::kNative : Dots::kPlain, has_bytes ? Dots::kNative : Dots::kNone},
+           has_bf16 && is_arms_own}};
 #endif
 }
 

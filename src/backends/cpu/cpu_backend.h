@@ -13,7 +13,8 @@ namespace burnish::cpu {
 struct Level {
   std::string_view name;
   void (*run)(ThreadPool& pool, const Arithmetic& arithmetic, const Operation& operation);
-  Arithmetic best;  // that it has on this processor
+  Arithmetic best;              // that it has on this processor
+  bool bf16_is_faster = false;  // than fp32
 };
 
 // The levels that this processor can run, fastest first.

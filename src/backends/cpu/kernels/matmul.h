@@ -207,7 +207,7 @@ void multiply_gradient(ThreadPool& pool, const op::Product& op) {
 }
 
 template <typename Dot>
-void execute(ThreadPool& pool, const op::Product& op, const Arithmetic& /*arithmetic*/) {
+void multiply_tensors(ThreadPool& pool, const op::Product& op) {
   if (op.transpose_a && !op.transpose_b && op.a.rows > 0 && op.y.type == DType::kF32 &&
       op.y.rows <= 8 * kTileRows && op.y.columns % kLanes == 0) {
     return multiply_gradient<Dot>(pool, op);
@@ -215,6 +215,20 @@ void execute(ThreadPool& pool, const op::Product& op, const Arithmetic& /*arithm
   Output output(op.y, op.addend, op.scale);
   output.add<typename Dot::Element>(op.a, {.plain = &op.b, .transposed = op.transpose_b}, op.transpose_a);
   multiply<Dot>(pool, {&output, 1});
+}
+
+template <typename Dot>
+void execute(ThreadPool& pool, const op::Product& op, const Arithmetic& /*arithmetic*/) {
+  if (kPerWord<typename Dot::Element> == 1 || !op.transpose_a || op.transpose_b || op.y.type != DType::kF32)
+    return multiply_tensors<Dot>(pool, op);
+  // a^T in words is a copy on the heap, which no plan counts. So a long one is taken a megabyte at a time.
+  const int64_t most = round_up(divide_up(1 << 19, op.a.columns + kLanes), kPanel);
+  op::Product part = op;
+  for (int64_t first = 0; first == 0 || first < op.a.rows; first += most, part.addend = op.y) {
+    part.a = op.a.slice_rows(first, std::min(most, op.a.rows - first));
+    part.b = op.b.slice_rows(first, part.a.rows);
+    multiply_tensors<Dot>(pool, part);
+  }
 }
 
 }  // namespace burnish::cpu::BURNISH_LEVEL

@@ -18,18 +18,18 @@ HWY_INLINE Floats load(const Bf16* from) { return hn::BitCast(kFloats, hn::Shift
 
 // The next two round to the nearest, and ties to even. AVX-512 is given bf16 only where it has these
 // instructions. They are in assembly, because the intrinsics would need all the rest compiled for such
-// processors.
+// processors; and volatile, or they might be moved out of a branch that fp32 never takes.
 #if HWY_TARGET == HWY_AVX3
 HWY_INLINE void store(Floats value, Bf16* to) {
   __m256i rounded;
-  asm("vcvtneps2bf16 %1, %0" : "=v"(rounded) : "v"(value.raw));
+  asm volatile("vcvtneps2bf16 %1, %0" : "=v"(rounded) : "v"(value.raw));
   _mm256_storeu_si256(reinterpret_cast<__m256i*>(to), rounded);
 }
 
 // Each lane's word has both, the first in its low half.
 HWY_INLINE Floats round_pairs(Floats first, Floats second) {
   __m512i rounded;
-  asm("vcvtne2ps2bf16 %1, %2, %0" : "=v"(rounded) : "v"(first.raw), "v"(second.raw));
+  asm volatile("vcvtne2ps2bf16 %1, %2, %0" : "=v"(rounded) : "v"(first.raw), "v"(second.raw));
   const Words places = hn::Iota(kWords, 0) * hn::Set(kWords, 0x10001) + hn::Set(kWords, kLanes << 16);
   return hn::BitCast(kFloats, Words{_mm512_permutexvar_epi16(places.raw, rounded)});
 }

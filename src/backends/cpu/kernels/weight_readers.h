@@ -97,13 +97,27 @@ HWY_INLINE void look_up_four(const Nf4Layout::Tables& tables, Words words, bool 
 #endif
 }
 
+// Decoding one row has no time to round each NF4 weight to bf16, so it is cut off. Lifting its scale by the
+// mean loss first leaves no bias, and an error 6% above that of rounding.
+inline constexpr float kLiftBeforeCut = 1 + 0.72F / 256;
+
+// A word of the two numbers' high halves.
+HWY_INLINE Floats cut_pairs(Floats first, Floats second) {
+#if HWY_TARGET == HWY_AVX3
+  const Words places =
+      hn::Set(kWords, 0x0302) + (hn::Iota(kWords, 0) & hn::Set(kWords, 3)) * hn::Set(kWords, 0x0404);
+  return hn::BitCast(kFloats,
+                     Words{_mm512_mask_shuffle_epi8(hn::BitCast(kWords, second).raw, 0x3333333333333333,
+                                                    hn::BitCast(kWords, first).raw, places.raw)});
+#else
+  return hn::BitCast(kFloats, hn::OrAnd(hn::ShiftRight<16>(hn::BitCast(kWords, first)),
+                                        hn::BitCast(kWords, second), hn::Set(kWords, 0xffff0000)));
+#endif
+}
+
 // Calls put(i, weights) for the words that eight inputs' codes make.
 template <typename Element, typename Put>
 HWY_INLINE void decode_eight(const Nf4Layout::Tables& tables, Words codes, Floats scales, const Put& put) {
-  // To the nearest bf16, and ties away from zero. Decoding one row has no time for the instruction that
-  // rounds.
-  const auto raised = [](Floats weights)
-                          HWY_ATTR { return hn::BitCast(kWords, weights) + hn::Set(kWords, 0x8000); };
   BURNISH_UNROLL
   for (int first = 0; first < 8; first += 4) {
     Floats four[4];
@@ -113,9 +127,7 @@ HWY_INLINE void decode_eight(const Nf4Layout::Tables& tables, Words codes, Float
       if constexpr (std::is_same_v<Element, float>) {
         put(first + i, four[i]);
       } else {
-        const Words pair =
-            hn::OrAnd(hn::ShiftRight<16>(raised(four[i])), raised(four[i + 1]), hn::Set(kWords, 0xffff0000));
-        put((first + i) / 2, hn::BitCast(kFloats, pair));
+        put((first + i) / 2, cut_pairs(four[i], four[i + 1]));
       }
     }
   }
@@ -196,7 +208,8 @@ struct Nf4Reader {
       read_scales(k, scales);
       Floats held[kPanelVectors];
       BURNISH_UNROLL
-      for (int v = 0; v < kPanelVectors; ++v) held[v] = load(scales + v * kLanes);
+      for (int v = 0; v < kPanelVectors; ++v)
+        held[v] = load(scales + v * kLanes) * splat(std::is_same_v<Element, float> ? 1 : kLiftBeforeCut);
       const int64_t end = std::min(depth, ((first_input + k) | (layout->group_size - 1)) + 1 - first_input);
       for (; k < end; k += Nf4Layout::kCodesPerWord, words += kPanel) {
         BURNISH_UNROLL
