@@ -4,6 +4,9 @@ include(GoogleTest)
 add_library(burnish_test_support STATIC support/support.cpp)
 target_include_directories(burnish_test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_compile_definitions(burnish_test_support PRIVATE BURNISH_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+if(CMAKE_CROSSCOMPILING_EMULATOR)
+  target_compile_definitions(burnish_test_support PUBLIC BURNISH_UNDER_QEMU)
+endif()
 target_link_libraries(burnish_test_support PUBLIC burnish_base GTest::gmock GTest::gtest)
 
 # Under the sanitizers and the emulator, CI takes these families, which between them have every kind of block

@@ -25,7 +25,7 @@ void declare_backend_keys(Keys& key, BackendOptions& backend) {
   key("simd", choice(backend.simd, {"auto", "avx512", "avx2", "sse4", "neon"}), "or avx512, avx2, sse4, neon",
       kOwnToRank);
   key("precision", choice(backend.precision, {"auto", "fp32", "bf16", "fp16", "int8"}),
-      "auto: bf16 where the hardware has it. Or fp32; fp16 on a GPU; int8 on the CPU");
+      "auto: bf16 where it is faster. Or fp32; fp16 on a GPU; int8 on the CPU");
   backend.threads = threads.value_or(0);
 }
 

@@ -51,6 +51,8 @@ int spawn(pid_t& id, std::vector<std::string> command, std::vector<std::string> 
   posix_spawnattr_setpgroup(&attributes, group);
   const int error = posix_spawnp(&id, command.front().c_str(), &actions, &attributes,
                                  as_c_strings(command).data(), as_c_strings(variables).data());
+  // posix_spawn may return before the child has joined its group, and the next one needs that group.
+  if (error == 0) setpgid(id, group);
   posix_spawnattr_destroy(&attributes);
   posix_spawn_file_actions_destroy(&actions);
   return error;

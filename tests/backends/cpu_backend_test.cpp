@@ -142,19 +142,20 @@ TEST(CrossCheck, AllowsAByteMomentToRoundTheOtherWayAndNoMore) {
   EXPECT_THAT(failures_of({"wrong", run_with_a_code_off<2>}), testing::ElementsAre("AdamW8"));
 }
 
-TEST(Factory, TakesBf16UnaskedOnlyWhereItIsNativeAndBytesNever) {
+TEST(Factory, TakesBf16UnaskedOnlyWhereItIsFasterAndBytesNever) {
   const ScopedVariable automatic("BURNISH_AUTO_PRECISION", nullptr);
   for (const cpu::Level& level : cpu::supported_levels()) {
     const auto precision_for = [&](const char* key) {
       return std::string(make_backend({"cpu", key, std::string(level.name)}, {})->precision());
     };
-    const char* usual = level.best.bf16 == Dots::kNative ? "bf16" : "fp32";
+    const char* usual = level.bf16_is_faster ? "bf16" : "fp32";
     EXPECT_EQ(precision_for("auto"), usual);
     EXPECT_EQ(precision_for("fp16"), usual);
     EXPECT_EQ(precision_for("fp32"), "fp32");
     EXPECT_EQ(precision_for("int8"), level.best.bytes == Dots::kNone ? usual : "int8");
   }
   EXPECT_EQ(make_backend({"cpu", "bf16"}, {})->precision(), "bf16");
+  EXPECT_EQ(make_backend({.device = "cpu", .may_take_bf16 = false}, {})->precision(), "fp32");
   automatic.assign("fp32");
   EXPECT_EQ(make_backend({"cpu"}, {})->precision(), "fp32");
 }

@@ -59,6 +59,7 @@ TEST_F(Program, ThePublishedModelsPlanIntoTheirUsersMachines) {
   }
 }
 
+#ifndef BURNISH_UNDER_QEMU  // whose translated code grows as the job runs, and counts as the job's
 // In a process of its own, on a model whose activations and cache outweigh the program.
 TEST_F(Program, TheRealPeakIsWithinATenthBelowThePlan) {
   edit_json("model/config.json", {{"max_position_embeddings", 1 << 16}});
@@ -94,6 +95,7 @@ TEST_F(Program, TheRealPeakIsWithinATenthBelowThePlan) {
     EXPECT_THAT(share, AllOf(testing::Le(1), testing::Gt(0.9))) << job.front() << read_file("dry-run");
   }
 }
+#endif
 #endif
 
 TEST_F(Program, AChatTokenThatWasNeverTrainedIsNamedBeforeTraining) {

@@ -31,6 +31,7 @@ class ReplayingBackend final : public Backend {
   explicit ReplayingBackend(Backend& real) : real_(real) {}
 
   std::string name() const override { return real_.name(); }
+  bool is_gpu() const override { return true; }  // only those record
   std::string description() const override { return real_.description(); }
   uintptr_t reserve(size_t bytes) override { return real_.reserve(bytes); }
   void release(uintptr_t address, size_t bytes) override { real_.release(address, bytes); }

@@ -120,8 +120,10 @@ TEST(RewardProgram, AFailureNamesTheRowAndShowsStderr) {
   for (const char* reply : {"[NaN, 1]", "[null, 1]", "[1e999, 1]", "[1]", "[1, 2, 3]", "Loading"})
     EXPECT_THAT(program_failure(fmt::format("read -r line; echo '{}'; read -r line", reply)),
                 AllOf(HasSubstr(reply), HasSubstr("2 finite numbers")));
+#ifndef BURNISH_UNDER_QEMU  // whose vfork shares no memory, so that a failed exec shows only as status 127
   EXPECT_THAT(test::input_error([] { scores_of(R"({"command": ["./nowhere"]})", {"a"}); }),
               HasSubstr("cannot start ./nowhere"));
+#endif
 }
 
 TEST(RewardProgram, DoesNotOutliveARunThatIsKilled) {
