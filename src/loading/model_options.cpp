@@ -115,6 +115,7 @@ Json repeatable_config(const Settings& settings, const ModelOptions& model) {
   config["model"].update({{"name", model.source.name},
                           {"revision", model.source.revision},
                           {"quantization", model.quantize ? "nf4" : "none"}});
+  config["precision"] = model.backend.precision;
   if (config.contains("resume")) config["resume"] = false;
   for (const char* key : {"/adapter", "/model/name", "/model/tokenizer", "/model/chat_template"}) {
     Json& value = config[Json::json_pointer(key)];

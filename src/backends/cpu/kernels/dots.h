@@ -10,8 +10,9 @@
 HWY_BEFORE_NAMESPACE();
 namespace burnish::cpu::BURNISH_LEVEL {
 
+inline constexpr int64_t kWordBytes = 4;
 template <typename Element>
-inline constexpr int64_t kPerWord = sizeof(float) / sizeof(Element);
+inline constexpr int64_t kPerWord = kWordBytes / sizeof(Element);
 
 // Whether a tensor's rows can be read as whole words, where they lie. Operands of fp32 always can.
 template <typename Element>

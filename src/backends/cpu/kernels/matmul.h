@@ -130,7 +130,7 @@ template <typename Dot>
 void multiply_few_rows(ThreadPool& pool, std::span<const Output> outputs,
                        const std::vector<ByteRun>& rounded) {
   // A block's first bytes were not fetched ahead, so blocks are long.
-  constexpr int64_t kPanelsPerBlock = 16;
+  static constexpr int64_t kPanelsPerBlock = 16;
   const std::vector<Block> blocks =
       blocks_of(outputs, kPanel, 2 * pool.size(), [](const Output& /*output*/) { return kPanelsPerBlock; });
   pool.run(std::ssize(blocks), [&](int64_t index, float* scratch) {

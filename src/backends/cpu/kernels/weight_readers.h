@@ -58,7 +58,6 @@ struct PairReader {
 };
 
 inline constexpr int kPanelVectors = kPanel / kLanes;
-inline constexpr int64_t kWordBytes = sizeof(uint32_t);
 
 // Calls put(i, levels) for the four inputs in the low or the high halves of each word's bytes.
 template <typename Put>
