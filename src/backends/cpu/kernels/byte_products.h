@@ -100,7 +100,9 @@ HWY_INLINE void round_run(const Floats (&values)[kPanelVectors], Floats magnitud
     total += rounded;
   }
   run.step = hn::GetLane(magnitude) * (1.0F / 127);
-  run.start = static_cast<int32_t>(-weights_zero * hn::GetLane(hn::SumOfLanes(kWords, total)));
+  // A NaN leaves any bits at all, so only the low half is kept, lest the sum overflow.
+  const Ints small = hn::ShiftRight<16>(hn::BitCast(kInts, hn::ShiftLeft<16>(total)));
+  run.start = -weights_zero * hn::GetLane(hn::SumOfLanes(kInts, small));
 }
 
 // A square's rows are one run of depth.
