@@ -66,7 +66,7 @@ def main() -> None:
             "precision=fp32",
         ]
         words += ["evaluation.task=loss", f"output_dir={tempfile.mkdtemp(dir=temporary.name)}"]
-        return float(burnish(arguments.program, "evaluate", *common, *words, *keys)["eval_loss"])
+        return float(burnish(arguments.program, "evaluate", *common, *words, *keys)["loss"])
 
     print(f"The held-out loss starts at {held_out_loss():.4f}.\n")
     print(
