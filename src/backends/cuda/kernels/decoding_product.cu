@@ -72,7 +72,7 @@ __device__ __forceinline__ void multiply_share(const Tensor& x, const WeightView
 
 // blockIdx.y chooses the part. blockIdx.z takes a share of the depth, and writes to its own copy of y's rows.
 template <DType kType>
-__global__ void __launch_bounds__(kDecodingWarps* kWarp)
+__global__ void __launch_bounds__(kDecodingWarps* kWarp, 2)
     decoding_product_kernel(const __grid_constant__ PartsProduct op) {
   const ProductPart& part = op.parts[blockIdx.y];
   const int first = blockIdx.x * kBlockOutputs;
