@@ -49,6 +49,8 @@ class RequestReader {
       return {};
     }
     DataSources sources = std::get<DataSources>(options_.source);
+    // Answering takes far longer than tokenizing, and threads that read ahead would keep memory.
+    for (DataOptions& source : sources) source.workers = 1;
     for (size_t i = 0; i < first.last_rows.size(); ++i)
       sources[i].limit = first.last_rows[i] - first.rows_before(i);
     bool has_completions = false;
