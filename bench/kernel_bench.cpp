@@ -129,8 +129,55 @@ class Case {
     flops += (backward ? 4.0 : 2.0) * kTokens * kLength * heads * head_size;
   }
 
+  void convolution(int64_t channels, int64_t taps, bool backward) {
+    const op::Convolution in{
+        random(kTokens, channels), floats(taps, channels), {}, op::Activation::kSilu, sequences(1, kTokens)};
+    const Tensor y = random(kTokens, channels);
+    operations.emplace_back(op::Convolve{in, y});
+    if (backward) {
+      // Each run multiplies dy by the slopes, which would soon leave it subnormal.
+      const Tensor dy = device_.tensor_like(y);
+      operations.back() = op::Copy{y, dy};
+      operations.emplace_back(op::ConvolveBackward{in, dy, random(kTokens, channels)});
+    }
+    flops += 2.0 * kTokens * channels * taps;
+  }
+
+  void delta_rule(int64_t heads, int64_t key_heads, int64_t size, bool backward) {
+    const op::DeltaInputs in = delta_inputs(heads, key_heads, size, 1, kTokens);
+    const auto like = [&](const Tensor& other) { return random(kTokens, other.columns); };
+    const Tensor y = like(in.values);
+    operations.emplace_back(op::DeltaRule{in, y});
+    if (backward) {
+      operations.back() =
+          op::DeltaRuleBackward{in,
+                                y,
+                                like(in.queries),
+                                like(in.keys),
+                                like(in.values),
+                                like(in.strengths),
+                                like(in.decays),
+                                device_.tensor(kTokens / op::DeltaInputs::kChunk + 1, heads * size * size),
+                                device_.tensor(kTokens, heads * 2 * size)};
+    }
+    flops += (backward ? 12.0 : 6.0) * y.size() * size;
+  }
+
+  void delta_rule_decode(int64_t heads, int64_t key_heads, int64_t size, int32_t count, int32_t length) {
+    std::vector<StateSlots> slots(count);
+    for (int32_t i = 0; i < count; ++i) slots[i] = {i, i};
+    const Tensor y = random(count * length, heads * size);
+    operations.emplace_back(op::DeltaRuleDecode{delta_inputs(heads, key_heads, size, count, length),
+                                                device_.copy_of(slots), floats(count, heads * size * size),
+                                                y});
+    flops += 6.0 * y.size() * size;
+  }
+
   void gate(int64_t width) {
-    operations.emplace_back(op::Gate{.x = random(kTokens, 2 * width), .y = random(kTokens, width)});
+    const Tensor both = random(kTokens, 2 * width);
+    operations.emplace_back(op::Gate{.gate = both.slice_columns(0, width),
+                                     .up = both.slice_columns(width, width),
+                                     .y = random(kTokens, width)});
   }
 
   void norm(int64_t width) {
@@ -169,6 +216,26 @@ class Case {
   }
   Tensor random(int64_t rows, int64_t columns) { return filled(device_.operand(rows, columns)); }
   Tensor floats(int64_t rows, int64_t columns) { return filled(device_.tensor(rows, columns)); }
+
+  Tensor sequences(int32_t count, int32_t length) {
+    std::vector<Segment> segments(count);
+    for (int32_t i = 0; i < count; ++i) segments[i] = {i * length, length};
+    return device_.copy_of(segments);
+  }
+
+  op::DeltaInputs delta_inputs(int64_t heads, int64_t key_heads, int64_t size, int32_t count,
+                               int32_t length) {
+    const int64_t tokens = count * length;
+    return {random(tokens, key_heads * size),
+            random(tokens, key_heads * size),
+            random(tokens, heads * size),
+            random(tokens, heads),
+            random(tokens, heads),
+            floats(1, heads),
+            floats(1, heads),
+            sequences(count, length),
+            size};
+  }
 
   Matrix matrix(int64_t rows, int64_t columns, bool nf4) {
     Backend& backend = device_.backend();
@@ -244,7 +311,14 @@ void add_kernels(Device& device) {
         [=](Case& work) { work.attention(9, 3, 64, backward); });
     add(device, fmt::format("gemma_attention/4x256/{}", direction),
         [=](Case& work) { work.attention(4, 1, 256, backward); });
+    // Qwen3.5 9B's.
+    add(device, fmt::format("convolution/8192x4/{}", direction),
+        [=](Case& work) { work.convolution(8192, 4, backward); });
+    add(device, fmt::format("delta_rule/32x128/{}", direction),
+        [=](Case& work) { work.delta_rule(32, 16, 128, backward); });
   }
+  add(device, "delta_rule/32x128/decode", [](Case& work) { work.delta_rule_decode(32, 16, 128, 8, 1); });
+  add(device, "delta_rule/32x128/prompt", [](Case& work) { work.delta_rule_decode(32, 16, 128, 1, 256); });
   add(device, "gate/1536/forward", [](Case& work) { work.gate(1536); });
   add(device, "norm/576/forward", [](Case& work) { work.norm(576); });
   add(device, "log_softmax/49152/forward", [](Case& work) { work.log_softmax(512, 49152); });

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "backends/cuda/kernels/attention.cuh"
+#include "backends/cuda/kernels/delta_rule.cuh"
 #include "backends/cuda/kernels/kernels.h"
 #include "backends/cuda/products.h"
 #include "base/error.h"
@@ -16,6 +17,7 @@ namespace {
 constexpr double kH100PeakFlops = 989e12;
 constexpr double kH100Flops = 798e12;
 constexpr double kH100Bytes = 3.35e12;
+constexpr double kH100Fp32Flops = 67e12;  // without tensor cores
 constexpr int kH100Multiprocessors = 132;
 
 // Of the real dispatchers, for the operation at hand.
@@ -39,8 +41,8 @@ void count(const char* kernel, std::initializer_list<Tensor> tensors, double flo
 
 void count(const op::Norm& op) { count("Norms", {op.x, op.addend, op.y}); }
 void count(const op::NormBackward& op) { count("Norms", {op.x, op.dy, op.addend, op.dx, op.y}); }
-void count(const op::Gate& op) { count("Gates", {op.x, op.y}); }
-void count(const op::GateBackward& op) { count("Gates", {op.x, op.dy, op.dx, op.y}); }
+void count(const op::Gate& op) { count("Gates", {op.gate, op.up, op.y}); }
+void count(const op::GateBackward& op) { count("Gates", {op.gate, op.up, op.dy, op.d_gate, op.d_up, op.y}); }
 void count(const op::RotaryAngles& op) { count("Rotations", {op.angles}); }
 void count(const op::Rotate& op) { count("Rotations", {op.x, op.y}); }
 void count(const op::RotateBackward& op) { count("Rotations", {op.x, op.gradient, op.gradient}); }
@@ -49,6 +51,9 @@ void count(const op::LogSoftmaxBackward& op) { count("Log-softmax", {op.logits, 
 void count(const op::Zero& op) { count("Copies", {op.y}); }
 void count(const op::Copy& op) { count("Copies", {op.x, op.y}); }
 void count(const op::Scale& op) { count("Copies", {op.x, op.addend, op.y}); }
+void count(const op::CopyHeads& op) {
+  count("Copies", {}, 0, 2.0 * op.y.rows * op.heads * op.head_size * size_of(op.y.type));
+}
 void count(const op::Embed& op) { count("Copies", {op.y}, 0, 2.0 * op.y.size()); }
 void count(const op::GatherRows& op) { count("Copies", {op.y, op.y}); }
 void count(const op::ScatterRows& op) { count("Copies", {op.x, op.x, op.x}); }
@@ -59,6 +64,40 @@ void count(const op::SumOfSquares& op) {
   count("Optimizer", {op.sum});
 }
 void count(const op::AdamW& op) { count("Optimizer", {}, 0, 8.0 * op.parameters.bytes()); }
+
+void count(const op::Convolve& op) {
+  count("Convolutions", {op.in.x, op.y});
+  if (op.slots) count("Convolutions", {}, 0, 2.0 * op.slots.rows * op.states.slice_rows(0, 1).bytes());
+}
+
+void count(const op::ConvolveBackward& op) {
+  if (op.in.activation != op::Activation::kIdentity) count("Convolutions", {op.in.x, op.dy, op.dy});
+  count("Convolutions", {op.dy, op.dx});
+}
+
+// For each token, a launch has products of a head's whole state, and of a chunk's keys for each slab.
+void count_delta_rule(const op::DeltaInputs& in, int with_state, int with_keys, double more_bytes) {
+  const double depth =
+      with_state * in.value_size() + with_keys * op::DeltaInputs::kChunk * cuda::slab_count(in);
+  count("Delta rule",
+        {1, bytes_of({in.queries, in.keys, in.values}) + more_bytes,
+         2 * depth * in.key_size * in.strengths.size()},
+        kH100Fp32Flops);
+}
+
+void count(const op::DeltaRule& op) { count_delta_rule(op.in, 3, 2, bytes_of({op.y})); }
+
+void count(const op::DeltaRuleDecode& op) {
+  count_delta_rule(op.in, 3, 0, bytes_of({op.y}) + 2.0 * op.slots.rows * op.states.slice_rows(0, 1).bytes());
+}
+
+void count(const op::DeltaRuleBackward& op) {
+  const double sums = bytes_of({op.head_sums}) * cuda::slab_count(op.in);
+  count_delta_rule(op.in, 2, 1, bytes_of({op.chunk_states}));
+  count_delta_rule(op.in, 8, 6, bytes_of({op.chunk_states, op.dy, op.d_values}) + sums);
+  count("Delta rule", {op.in.queries, op.in.keys, op.d_queries, op.d_keys}, 0, sums);
+  count("Delta rule", {op.in.strengths, op.in.decays, op.d_strengths, op.d_decays});
+}
 
 // `products` of causal rows with their keys.
 void count_tiles(cuda::AttentionKernel kernel, const op::AttentionInputs& in, int64_t row_tokens,

@@ -30,8 +30,11 @@ ADAPTING = Others(
     lacking="finetune_vision_layers finetune_last_n_layers qat_scheme",
     finetune_language_layers=True,
 )
-ATTENTION = ("q_proj", "k_proj", "v_proj", "o_proj")
-MLP = ("gate_proj", "up_proj", "down_proj")
+# They name a block's projections in every family.
+LLAMA_NAMES = {
+    "attention": ("q_proj", "k_proj", "v_proj", "o_proj"),
+    "mlp": ("gate_proj", "up_proj", "down_proj"),
+}
 
 
 def _parts_of(name: str | os.PathLike[str], hub: HubAccess) -> tuple[bool, Path | None]:
@@ -112,6 +115,21 @@ def _adapt(model: Model, config: LoraConfig, seed: int) -> Model:
     return model
 
 
+def _targets_within(model: Model, asked: Collection[str] | None, blocks: dict[str, bool]) -> list[str]:
+    """Those of the asked projections, or of all, that lie in the blocks that are switched on."""
+    require_ours("get_peft_model", "model", model, Model)
+    own: dict[str, list[str]] = model.facts["projections"]
+    if asked is None or asked == "all-linear":
+        return [name for block, is_on in blocks.items() if is_on for name in own[block]]
+    left_out = tuple(
+        name.rpartition(".")[2]
+        for block, is_on in blocks.items()
+        if not is_on
+        for name in (*own[block], *LLAMA_NAMES[block])
+    )
+    return [name for name in as_many(asked) if str(name).rpartition(".")[2] not in left_out]
+
+
 class FastLanguageModel:
     @staticmethod
     def from_pretrained(
@@ -146,10 +164,9 @@ class FastLanguageModel:
         ADAPTING.check(
             "get_peft_model", {name: options.pop(name) for name in list(options) if ADAPTING.has(name)}
         )
-        left_out = ATTENTION * (not finetune_attention_modules) + MLP * (not finetune_mlp_modules)
-        if target_modules is None or left_out:
-            names = ATTENTION + MLP if target_modules in (None, "all-linear") else as_many(target_modules)
-            target_modules = [name for name in names if not str(name).endswith(left_out)]
+        blocks = {"attention": finetune_attention_modules, "mlp": finetune_mlp_modules}
+        if target_modules is None or not all(blocks.values()):
+            target_modules = _targets_within(model, target_modules, blocks)
         return _adapt(
             model,
             LoraConfig(r=r, target_modules=target_modules, lora_alpha=lora_alpha, **options),

@@ -81,6 +81,21 @@ class SharedModel {
 
 using enum Turns::Use;
 
+// Their names within a layer: those of the mixers, and those of the blocks that take each token alone.
+Json projections_by_block(const ModelSpec& spec) {
+  std::set<std::string_view> of_mixers;
+  std::set<std::string_view> others;
+  for (const LayerSpec& layer : spec.layers) {
+    std::set<std::string_view>* names = &of_mixers;
+    layer.for_each_block([&](const auto& block) {
+      names->insert(block.branch.input_projections.begin(), block.branch.input_projections.end());
+      names->insert(block.branch.output_projection);
+      names = &others;
+    });
+  }
+  return {{"attention", of_mixers}, {"mlp", others}};
+}
+
 Json describe_model(LoadedModel& model) {
   Json facts = {{"name", model.options().source.name},
                 {"revision", model.options().source.revision},
@@ -93,6 +108,7 @@ Json describe_model(LoadedModel& model) {
                 {"quantizes", model.options().quantize},
                 {"is_4bit", model.has_four_bit_base()},
                 {"parameters", model.spec().parameters()},
+                {"projections", projections_by_block(model.spec())},
                 {"stop_tokens", model.spec().stop_tokens},
                 {"loaded_bytes", model.loaded_bytes()},
                 {"adapter", nullptr}};

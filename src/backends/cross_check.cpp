@@ -5,16 +5,12 @@
 #include <cmath>
 #include <numeric>
 
+#include "backends/recurrence_trials.h"
 #include "base/error.h"
 #include "device/batch.h"
 
 namespace burnish {
 namespace {
-
-struct Trial {
-  std::string name;
-  Scenario scenario;
-};
 
 constexpr double kFp32Tolerance = 1e-4;
 
@@ -39,7 +35,7 @@ Tensor trial_origins(Workbench& bench) {
   return bench.device.copy_of(std::vector<RowOrigin>{{0, 1, 9}, {2049, 2, 4096}, {131071, 3, 131072}});
 }
 
-std::vector<Trial> row_trials() {
+std::vector<KernelTrial> row_trials() {
   constexpr int64_t kRows = kTrialRows;
   constexpr int64_t kWidth = kTrialWidth;
   using enum op::Activation;
@@ -52,6 +48,10 @@ std::vector<Trial> row_trials() {
       {"Scale",
        [](Workbench& b) {
          b.run(op::Scale{stream_rows(b), 0.3, stream_rows(b), stream_rows(b)});
+       }},
+      {"CopyHeads",
+       [](Workbench& b) {
+         b.run(op::CopyHeads{operand_rows(b), 32, 3, 16, 16, b.operand(kRows, 48)});
        }},
       {"GatherRows",
        [](Workbench& b) {
@@ -69,22 +69,25 @@ std::vector<Trial> row_trials() {
       {"Norm",
        [](Workbench& b) {
          b.run(op::Norm{b.random(3, 600, 1e6), b.random(1, 600), 1e-6, {}, b.operand(3, 600)});
+         b.run(op::Norm{b.operand(3, kWidth), b.random(1, 32), 1e-6, {}, b.operand(3, kWidth)});
        }},
       {"NormBackward",
        [](Workbench& b) {
          b.run(op::NormBackward{b.random(3, 600), b.random(1, 600), 1e-6, b.operand(3, 600), b.random(3, 600),
                                 b.random(3, 600), b.operand(3, 600)});
+         const Tensor dy = b.operand(3, kWidth);
+         b.run(op::NormBackward{b.operand(3, kWidth), b.random(1, 32), 1e-6, dy, {}, dy});
        }},
       {"Gate",
        [](Workbench& b) {
-         for (const auto kind : {kSilu, kGeluTanh})
-           b.run(op::Gate{kind, b.operand(3, 80, 4), b.operand(3, 40)});
+         for (const auto kind : {kSilu, kGeluTanh, kSigmoid, kIdentity})
+           b.run(op::Gate{kind, b.operand(3, 40, 4), b.operand(3, 40, 4), b.operand(3, 40)});
        }},
       {"GateBackward",
        [](Workbench& b) {
-         for (const auto kind : {kSilu, kGeluTanh})
-           b.run(op::GateBackward{kind, b.operand(3, 80, 4), b.operand(3, 40), b.operand(3, 80),
-                                  b.operand(3, 40)});
+         for (const auto kind : {kSilu, kGeluTanh, kSigmoid, kIdentity})
+           b.run(op::GateBackward{kind, b.operand(3, 40, 4), b.operand(3, 40, 4), b.operand(3, 40),
+                                  b.operand(3, 40), b.operand(3, 40), b.operand(3, 40)});
        }},
       {"Dropout",
        [](Workbench& b) {
@@ -92,7 +95,7 @@ std::vector<Trial> row_trials() {
        }},
       {"RotaryAngles", [](Workbench& b) {
          const Tensor frequencies = b.device.copy_of(std::vector{1.0, 0.01, 0.7, 0.003}).view(0, 2, 2);
-         b.run(op::RotaryAngles{trial_origins(b), frequencies, 4096, 1.2, b.random(3, 4)});
+         b.run(op::RotaryAngles{trial_origins(b), frequencies, 4096, 1.2, b.random(3, 4), 0.1, 2048});
        }}};
 }
 
@@ -117,7 +120,7 @@ void lora_trial(Workbench& b, Storage storage, bool backward) {
   b.run(op::Zero{rows.slice_columns(width, op::spare_columns(16))});
 }
 
-std::vector<Trial> product_trials(Storage storage, std::string_view form) {
+std::vector<KernelTrial> product_trials(Storage storage, std::string_view form) {
   const auto forward = [=](int64_t rows, int64_t depth) {
     return [=](Workbench& b) {
       const op::MatmulPart parts[] = {
@@ -172,7 +175,7 @@ op::AttentionInputs trial_attention(Workbench& b, int64_t heads, int64_t size,
           .scale = 1 / std::sqrt(static_cast<float>(size))};
 }
 
-std::vector<Trial> head_trials(int64_t size) {
+std::vector<KernelTrial> head_trials(int64_t size) {
   const auto name = [&](const char* operation) { return fmt::format("{}, heads of {}", operation, size); };
   const auto rotation = [=](Workbench& b) {
     return op::Rotation{b.random(3, size / 2 * 2), size, 1, b.random(1, size), b.random(1, size), 1e-6};
@@ -255,7 +258,7 @@ void byte_adam_trial(Workbench& b) {
   }
 }
 
-std::vector<Trial> loss_trials() {
+std::vector<KernelTrial> loss_trials() {
   constexpr int64_t kSize = 2501;
   static constexpr int64_t kVocabularies[] = {kSize, 2504};  // a GPU has other kernels for whole eights
   return {
@@ -294,11 +297,11 @@ std::vector<Trial> loss_trials() {
 
 }  // namespace
 
-std::vector<OperationCheck> cross_check(Backend& subject, Backend& cpu, std::span<const int64_t> head_sizes) {
+std::vector<OperationCheck> cross_check(Backend& subject, Backend& cpu, const KernelNeeds& needs) {
   constexpr uint64_t kTrialBytes = 8 << 20;
   std::vector<OperationCheck> checks;
   const WorkbenchStyle style{subject.operand_type()};
-  const auto run = [&](const std::vector<Trial>& trials) {
+  const auto run = [&](const std::vector<KernelTrial>& trials) {
     for (const auto& [name, scenario] : trials) {
       const Workbench::Results expected = run_scenario(scenario, cpu, style, kTrialBytes);
       try {
@@ -314,7 +317,8 @@ std::vector<OperationCheck> cross_check(Backend& subject, Backend& cpu, std::spa
   run(product_trials(Storage::kBf16, "bf16 weights"));
   run(product_trials(Storage::kNf4, "NF4 weights"));
   run({{"Product", product_trial}});
-  for (const int64_t size : head_sizes) run(head_trials(size));
+  for (const int64_t size : needs.head_sizes) run(head_trials(size));
+  if (needs.has_recurrences) run(recurrence_trials());
   run(loss_trials());
   return checks;
 }

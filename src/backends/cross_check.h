@@ -1,9 +1,9 @@
 #pragma once
 
-#include <span>
 #include <string>
 #include <vector>
 
+#include "backends/factory.h"
 #include "backends/workbench.h"
 
 namespace burnish {
@@ -16,8 +16,8 @@ struct OperationCheck {
   bool passed() const { return worst.error <= tolerance; }
 };
 
-// Runs every operation on both backends, on small problems that reach each kernel that a model with such
-// heads would use.
-std::vector<OperationCheck> cross_check(Backend& subject, Backend& cpu, std::span<const int64_t> head_sizes);
+// Runs operations on both backends, on small problems that reach each kernel that a model with such needs
+// would use.
+std::vector<OperationCheck> cross_check(Backend& subject, Backend& cpu, const KernelNeeds& needs);
 
 }  // namespace burnish

@@ -9,7 +9,7 @@ namespace burnish {
 namespace {
 
 GpuDiagnosis diagnose_gpu(const Gpu& gpu, const std::string& precision, Backend& cpu) {
-  constexpr int64_t kHeadSizes[] = {64, 96, 128, 256, 512};
+  const KernelNeeds everything{.head_sizes = {64, 96, 128, 256, 512}, .has_recurrences = true};
   GpuDiagnosis result{gpu};
   for (const DType type : {DType::kBf16, DType::kF16, DType::kF32}) {
     if ((type == DType::kBf16 && !gpu.has_bf16()) ||
@@ -19,7 +19,7 @@ GpuDiagnosis diagnose_gpu(const Gpu& gpu, const std::string& precision, Backend&
     try {
       const std::unique_ptr<Backend> backend = open_gpu(gpu, type);
       result.available_bytes = backend->available_bytes();
-      tested.checks = cross_check(*backend, cpu, kHeadSizes);
+      tested.checks = cross_check(*backend, cpu, everything);
     } catch (const GpuUnavailable& error) {
       result.obstacle = error.what();
       break;

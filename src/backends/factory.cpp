@@ -79,10 +79,10 @@ std::unique_ptr<Backend> make_gpu_backend(const BackendOptions& options) {
 }
 
 // Empty if all agree. A kernel that does not start has failed too.
-std::string list_disagreements(Backend& backend, int64_t head_size) try {
+std::string list_disagreements(Backend& backend, const KernelNeeds& needs) try {
   std::vector<std::string> faults;
   for (const OperationCheck& check :
-       cross_check(backend, *make_cpu_backend({.precision = "fp32", .threads = 1}, {}), {&head_size, 1})) {
+       cross_check(backend, *make_cpu_backend({.precision = "fp32", .threads = 1}, {}), needs)) {
     if (check.passed()) continue;
     faults.push_back(
         fmt::format("{} gave {:.5g} for {:.5g}", check.operation, check.worst.found, check.worst.expected));
@@ -138,7 +138,7 @@ void keep_precision(Backend& backend, std::string_view earlier, bool is_asked, c
   backend.switch_to_fp32();
 }
 
-void verify_kernels(Backend& backend, int64_t head_size, const Log& log) {
+void verify_kernels(Backend& backend, const KernelNeeds& needs, const Log& log) {
   if (!backend.is_gpu() || backend.planned_budget()) return;
   const std::span<const std::string_view> tuned = backend.tuned_kernels();
   const auto set_all_aside = [&] {
@@ -146,11 +146,11 @@ void verify_kernels(Backend& backend, int64_t head_size, const Log& log) {
   };
   const char* plain_only = std::getenv("BURNISH_PLAIN_KERNELS");
   if (plain_only != nullptr && std::string_view(plain_only) == "1") set_all_aside();
-  const std::string faults = list_disagreements(backend, head_size);
+  const std::string faults = list_disagreements(backend, needs);
   if (faults.empty()) return;
   set_all_aside();
   // After a kernel has crashed, everything fails until the program starts again.
-  if (!list_disagreements(backend, head_size).empty()) {
+  if (!list_disagreements(backend, needs).empty()) {
     throw RunError(
         "the GPU ({}) failed its self-check against the CPU, so nothing was run: {}. Try "
         "BURNISH_PLAIN_KERNELS=1 in the environment, precision=fp32 or device=cpu, and please report this "
@@ -161,7 +161,7 @@ void verify_kernels(Backend& backend, int64_t head_size, const Log& log) {
   std::vector<std::string> faulty;
   for (size_t i = 0; i < tuned.size(); ++i) {
     backend.set_aside(i, false);
-    if (list_disagreements(backend, head_size).empty()) continue;
+    if (list_disagreements(backend, needs).empty()) continue;
     backend.set_aside(i, true);
     faulty.emplace_back(tuned[i]);
   }

@@ -34,8 +34,14 @@ std::unique_ptr<Backend> make_backend(const BackendOptions& options, const Log& 
 // fp32, unless another precision `is_asked` for anew. Any change is announced.
 void keep_precision(Backend& backend, std::string_view earlier, bool is_asked, const Log& log);
 
+// What a model uses, of the kernels that not all do.
+struct KernelNeeds {
+  std::vector<int64_t> head_sizes;  // of its attention
+  bool has_recurrences = false;
+};
+
 // Holds a GPU to the CPU on the kernels that a model will use. Tuned kernels that disagree give way to plain
 // ones, with a warning. If those disagree too, it throws a RunError that lists them.
-void verify_kernels(Backend& backend, int64_t head_size, const Log& log);
+void verify_kernels(Backend& backend, const KernelNeeds& needs, const Log& log);
 
 }  // namespace burnish

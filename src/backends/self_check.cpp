@@ -45,6 +45,7 @@ class SelfCheck {
     check_products("NF4", quantized, [&](int64_t i) { return codes.value(i); });
 
     check_attention();
+    check_delta_rule();
     return fault_;
   }
 
@@ -57,12 +58,14 @@ class SelfCheck {
     return sum;
   }
 
-  void expect(std::string_view what, const std::function<double(int64_t, int64_t)>& expected) {
+  // `scale` is about the size of the results.
+  void expect(std::string_view what, const std::function<double(int64_t, int64_t)>& expected,
+              double scale = 1) {
     std::vector<float> found(y_.size());
     widen(y_.type, device_.download<std::byte>(y_).data(), found);
     for (int64_t i = 0; i < std::ssize(found) && !fault_; ++i) {
       const double value = expected(i / width_, i % width_);
-      if (!(std::abs(found[i] - value) < tolerance_))
+      if (!(std::abs(found[i] - value) < tolerance_ * scale))
         fault_ =
             fmt::format("{} gave {} for {}, in {}", what, found[i], value, device_.backend().precision());
     }
@@ -101,6 +104,38 @@ class SelfCheck {
       }
       return sum / total;
     });
+  }
+
+  // One head, whose queries, keys and values are all x, and whose gates are x's first two columns. Its state
+  // is a sum of the earlier keys times their updates, which is cheaper to keep than the matrix.
+  void check_delta_rule() {
+    const Tensor zero = device_.copy_of(std::vector{0.0F});
+    const Tensor segments = device_.copy_of(std::vector{Segment{.length = kCheckRows}});
+    const Tensor log_rate = device_.copy_of(std::vector{-2.0F});
+    device_.run(op::DeltaRule{
+        {x_, x_, x_, x_.slice_columns(0, 1), x_.slice_columns(1, 1), log_rate, zero, segments, width_}, y_});
+    std::vector<double> lengths;
+    std::vector<double> retained;  // of each token's update
+    std::vector<double> updates;
+    std::vector<double> shares;
+    const double scale = 1 / std::sqrt(width_);
+    const auto expected = [&](int64_t row, int64_t column) {
+      if (column == 0) {
+        const auto overlap = [&](int64_t key) { return dot_row(row, [&](int64_t k) { return x(key, k); }); };
+        lengths.push_back(std::sqrt(overlap(row)));
+        shares.clear();
+        for (int64_t key = 0; key < row; ++key) {
+          retained[key] *= std::pow(1 + std::exp(x(row, 1)), -std::exp(-2.0));
+          shares.push_back(retained[key] * overlap(key) / (lengths[row] * lengths[key]));
+        }
+        retained.push_back(1);
+      }
+      double recalled = 0;
+      for (int64_t key = 0; key < row; ++key) recalled += shares[key] * updates[key * width_ + column];
+      updates.push_back((x(row, column) - recalled) / (1 + std::exp(-x(row, 0))));
+      return scale * (recalled + updates.back());
+    };
+    expect("the delta rule", expected, scale / 4);
   }
 
   Device device_;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <string>
 #include <vector>
 
 #include "device/device.h"
@@ -53,6 +54,11 @@ class Workbench {
 };
 
 using Scenario = std::function<void(Workbench&)>;
+
+struct KernelTrial {
+  std::string name;
+  Scenario scenario;
+};
 
 Workbench::Results run_scenario(const Scenario& scenario, Backend& backend, const WorkbenchStyle& style,
                                 uint64_t capacity);

@@ -63,8 +63,9 @@ ExportPlan plan_transformers_folder(ExportSource& source, const Encoder& encoder
   if (!source.text)
     log.info("The model has no tokenizer, so the export has none. @model.tokenizer names one");
   std::vector<fs::path> copies;
-  if (std::ranges::count(model.weights, Parameter::Role::kVision, &Parameter::role) > 0) {
-    for (const char* name : {"preprocessor_config.json", "processor_config.json"}) {
+  if (!model.other_parts().empty()) {
+    for (const char* name :
+         {"preprocessor_config.json", "processor_config.json", "video_preprocessor_config.json"}) {
       if (const std::optional<fs::path> file = source.repository.find(name)) copies.push_back(*file);
     }
   }
@@ -144,7 +145,7 @@ std::function<void(int64_t)> progress_over(const MergedModel& model, ExportForma
                                            const JobCallbacks& callbacks) {
   int64_t total = 0;
   for (const Parameter& weight : model.weights)
-    total += format == ExportFormat::kGguf && weight.role == Parameter::Role::kVision ? 0 : weight.size();
+    total += format == ExportFormat::kGguf && weight.role == Parameter::Role::kIdle ? 0 : weight.size();
   return [total, done = int64_t{0}, report = callbacks.phase("Exporting")](int64_t values) mutable {
     done += values;
     report(static_cast<double>(done) / total);

@@ -37,6 +37,7 @@ DeviceBatch upload_batch(Device& device, const Batch& batch) {
     result.places.push_back(
         {device.copy_of(slots), device.copy_of(pages).view(0, segments, std::ssize(pages) / segments)});
   }
+  if (!batch.state_slots.empty()) result.state_slots = device.copy_of(batch.state_slots);
   return result;
 }
 

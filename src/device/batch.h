@@ -43,13 +43,21 @@ struct CachePlaces {
       pages;  // [segments, n], by position / kPageTokens; arbitrary outside a segment's window
 };
 
+// The rows of a recurrent layer's states that a segment starts from and ends in. They may be the same, and no
+// other segment of the batch has either.
+struct StateSlots {
+  int32_t from = -1;  // -1 to start from zeros
+  int32_t to = -1;    // -1 to keep nothing
+};
+
 // Sequences laid end to end, with no padding.
 struct Batch {
   std::vector<TokenId> tokens;
   std::vector<RowOrigin> origins;
   std::vector<Segment> segments;
   Targets targets;
-  std::vector<CachePlaces> places;  // in generation: for each pool
+  std::vector<CachePlaces> places;      // in generation: for each pool
+  std::vector<StateSlots> state_slots;  // in generation, if the model has states: for each segment
 
   // Appends `ids` as a new segment and returns its first row. `origin` is that row's.
   int32_t add_segment(std::span<const TokenId> ids, RowOrigin origin, int32_t parent = -1);
@@ -71,6 +79,7 @@ struct DeviceBatch {
   Tensor target_tokens;
   Tensor target_weights;
   std::vector<DeviceCachePlaces> places;
+  Tensor state_slots;
 };
 
 DeviceBatch upload_batch(Device& device, const Batch& batch);

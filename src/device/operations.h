@@ -37,6 +37,16 @@ struct Scale {
   Tensor y;  // may be x
 };
 
+// y[:, h * y_step + i] = x[:, h * x_step + i], for h < heads and i < head_size. Both have one type.
+struct CopyHeads {
+  Tensor x;
+  int64_t x_step = 0;
+  int64_t heads = 0;
+  int64_t head_size = 0;
+  int64_t y_step = 0;
+  Tensor y;
+};
+
 // y[i] = scale * table[tokens[i]]
 struct Embed {
   Matrix table;
@@ -133,9 +143,10 @@ struct LoraMatmulBackward {
 
 // ---- Row by row
 
-// y = addend + weight * x / sqrt(mean(x^2) + epsilon)
+// y = addend + weight * x / sqrt(mean(x^2) + epsilon). A row that is wider than the weight is several heads,
+// each of which is normed alone.
 struct Norm {
-  Tensor x;
+  Tensor x;  // fp32, or an operand
   Tensor weight;
   float epsilon = 0;
   Tensor addend;
@@ -148,17 +159,20 @@ struct NormBackward {
   float epsilon = 0;
   Tensor dy;
   Tensor addend;
-  Tensor dx;
-  Tensor y;  // optional, and may be dy: the Norm's result again, without an addend, while x is at hand
+  Tensor dx;  // may be dy
+  Tensor y;   // optional, and may be dy: the Norm's result again, without an addend, while x is at hand
 };
 
-// angles[i] = scale * (cosines, then sines) of the row's position times each frequency
+// angles[i] = scale * gain * (cosines, then sines) of the row's position times each frequency, where
+// gain = 1 + growth * ln(1 + floor(position / growth_period))
 struct RotaryAngles {
   Tensor origins;
   Tensor frequencies;  // fp64 [2, pairs]; the second row is for sequences longer than `long_after`
   int32_t long_after = 0;
   float scale = 1;
   Tensor angles;  // [tokens, 2 * pairs]
+  float growth = 0;
+  int32_t growth_period = 1;
 };
 
 // What happens to each query and key head before attention: an optional Norm, then the rotation of each
@@ -184,21 +198,24 @@ struct RotateBackward {
   Tensor gradient;  // dy on entry, dx on return
 };
 
-enum class Activation { kSilu, kGeluTanh };
+enum class Activation { kSilu, kGeluTanh, kSigmoid, kIdentity };
 
-// y = activation(gate) * up, where x = [gate, up]
+// y = activation(gate) * up
 struct Gate {
   Activation activation = Activation::kSilu;
-  Tensor x;
-  Tensor y;
+  Tensor gate;
+  Tensor up;
+  Tensor y;  // may be either input
 };
 
 struct GateBackward {
   Activation activation = Activation::kSilu;
-  Tensor x;
+  Tensor gate;
+  Tensor up;
   Tensor dy;
-  Tensor dx;  // may be x
-  Tensor y;   // optional, and may be dy: the Gate's result again, while x is at hand
+  Tensor d_gate;  // each of the three outputs may be any input
+  Tensor d_up;
+  Tensor y;  // optional: the Gate's result again, while its inputs are at hand
 };
 
 // y = addend + x / (1 - probability), leaving out the elements of x whose bits are below probability * 2^24.
@@ -256,6 +273,87 @@ struct AppendKv {
   Tensor slots;
   Tensor key_cache;
   Tensor value_cache;
+};
+
+// ---- Recurrences. A segment goes on from the end of its parent, and else starts from zeros. While decoding
+// it has no parent, and goes on from a row of fp32 states, which its StateSlots choose.
+
+// y[t] = activation(bias + the sum over j of weight[j] * x[t - taps + 1 + j]), for each channel alone
+struct Convolution {
+  static constexpr int64_t kMostTaps = 8;
+
+  Tensor x;       // [tokens, channels]
+  Tensor weight;  // [taps, channels]
+  Tensor bias;    // [1, channels]; optional
+  Activation activation = Activation::kIdentity;
+  Tensor segments;
+};
+
+struct Convolve {
+  Convolution in;
+  Tensor y;
+  Tensor slots;   // only while decoding
+  Tensor states;  // [slots, (taps - 1) * channels]: a sequence's last rows of x, the oldest first
+};
+
+struct ConvolveBackward {
+  Convolution in;
+  Tensor dy;  // it is spoiled
+  Tensor dx;
+};
+
+// The gated delta rule. Each head has a state S, fp32 [key_size, value_size], and does for each token
+//   S = exp(g) S;   S += k (beta (v - S^T k))^T;   y = S^T q
+// where beta = sigmoid(strength) and g = -exp(log_rate) * softplus(decay + decay_bias). First, q and k are
+// divided by sqrt(their sum of squares + kEpsilon), and q by sqrt(key_size) too. Neighbouring heads share
+// them.
+struct DeltaInputs {
+  static constexpr int64_t kMaxSize = 128;  // of a head's keys, and of its values
+  static constexpr int64_t kChunk = 64;     // tokens that training takes at once, from a segment's start on
+  static constexpr float kEpsilon = 1e-6F;
+
+  Tensor queries;       // [tokens, key heads * key_size]
+  Tensor keys;          // as queries
+  Tensor values;        // [tokens, heads * value_size]
+  Tensor strengths;     // operands, [tokens, heads]
+  Tensor decays;        // as strengths
+  Tensor log_rates;     // [1, heads]
+  Tensor decay_biases;  // [1, heads]
+  Tensor segments;
+  int64_t key_size = 0;
+
+  constexpr int64_t heads() const { return strengths.columns; }
+  constexpr int64_t value_size() const { return values.columns / heads(); }
+  constexpr int64_t heads_per_key() const { return heads() / (keys.columns / key_size); }
+};
+
+// A chunk at a time, as matrix products.
+struct DeltaRule {
+  DeltaInputs in;
+  Tensor y;  // as values
+};
+
+// A token at a time, so that the result does not depend on how a sequence is cut into passes.
+struct DeltaRuleDecode {
+  DeltaInputs in;
+  Tensor slots;
+  Tensor states;  // [slots, heads * key_size * value_size]
+  Tensor y;
+};
+
+struct DeltaRuleBackward {
+  DeltaInputs in;
+  Tensor dy;
+  Tensor d_queries;
+  Tensor d_keys;
+  Tensor d_values;
+  Tensor d_strengths;
+  Tensor d_decays;
+  // Scratch, fp32 [tokens / kChunk + 1, heads * key_size * value_size]. Each chunk but a segment's first has
+  // its starting state in the row (its first token / kChunk), which no other such chunk can have.
+  Tensor chunk_states;
+  Tensor
+      head_sums;  // scratch, fp32 [tokens, heads * 2 * key_size]: each head's share of d_queries and d_keys
 };
 
 // ---- From logits
@@ -360,10 +458,11 @@ struct AdamW8 {
 namespace burnish {
 
 using Operation =
-    std::variant<op::Zero, op::Copy, op::Scale, op::Embed, op::GatherRows, op::ScatterRows, op::Matmul,
-                 op::MatmulBackward, op::Product, op::LoraMatmul, op::LoraMatmulBackward, op::Norm,
-                 op::NormBackward, op::RotaryAngles, op::Rotate, op::RotateBackward, op::Gate,
-                 op::GateBackward, op::Dropout, op::Attend, op::AttendBackward, op::AppendKv,
+    std::variant<op::Zero, op::Copy, op::Scale, op::CopyHeads, op::Embed, op::GatherRows, op::ScatterRows,
+                 op::Matmul, op::MatmulBackward, op::Product, op::LoraMatmul, op::LoraMatmulBackward,
+                 op::Norm, op::NormBackward, op::RotaryAngles, op::Rotate, op::RotateBackward, op::Gate,
+                 op::GateBackward, op::Dropout, op::Attend, op::AttendBackward, op::AppendKv, op::Convolve,
+                 op::ConvolveBackward, op::DeltaRule, op::DeltaRuleDecode, op::DeltaRuleBackward,
                  op::LogSoftmaxGather, op::LogSoftmaxBackward, op::PolicyGradient, op::Sample,
                  op::SumOfSquares, op::AdamW, op::AdamW8>;
 

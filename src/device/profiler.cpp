@@ -13,6 +13,7 @@ namespace {
 constexpr std::array kOperationNames = {"Zero",
                                         "Copy",
                                         "Scale",
+                                        "CopyHeads",
                                         "Embed",
                                         "GatherRows",
                                         "ScatterRows",
@@ -32,6 +33,11 @@ constexpr std::array kOperationNames = {"Zero",
                                         "Attend",
                                         "AttendBackward",
                                         "AppendKv",
+                                        "Convolve",
+                                        "ConvolveBackward",
+                                        "DeltaRule",
+                                        "DeltaRuleDecode",
+                                        "DeltaRuleBackward",
                                         "LogSoftmaxGather",
                                         "LogSoftmaxBackward",
                                         "PolicyGradient",
@@ -58,6 +64,10 @@ struct FlopCounter {
   }
   double operator()(const op::Attend& op) const { return 4 * attended(op.in); }
   double operator()(const op::AttendBackward& op) const { return 8 * attended(op.in); }
+  // By the recurrence, whose three products with the state are the least that any form needs.
+  double operator()(const op::DeltaRule& op) const { return 6.0 * op.y.size() * op.in.key_size; }
+  double operator()(const op::DeltaRuleDecode& op) const { return 6.0 * op.y.size() * op.in.key_size; }
+  double operator()(const op::DeltaRuleBackward& op) const { return 12.0 * op.dy.size() * op.in.key_size; }
   double operator()(const auto& /*op*/) const { return 0; }
 
   // The elements of each query, times the keys that it sees.

@@ -10,16 +10,14 @@ namespace {
 constexpr int64_t kPieceValues = 1 << 18;
 
 // Reads row by row, each from its place in the checkpoint's order. A bias has rows of one.
-void read_interleaved(const MergedWeight& source, int64_t columns, int64_t head_size, int64_t first,
-                      std::span<float> values) {
+void read_reordered(const MergedWeight& source, int64_t columns, const Adjustment& order, int64_t first,
+                    std::span<float> values) {
+  std::vector<float> stored(columns);
   for (int64_t done = 0; done < std::ssize(values);) {
     const int64_t row = (first + done) / columns;
-    const int64_t column = (first + done) % columns;
-    const int64_t within = row % head_size;
-    const int64_t source_row = row - within + within / 2 + within % 2 * (head_size / 2);
-    const int64_t count = std::min(columns - column, std::ssize(values) - done);
-    source.read(source_row * columns + column, values.subspan(done, count));
-    done += count;
+    source.read((order.row_order.empty() ? row : order.row_order[row]) * columns, stored);
+    for (int64_t column = (first + done) % columns; column < columns && done < std::ssize(values); ++column)
+      values[done++] = stored[order.column_order.empty() ? column : order.column_order[column]];
   }
 }
 
@@ -63,7 +61,7 @@ Random dice_of(Random dice, const Parameter& weight) {
 }  // namespace
 
 void Encoder::write(const Parameter& weight, GgmlType type, const ByteSink& sink,
-                    Adjustment adjustment) const {
+                    const Adjustment& adjustment) const {
   const MergedWeight source(model, weight);
   const GgmlLayout layout = layout_of(type);
   const int64_t columns = weight.size() / weight.shape[0];
@@ -72,13 +70,16 @@ void Encoder::write(const Parameter& weight, GgmlType type, const ByteSink& sink
   const auto encode_piece = [&](int64_t before) {
     const int64_t first = rows.first * columns + before;
     std::vector<float> values(std::min(kPieceValues, size - before));
-    if (adjustment.interleave_heads) {
-      read_interleaved(source, columns, model.spec.attention(weight.layer).head_size, first, values);
+    if (!adjustment.row_order.empty() || !adjustment.column_order.empty()) {
+      read_reordered(source, columns, adjustment, first, values);
     } else {
       source.read(first, values);
     }
     if (adjustment.offset != 0 || adjustment.factor != 1) {
       for (float& value : values) value = (value + adjustment.offset) * adjustment.factor;
+    }
+    if (adjustment.negates_exponential) {
+      for (float& value : values) value = -std::exp(value);
     }
     source.check_range(values, layout.limit, layout.name);
     if ((type == GgmlType::kBf16 || type == GgmlType::kF16) && source.starts_on_grid())

@@ -11,9 +11,11 @@ namespace burnish {
 
 // What a format does to a weight's values before it stores them.
 struct Adjustment {
-  // Turns RoPE's pairs (i, i + head_size / 2) into neighbours, by reordering the rows of each head.
-  bool interleave_heads = false;
-  float offset = 0;  // added first
+  // The stored row that each row is taken from, and likewise for columns; empty for the stored order.
+  std::vector<int64_t> row_order;
+  std::vector<int64_t> column_order;
+  bool negates_exponential = false;  // x becomes -exp(x)
+  float offset = 0;                  // added first
   float factor = 1;
   std::optional<Extent> rows;  // only these are written
 };
@@ -30,7 +32,8 @@ struct Encoder {
   std::function<void(int64_t)> on_progress = [](int64_t) {};
   Random dice;
 
-  void write(const Parameter& weight, GgmlType type, const ByteSink& sink, Adjustment adjustment = {}) const;
+  void write(const Parameter& weight, GgmlType type, const ByteSink& sink,
+             const Adjustment& adjustment = {}) const;
 
   Nf4Matrix quantize(const Parameter& weight) const;
 

@@ -17,10 +17,12 @@ namespace {
 
 // What each frequency was divided by, beside plain RoPE's.
 std::vector<float> divisors_of(const std::vector<double>& frequencies, double theta) {
+  constexpr double kStandsStill = 1e30;
   std::vector<float> divisors;
   divisors.reserve(frequencies.size());
   for (size_t pair = 0; pair < frequencies.size(); ++pair)
-    divisors.push_back(std::pow(theta, -static_cast<double>(pair) / frequencies.size()) / frequencies[pair]);
+    divisors.push_back(std::min(
+        kStandsStill, std::pow(theta, -static_cast<double>(pair) / frequencies.size()) / frequencies[pair]));
   return divisors;
 }
 
@@ -31,20 +33,24 @@ bool all_equal(const std::vector<float>& divisors, float value) {
 class ArchitectureWriter {
  public:
   ArchitectureWriter(const ModelSpec& spec, GgufFile& file, const Log& log)
-      : graph_(spec.gguf), spec_(spec), file_(file), log_(log) {}
+      : graph_(spec.gguf), spec_(spec), attention_(spec.mixers<AttentionSpec>()), file_(file), log_(log) {}
 
   void add_sizes() {
     count("vocab_size", spec_.vocabulary);
     count("context_length", spec_.context_length);
     count("embedding_length", spec_.hidden);
     count("block_count", std::ssize(spec_.layers));
-    count("feed_forward_length", spec_.mlp().width);
-    count("attention.head_count", spec_.attention().heads);
-    count("attention.head_count_kv", spec_.attention().key_heads);
-    count("attention.key_length", spec_.attention().head_size);
-    count("attention.value_length", spec_.attention().head_size);
+    const AttentionSpec& last = attention_.back();  // where heads differ in size, it is a full layer
+    count_by_layer("feed_forward_length", [&](size_t layer) { return spec_.mlp(layer).width; });
+    count("attention.head_count", last.heads);
+    count_by_layer("attention.head_count_kv", [&](size_t layer) {
+      const AttentionSpec* own = std::get_if<AttentionSpec>(&spec_.layers[layer].mixer);
+      return own != nullptr ? own->key_heads : graph_.counts_no_heads ? 0 : last.key_heads;
+    });
+    count("attention.key_length", last.head_size);
+    count("attention.value_length", last.head_size);
     number("attention.layer_norm_rms_epsilon", spec_.norm_epsilon);
-    add_softcap("attn_logit_softcapping", spec_.attention().softcap);
+    add_softcap("attn_logit_softcapping", last.softcap);
     add_softcap("final_logit_softcapping", spec_.logit_softcap);
   }
 
@@ -55,18 +61,25 @@ class ArchitectureWriter {
     const double gain = rope.scale / add_rope_scaling(rope);
     const bool amplified = std::abs(gain - 1) > 1e-6;
     if (amplified) number("rope.scaling.attn_factor", gain);
+    if (rope.query_growth != 0) {
+      number("attention.temperature_scale", rope.query_growth);
+      if (!is_yarn(rope)) count("rope.scaling.original_context_length", rope.growth_period);
+    }
     if (spec_.ropes.size() == 1) return;
 
     const RopeSpec& local = spec_.ropes.back();
-    if (amplified || local.scale != 1 || !all_equal(divisors_of(local.frequencies, local.theta), 1))
+    if ((amplified && !graph_.plain_sliding_rope) || local.scale != 1 ||
+        !all_equal(divisors_of(local.frequencies, local.theta), 1))
       refuse_for_graph(graph_.name, "a RoPE scaling that affects its sliding layers");
+    if (graph_.plain_sliding_rope && local.theta != rope.theta)
+      refuse_for_graph(graph_.name, "another rope_theta in its sliding layers");
     number("rope.freq_base_swa", local.theta);
   }
 
   void add_windows() {
     int64_t window = 0;
-    for (size_t layer = 0; layer < spec_.layers.size(); ++layer)
-      window = std::max(window, spec_.attention(layer).window);
+    for (const AttentionSpec& layer : attention_) window = std::max(window, layer.window);
+    if (graph_.lists_layers) return list_windows(window);
     if (graph_.window_period == 0) {
       if (window == 0 || window >= spec_.context_length) return;
       return log_.warn(
@@ -87,6 +100,31 @@ class ArchitectureWriter {
   void count(std::string_view name, int64_t value) { file_.metadata.add_count(key(name), value); }
   void number(std::string_view name, double value) { file_.metadata.add_number(key(name), value); }
 
+  // One number if the layers agree, and else a list.
+  void count_by_layer(std::string_view name, const std::function<int64_t(size_t layer)>& value_of) {
+    std::vector<int32_t> values(spec_.layers.size());
+    for (size_t layer = 0; layer < values.size(); ++layer)
+      values[layer] = static_cast<int32_t>(value_of(layer));
+    std::ranges::min(values) == std::ranges::max(values) ? count(name, values.front())
+                                                         : file_.metadata.add_integers(key(name), values);
+  }
+
+  void list_windows(int64_t window) {
+    std::vector<bool> slides;
+    int64_t head_size = attention_.back().head_size;
+    for (const AttentionSpec& layer : attention_) {
+      slides.push_back(layer.rope > 0);
+      if (layer.rope > 0) head_size = layer.head_size;
+    }
+    count("attention.sliding_window", window > 0 ? window : spec_.context_length);
+    file_.metadata.add_flags(key("attention.sliding_window_pattern"), slides);
+    for (const char* name :
+         {"attention.key_length_swa", "attention.value_length_swa", "rope.dimension_count_swa"})
+      count(name, head_size);
+  }
+
+  static bool is_yarn(const RopeSpec& rope) { return rope.yarn && rope.yarn->factor > 1; }
+
   void add_softcap(std::string_view name, float cap) {
     constexpr float kOutOfReach = 1e6;
     if (cap > 0 || graph_.always_caps) number(name, cap > 0 ? cap : kOutOfReach);
@@ -102,7 +140,11 @@ class ArchitectureWriter {
   double add_rope_scaling(const RopeSpec& rope) {
     const std::vector<float> divisors = divisors_of(rope.frequencies, rope.theta);
     const bool has_two_tables = rope.long_frequencies != rope.frequencies;
-    if (rope.yarn && rope.yarn->factor > 1) {
+    if (graph_.lists_layers && !has_two_tables) {  // it always reads a table for its full layers
+      add_table("rope_freqs.weight", divisors);
+      return 1;
+    }
+    if (is_yarn(rope)) {
       file_.metadata.add_text(key("rope.scaling.type"), "yarn");
       number("rope.scaling.factor", rope.yarn->factor);
       count("rope.scaling.original_context_length", rope.yarn->original_context);
@@ -146,6 +188,7 @@ class ArchitectureWriter {
 
   const GgufArchitecture& graph_;
   const ModelSpec& spec_;
+  std::vector<AttentionSpec> attention_;
   GgufFile& file_;
   const Log& log_;
 };
@@ -154,13 +197,16 @@ class ArchitectureWriter {
 
 void check_architecture(const ModelSpec& spec, bool has_own_head) {
   const GgufArchitecture& graph = spec.gguf;
+  const std::vector<AttentionSpec> attention = spec.mixers<AttentionSpec>();
+  if (attention.empty()) refuse_for_graph(graph.name, "no layer of attention");
+  if (!graph.misfit.empty()) refuse_for_graph(graph.name, graph.misfit);
   if (spec.mlp().activation != graph.activation)
     refuse_for_graph(graph.name, "an activation that is not its family's");
-  if (spec.attention().branch.output_bias && !graph.output_bias)
+  if (attention.front().branch.output_bias && !graph.output_bias)
     refuse_for_graph(graph.name, "attention_bias");
   if (has_own_head && !graph.own_head)
     refuse_for_graph(graph.name, "a head that is not tied to its embedding");
-  if (graph.square_attention && spec.attention().query_width() != spec.hidden)
+  if (graph.square_attention && attention.front().query_width() != spec.hidden)
     refuse_for_graph(graph.name, "a head_dim other than hidden_size / num_attention_heads");
 }
 
@@ -172,8 +218,8 @@ void describe_architecture(const ModelSpec& spec, GgufFile& file, const Log& log
   if (spec.gguf.add_own_keys) spec.gguf.add_own_keys(file.metadata);
 }
 
-float query_factor(const ModelSpec& spec) {
-  const AttentionSpec& attention = spec.attention();
+float query_factor(const ModelSpec& spec, size_t layer) {
+  const AttentionSpec& attention = spec.attention(layer);
   const double factor = attention.scale * spec.gguf.score_divisor.value_or(std::sqrt(attention.head_size));
   return std::abs(factor - 1) < 1e-6 ? 1 : static_cast<float>(factor);
 }

@@ -16,6 +16,6 @@ void check_architecture(const ModelSpec& spec, bool has_own_head);
 void describe_architecture(const ModelSpec& spec, GgufFile& file, const Log& log);
 
 // What queries must be multiplied by, for llama.cpp's scale of the scores to act as the model's.
-float query_factor(const ModelSpec& spec);
+float query_factor(const ModelSpec& spec, size_t layer);
 
 }  // namespace burnish

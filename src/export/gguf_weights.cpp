@@ -1,11 +1,15 @@
 #include "export/gguf_weights.h"
 
+#include <numeric>
 #include <set>
 
 #include "base/strings.h"
 
 namespace burnish {
 namespace {
+
+// A delta net's, which llama.cpp stores as -exp(A_log), under a name with no suffix.
+constexpr std::string_view kDecayRates = "ssm_a";
 
 // What llama.cpp calls a section within its layer, or within the model if it belongs to none.
 std::string_view gguf_part(const Section& section, const GgufArchitecture& architecture) {
@@ -39,8 +43,8 @@ void add_or_extend(GgufTensor tensor, std::vector<GgufTensor>& tensors) {
 }
 
 std::string gguf_name(const Parameter& weight, std::string_view part) {
-  return fmt::format("{}{}.{}", weight.layer < 0 ? "" : fmt::format("blk.{}.", weight.layer), part,
-                     weight.role == Parameter::Role::kBias ? "bias" : "weight");
+  const char* suffix = weight.name.ends_with("bias") ? ".bias" : part == kDecayRates ? "" : ".weight";
+  return fmt::format("{}{}{}", weight.layer < 0 ? "" : fmt::format("blk.{}.", weight.layer), part, suffix);
 }
 
 // The first and last eighths of the model, and every third layer between them.
@@ -50,13 +54,16 @@ bool is_sensitive_layer(int64_t layer, int64_t layers) {
 
 GgmlType wanted_type(const MergedModel& model, const Parameter& weight, std::string_view part,
                      const GgufMix& mix) {
-  if (weight.shape.size() == 1) return GgmlType::kF32;
+  if (weight.shape.size() != 2) return GgmlType::kF32;
+  if (weight.layer < 0 && weight.role == Parameter::Role::kProjection)  // llama.cpp does not quantize it
+    return layout_of(mix.usual).block_values == 1 ? mix.usual : GgmlType::kF16;
   if (weight.layer < 0) return part == "output" || !model.has_own_head() ? mix.sensitive : mix.usual;
   const int64_t layers = std::ssize(model.spec.layers);
   const bool makes_values = part == "attn_v" || part == "attn_qkv";
   if ((makes_values || part == "ffn_down") && is_sensitive_layer(weight.layer, layers)) return mix.sensitive;
   // In the 70B models eight heads share each value head, so a further bit for those costs almost nothing.
-  const bool is_70b = layers == 80 && model.spec.attention().key_heads < model.spec.attention().heads;
+  const AttentionSpec* attention = std::get_if<AttentionSpec>(&model.spec.layers[weight.layer].mixer);
+  const bool is_70b = layers == 80 && attention != nullptr && attention->key_heads < attention->heads;
   return makes_values && is_70b && mix.usual == GgmlType::kQ4K ? GgmlType::kQ5K : mix.usual;
 }
 
@@ -72,49 +79,82 @@ GgmlType type_that_fits(GgmlType wanted, int64_t width) {
   return GgmlType::kF16;
 }
 
+// Turns RoPE's pairs (i, i + head_size / 2) into neighbours.
+std::vector<int64_t> interleaved_order(int64_t rows, int64_t head_size) {
+  std::vector<int64_t> order(rows);
+  for (int64_t row = 0; row < rows; ++row) {
+    const int64_t within = row % head_size;
+    order[row] = row - within + within / 2 + within % 2 * (head_size / 2);
+  }
+  return order;
+}
+
+// In llama.cpp, a delta net's head h uses the key head h mod key heads. `values` is the last section of
+// `size`.
+std::vector<int64_t> tiled_order(int64_t size, const Section& values) {
+  const int64_t first = size - values.size;
+  const int64_t key_heads = values.size / values.grain / values.heads_per_key;
+  std::vector<int64_t> order(size);
+  std::iota(order.begin(), order.end(), 0);
+  for (int64_t i = 0; i < values.size; ++i) {
+    const int64_t head = i / values.grain;
+    order[first + i] = first + (head % key_heads * values.heads_per_key + head / key_heads) * values.grain +
+                       i % values.grain;
+  }
+  return order;
+}
+
 Adjustment adjustment_of(const Parameter& weight, std::string_view part, Extent rows, const ModelSpec& spec) {
+  Adjustment adjustment{.negates_exponential = part == kDecayRates, .offset = weight.offset, .rows = rows};
+  if (const Section& last = weight.sections.back(); last.heads_per_key > 1) {
+    const bool by_columns = weight.split_axis == Axis::kInputs;
+    (by_columns ? adjustment.column_order : adjustment.row_order) =
+        tiled_order(weight.shape[by_columns ? 1 : 0], last);
+  }
+  const AttentionSpec* attention = std::get_if<AttentionSpec>(&spec.layers[weight.home()].mixer);
+  if (attention == nullptr) return adjustment;
+  if (spec.gguf.interleaved_rope && (part == "attn_q" || part == "attn_k"))
+    adjustment.row_order = interleaved_order(weight.shape[0], attention->head_size);
   // A norm of the queries would undo a factor in their projection.
-  const bool ends_queries = part == (spec.attention().query_norm.empty() ? "attn_q" : "attn_q_norm");
-  return {.interleave_heads = spec.gguf.interleaved_rope && (part == "attn_q" || part == "attn_k"),
-          .offset = weight.offset,
-          .factor = ends_queries ? query_factor(spec) : 1,
-          .rows = rows};
+  if (part == (attention->query_norm.empty() ? "attn_q" : "attn_q_norm"))
+    adjustment.factor = query_factor(spec, weight.layer);
+  return adjustment;
 }
 
 }  // namespace
 
 void add_gguf_weights(const Encoder& encoder, const GgufMix& mix, GgufFile& file, const Log& log) {
   const MergedModel& model = encoder.model;
-  int64_t vision_tensors = 0;
   int64_t misfits = 0;
   std::set<std::string> stand_ins;
-  for (const Parameter& weight : model.weights) {
-    if (weight.role == Parameter::Role::kVision) {
-      ++vision_tensors;
-      continue;
+  const auto add = [&](const Parameter& weight, std::string_view part, Extent rows) {
+    const GgmlType wanted = wanted_type(model, weight, part, mix);
+    const GgmlType type = type_that_fits(wanted, weight.shape.back());
+    if (type != wanted) {
+      ++misfits;
+      stand_ins.insert(fmt::format("{} for {} at width {}", layout_of(type).name, layout_of(wanted).name,
+                                   weight.shape.back()));
     }
-    for (const auto& [part, rows] : gguf_parts(weight, model.spec.gguf)) {
-      const GgmlType wanted = wanted_type(model, weight, part, mix);
-      const GgmlType type = type_that_fits(wanted, weight.shape.back());
-      if (type != wanted) {
-        ++misfits;
-        stand_ins.insert(fmt::format("{} for {} at width {}", layout_of(type).name, layout_of(wanted).name,
-                                     weight.shape.back()));
-      }
-      const Adjustment adjustment = adjustment_of(weight, part, rows, model.spec);
-      const auto write = [&encoder, &weight, type, adjustment](const ByteSink& sink) {
-        encoder.write(weight, type, sink, adjustment);
-      };
-      Shape shape = weight.shape;
-      shape[0] = rows.count;
-      add_or_extend({gguf_name(weight, part), type, shape, write}, file.tensors);
+    const auto write = [&encoder, &weight, type, part, rows](const ByteSink& sink) {
+      encoder.write(weight, type, sink, adjustment_of(weight, part, rows, encoder.model.spec));
+    };
+    const Shape shape = weight.shape.size() == 1 ? Shape{rows.count} : Shape{rows.count, weight.shape.back()};
+    add_or_extend({gguf_name(weight, part), type, shape, write}, file.tensors);
+  };
+  for (const Parameter& weight : model.weights) {
+    if (weight.role == Parameter::Role::kInputTable) {  // it may have spare rows
+      add(weight, weight.sections.front().gguf_name, {0, model.spec.vocabulary});
+    } else if (weight.role != Parameter::Role::kIdle) {
+      for (const auto& [part, rows] : gguf_parts(weight, model.spec.gguf)) add(weight, part, rows);
     }
   }
+  if (!model.has_own_head() && !model.spec.gguf.tied_head)
+    add(model.weights.front(), "output", {0, model.spec.vocabulary});
   if (misfits > 0) {
     log.info("The rows of {} do not divide into {}'s blocks, and take more bits, as in llama.cpp: {}",
              counted(misfits, "tensor"), mix.name, join(std::vector(stand_ins.begin(), stand_ins.end())));
   }
-  if (vision_tensors > 0)
+  if (!model.other_parts().empty())
     log.info("The GGUF holds the text model only. format=merged keeps the vision half too");
 }
 

@@ -21,12 +21,12 @@ std::vector<float> read_finite_factor(const StoredTensor& tensor) {
 ParameterTable list_exported(const ModelSpec& spec, const Checkpoint* checkpoint) {
   if (checkpoint == nullptr) return list_parameters(spec);
   ParameterTable table = checkpoint->parameters();
-  // No config that Burnish reads describes the vision half, so its tensors are taken as they are found.
+  // No config that Burnish reads describes the idle tensors, so they are taken as they are found.
   const Safetensors& files = checkpoint->files();
   for (const auto& [name, tensor] : files.tensors()) {
     const bool is_nf4_part = name.find(".weight.") != std::string::npos;
-    if (!is_of_vision_half(name) || is_nf4_part || name.ends_with("position_ids")) continue;
-    table.push_back({Parameter::Role::kVision, name,
+    if (!is_idle_tensor(spec, name) || is_nf4_part || name.ends_with("position_ids")) continue;
+    table.push_back({Parameter::Role::kIdle, name,
                      is_quantized(files, name) ? read_nf4_shape(files, name) : tensor.shape});
     checkpoint->find_storage(table.back());
   }
@@ -35,6 +35,14 @@ ParameterTable list_exported(const ModelSpec& spec, const Checkpoint* checkpoint
 
 bool MergedModel::has_own_head() const {
   return std::ranges::count(weights, Parameter::Role::kHead, &Parameter::role) > 0;
+}
+
+std::set<std::string_view> MergedModel::other_parts() const {
+  std::set<std::string_view> parts;
+  for (const Parameter& weight : weights) {
+    if (const std::optional<std::string_view> part = other_part_of(weight.name)) parts.insert(*part);
+  }
+  return parts;
 }
 
 uint64_t MergedModel::held_bytes() const {

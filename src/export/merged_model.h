@@ -5,13 +5,14 @@
 
 #include <functional>
 #include <optional>
+#include <set>
 
 #include "model/checkpoint.h"
 #include "model/peft.h"
 
 namespace burnish {
 
-// The model's table of parameters, and then the tensors of a vision half, which an export copies.
+// The model's table of parameters, and then the idle tensors, which an export copies.
 ParameterTable list_exported(const ModelSpec& spec, const Checkpoint* checkpoint);
 
 struct MergedModel {
@@ -25,6 +26,8 @@ struct MergedModel {
     return adapter != nullptr && adapter->spec().adapts(weight);
   }
   bool has_own_head() const;
+  // Such as "vision_tower": see other_part_of.
+  std::set<std::string_view> other_parts() const;
   // Whether the base of this weight is in NF4, as stored or by `quantize`.
   bool has_four_bit_base(const Parameter& weight) const {
     return weight.blocks_in_use(spec, quantize).has_value();

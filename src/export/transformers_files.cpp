@@ -10,10 +10,18 @@ namespace {
 std::vector<StreamedTensor> tensors_of(const Encoder& encoder, const Parameter& weight,
                                        const TransformersFormat& format) {
   const MergedModel& model = encoder.model;
+  if (weight.shape.empty()) {  // a tower's bound on its activations, which may be infinite
+    return {{weight.name, weight.stored_type, {}, [&model, &weight](const ByteSink& sink) {
+               sink(model.checkpoint->tensor(weight).read());
+             }}};
+  }
   if (!is_written_in_nf4(model, weight, format)) {
-    return {{weight.name, format.type, weight.shape,
-             [&encoder, &weight, type = ggml_type_of(format.type)](const ByteSink& sink) {
-               encoder.write(weight, type, sink);
+    // Such as a delta net's rates, which are published in fp32 because rounding them changes every later
+    // token.
+    const bool stays_wide = weight.role == Parameter::Role::kVector && weight.stored_type == DType::kF32;
+    const DType type = stays_wide ? DType::kF32 : format.type;
+    return {{weight.name, type, weight.shape, [&encoder, &weight, type](const ByteSink& sink) {
+               encoder.write(weight, ggml_type_of(type), sink);
              }}};
   }
   // A 4-bit weight that the adapter does not touch is copied, and keeps its blocks.
@@ -31,11 +39,8 @@ uint64_t total_bytes(std::span<const StreamedTensor> tensors) {
 
 Json bitsandbytes_config(const Json& stored, const MergedModel& model, DType type) {
   Json skipped = {"lm_head"};
-  if (std::ranges::count(model.weights, Parameter::Role::kVision, &Parameter::role) > 0) {
-    // As old and new versions of Transformers name them.
-    for (const std::string prefix : {"", "model."})
-      skipped.insert(skipped.end(), {prefix + "vision_tower", prefix + "multi_modal_projector"});
-  }
+  for (const std::string_view part : model.other_parts())  // as old and new versions of Transformers name it
+    skipped.insert(skipped.end(), {std::string(part), fmt::format("model.{}", part)});
   return {{"quant_method", "bitsandbytes"},
           {"load_in_4bit", true},
           {"load_in_8bit", false},
@@ -105,11 +110,12 @@ Json exported_config(Json config, const MergedModel& model, const TransformersFo
     for (const char* key : {"dtype", "torch_dtype"}) {
       if (section.contains(key)) section[key] = torch_name(format.type);
     }
-    if (model.spec.tied_head && model.has_own_head()) section["tie_word_embeddings"] = false;
+    if ((model.spec.tied_head || model.spec.ties_if_headless) && model.has_own_head())
+      section["tie_word_embeddings"] = false;
     state_rope_scale(section, model.spec.ropes.front());
   };
   update(config);
-  for (const char* key : {"text_config", "vision_config"}) {
+  for (const char* key : {"text_config", "vision_config", "audio_config"}) {
     if (config.value(key, Json()).is_object()) update(config[key]);
   }
   if (format.nf4)

@@ -66,6 +66,11 @@ void GgufMetadata::add_text(std::string_view key, std::string_view value) {
   bytes_ += value;
 }
 
+void GgufMetadata::add_flags(std::string_view key, const std::vector<bool>& values) {
+  start_array(key, Type::kBool, values.size());
+  for (const bool value : values) bytes_ += static_cast<char>(value);
+}
+
 void GgufMetadata::add_integers(std::string_view key, std::span<const int32_t> values) {
   start_array(key, Type::kI32, values.size());
   for (const int32_t value : values) bytes_ += fixed_width_bytes(value);

@@ -19,6 +19,7 @@ class GgufMetadata {
   void add_number(std::string_view key, float value);
   void add_flag(std::string_view key, bool value);
   void add_text(std::string_view key, std::string_view value);
+  void add_flags(std::string_view key, const std::vector<bool>& values);
   void add_integers(std::string_view key, std::span<const int32_t> values);
   void add_numbers(std::string_view key, std::span<const float> values);
   void add_texts(std::string_view key, size_t count, const std::function<std::string(size_t)>& text_at);

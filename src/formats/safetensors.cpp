@@ -10,6 +10,7 @@
 #include "base/error.h"
 #include "base/json.h"
 #include "base/strings.h"
+#include "formats/fp8.h"
 
 namespace burnish {
 namespace {
@@ -121,11 +122,14 @@ void StoredTensor::expect_shape(const Shape& expected) const {
 }
 
 DType StoredTensor::float_type() const {
+  if (fp8) return fp8->type;
   for (const DType type : {DType::kF32, DType::kBf16, DType::kF16}) {
     if (dtype == spelling_of(type)) return type;
   }
-  throw InputError("{} has type {}. Supported: BF16, F16 and F32, or NF4 from bitsandbytes", where(),
-                   excerpt(dtype));
+  throw InputError(
+      "{} has type {}. Supported: BF16, F16 and F32, F8_E4M3 with a weight_scale_inv, or NF4 from "
+      "bitsandbytes",
+      where(), excerpt(dtype));
 }
 
 std::vector<std::byte> StoredTensor::read() const {
@@ -134,15 +138,22 @@ std::vector<std::byte> StoredTensor::read() const {
   return content;
 }
 
+void StoredTensor::read_elements(int64_t first_element, std::span<std::byte> into) const {
+  if (!fp8) return read(first_element * size_of(float_type()), into);
+  std::vector<std::byte> codes(into.size() / size_of(fp8->type));
+  read(first_element, codes);
+  fp8->widen(codes, first_element, into);
+}
+
 std::vector<float> StoredTensor::read_floats() const {
-  std::vector<float> values(bytes / size_of(float_type()));
+  std::vector<float> values(fp8 ? bytes : bytes / size_of(float_type()));
   if (!values.empty()) read_floats(0, values);
   return values;
 }
 
 void StoredTensor::read_floats(int64_t first_element, std::span<float> into) const {
   std::vector<std::byte> narrow(into.size() * size_of(float_type()));
-  read(first_element * size_of(float_type()), narrow);
+  read_elements(first_element, narrow);
   widen(float_type(), narrow.data(), into);
 }
 
@@ -165,6 +176,17 @@ void Safetensors::add_file(const fs::path& path) {
     added.push_back(&place->second);
   }
   check_layout(std::move(added), 8 + text.size(), *file);
+}
+
+void Safetensors::widen_fp8(DType type, const Shape& block) {
+  for (auto& [name, tensor] : tensors_) {
+    const StoredTensor* scales = find(name + "_scale_inv");
+    if (tensor.dtype != "F8_E4M3" || tensor.shape.size() != 2 || scales == nullptr) continue;
+    tensor.fp8 = std::make_shared<const Fp8Scales>(tensor, *scales, block, type);
+    tensors_.erase(name + "_scale_inv");
+    tensors_.erase(name.substr(0, name.rfind('.')) +
+                   ".activation_scale");  // activations are not rounded to FP8
+  }
 }
 
 const StoredTensor* Safetensors::find(const std::string& name) const {

@@ -23,6 +23,8 @@ std::string format_shape(const Shape& shape);
 // "bfloat16", as a config spells it.
 std::string_view torch_name(DType type);
 
+struct Fp8Scales;
+
 // One tensor in a safetensors file. Its bytes stay on disk until asked for.
 struct StoredTensor {
   std::string name;
@@ -31,6 +33,7 @@ struct StoredTensor {
   std::shared_ptr<const InputFile> file;
   uint64_t offset = 0;  // from the start of the file
   uint64_t bytes = 0;
+  std::shared_ptr<const Fp8Scales> fp8;  // if set, it reads as the wider type that these name
 
   // "PATH: tensor NAME", to start a message with.
   std::string where() const;
@@ -40,6 +43,8 @@ struct StoredTensor {
 
   std::vector<std::byte> read() const;
   void read(uint64_t first_byte, std::span<std::byte> into) const { file->read(offset + first_byte, into); }
+  // In its float_type.
+  void read_elements(int64_t first_element, std::span<std::byte> into) const;
   std::vector<float> read_floats() const;
   void read_floats(int64_t first_element, std::span<float> into) const;
 };
@@ -51,6 +56,10 @@ class Safetensors {
 
   const StoredTensor* find(const std::string& name) const;
   const std::map<std::string, StoredTensor>& tensors() const { return tensors_; }
+
+  // Each FP8 matrix absorbs the tensors of its scales, and from now on reads as `type`. `block` is the shape
+  // of the weights that share a scale; if empty, it follows from the number of scales.
+  void widen_fp8(DType type, const Shape& block);
 
  private:
   void add_file(const fs::path& path);

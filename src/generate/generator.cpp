@@ -28,7 +28,8 @@ Draw Generator::accept(Sequence& sequence, TokenId token) {
   if (token < 0) {
     throw NonFiniteLogits(
         "the model's logits are not finite. Its weights or its adapter hold NaN, or overflow{}",
-        cache_.layers().front().keys.type == DType::kF16
+        std::ranges::any_of(cache_.layers(),
+                            [](const LayerCache& layer) { return layer.keys.type == DType::kF16; })
             ? ". If its keys or values pass fp16's range, precision=fp32 holds them"
             : "");
   }

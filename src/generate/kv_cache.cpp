@@ -17,7 +17,13 @@ void name_next_page(std::vector<PageName>& names, std::span<const TokenId> ids) 
 KvCache::KvCache(Device& device, const ModelSpec& spec, const GeneratorLimits& limits) : device_(device) {
   const int64_t sequences = std::max(limits.sequences, limits.cache_pages() / limits.sequence_pages());
   for (const LayerSpec& layer : spec.layers) {
-    const KvCacheSpec cached = std::visit([](const auto& mixer) { return mixer.cache(); }, layer.mixer);
+    const CacheSpec cached = layer.cache();
+    LayerCache& own = layers_.emplace_back();
+    if (cached.state_size > 0) {
+      if (!states_) states_.emplace(device, limits);
+      own.states = states_->add_layer(cached.state_size);
+    }
+    if (cached.key_width == 0) continue;
     // A window starts anywhere in a page, and the tokens of a pass lie beyond it.
     const int64_t window =
         cached.window == 0 ? limits.cache_pages() : divide_up(cached.window, kPageTokens) + 1;
@@ -26,8 +32,10 @@ KvCache::KvCache(Device& device, const ModelSpec& spec, const GeneratorLimits& l
 
     const size_t pool = std::ranges::find(pools_, cached.window, &Pool::window) - pools_.begin();
     if (pool == pools_.size()) pools_.push_back({cached.window, window + pass, PagePool(pages)});
-    const auto make = [&] { return device.operand(pages * kPageTokens, cached.width, MemoryUse::kKvCache); };
-    layers_.push_back({make(), make(), pool});
+    const auto make = [&] {
+      return device.operand(pages * kPageTokens, cached.key_width, MemoryUse::kKvCache);
+    };
+    own = {make(), make(), pool};
   }
 }
 
@@ -36,7 +44,7 @@ int64_t KvCache::cached_pages(std::span<const PageName> names) const {
   std::vector<int64_t> unbroken_from(pools_.size());
   int64_t most = 0;
   for (int64_t count = 1; count < std::ssize(names); ++count) {
-    bool enough = true;
+    bool enough = !states_ || states_->has_snapshot(names[count]);
     for (size_t i = 0; i < pools_.size(); ++i) {
       if (!pools_[i].pages.find(names[count])) unbroken_from[i] = count;
       enough = enough && unbroken_from[i] <= pools_[i].first_page(count * kPageTokens);
@@ -60,6 +68,7 @@ CacheHolding KvCache::open(std::span<const TokenId> ids, PageName root) {
     }
     holding.tables.push_back(std::move(table));
   }
+  if (states_) holding.states = states_->open(count > 0 ? std::optional(holding.names.back()) : std::nullopt);
   return holding;
 }
 
@@ -84,15 +93,20 @@ void KvCache::extend(CacheHolding& holding, std::span<const TokenId> ids) {
   }
 }
 
+std::optional<StateSlots> KvCache::take_turn(CacheHolding& holding) const {
+  return states_ ? std::exchange(holding.states, states_->after(*holding.states)) : std::nullopt;
+}
+
 void KvCache::copy_last_page(CacheHolding& holding, const CacheHolding& twin, std::span<const TokenId> ids) {
   const int64_t page = holding.tokens / kPageTokens;
   const int64_t rows = std::ssize(ids) - holding.tokens;
-  if (rows <= 0 || rows >= kPageTokens ||
+  if (states_ || rows <= 0 || rows >= kPageTokens ||
       std::ranges::any_of(twin.tables, [&](const PageTable& table) { return table.first > page; }))
     return;
   extend(holding, ids);
   for (const LayerCache& layer : layers_) {
     for (const Tensor& cached : {layer.keys, layer.values}) {
+      if (!cached) continue;
       const auto part = [&](const CacheHolding& of) {
         return cached.slice_rows(int64_t{of.tables[layer.pool].pages[page]} * kPageTokens, rows);
       };
@@ -101,7 +115,9 @@ void KvCache::copy_last_page(CacheHolding& holding, const CacheHolding& twin, st
   }
 }
 
-void KvCache::slide(CacheHolding& holding) {
+void KvCache::slide(CacheHolding& holding, int64_t prompt_tokens) {
+  if (states_ && holding.tokens > 0 && holding.tokens == shared_tokens(prompt_tokens))
+    states_->take_snapshot(*holding.states, holding.names.back());
   for (size_t i = 0; i < pools_.size(); ++i) {
     PageTable& table = holding.tables[i];
     while (table.first < pools_[i].first_page(holding.tokens))
@@ -116,11 +132,13 @@ void KvCache::close(CacheHolding& holding) {
     for (int64_t page = std::ssize(table.pages); page-- > table.first;)
       pools_[i].pages.release(table.pages[page]);
   }
+  if (holding.states) states_->close(*holding.states);
   holding = {};
 }
 
 void KvCache::forget() {
   for (Pool& pool : pools_) pool.pages.forget_names();
+  if (states_) states_->forget();
 }
 
 }  // namespace burnish

@@ -6,6 +6,7 @@
 
 #include "generate/limits.h"
 #include "generate/page_pool.h"
+#include "generate/state_cache.h"
 #include "model/pass.h"
 
 namespace burnish {
@@ -19,8 +20,9 @@ struct PageTable {
 // The part of the cache that one sequence holds.
 struct CacheHolding {
   int64_t tokens = 0;
-  std::vector<PageName> names;    // the root, and then each full page's
-  std::vector<PageTable> tables;  // for each pool
+  std::vector<PageName> names;       // the root, and then each full page's
+  std::vector<PageTable> tables;     // for each pool
+  std::optional<StateSlots> states;  // for its next pass, if the model has recurrent layers
 };
 
 // Keys and values in pages of kPageTokens, so memory neither grows nor fragments. Layers with the same window
@@ -29,12 +31,18 @@ struct CacheHolding {
 // A full page is named by a hash of the tokens up to its end, and a sequence starts from the pages that
 // already bear its names. That one rule shares a prompt between samples, a preamble between rows, and a
 // conversation between turns. Only full pages are shared; the rest of a sample's prompt is copied.
+// With recurrent layers, a sequence can start only where the StateCache has a snapshot too.
 class KvCache {
  public:
   KvCache(Device& device, const ModelSpec& spec, const GeneratorLimits& limits);
 
   std::span<const LayerCache> layers() const { return layers_; }
   size_t pools() const { return pools_.size(); }
+  bool has_states() const { return states_.has_value(); }
+  // How many tokens of a prompt another sample of it need not compute. With states, a pass must end there.
+  int64_t shared_tokens(int64_t prompt_tokens) const {
+    return states_ ? (prompt_tokens - 1) / kPageTokens * kPageTokens : prompt_tokens - 1;
+  }
 
   // Holds the longest start of `ids` that is cached, short of the last token, whose logits are wanted.
   // `root` stands for all that the keys depend on besides the tokens.
@@ -44,11 +52,13 @@ class KvCache {
   // Grows it to all of `ids`. The coming pass must compute them: others may share the new pages at once,
   // because a layer stores all its rows' keys before any row attends.
   void extend(CacheHolding& holding, std::span<const TokenId> ids);
+  // The slots of its states in the coming pass.
+  std::optional<StateSlots> take_turn(CacheHolding& holding) const;
   // Grows it to `ids` with no pass, if they end in its next page and `twin` still holds that page. An earlier
   // pass must have computed the same ids for the twin. It needs the room that `extend` would.
   void copy_last_page(CacheHolding& holding, const CacheHolding& twin, std::span<const TokenId> ids);
-  // Gives back the pages that no later token will see.
-  void slide(CacheHolding& holding);
+  // After a pass: gives back the pages that no later token will see, and leaves a snapshot if one is due.
+  void slide(CacheHolding& holding, int64_t prompt_tokens);
   void close(CacheHolding& holding);
 
   // For when the weights have changed.
@@ -70,6 +80,7 @@ class KvCache {
 
   Device& device_;
   std::vector<Pool> pools_;
+  std::optional<StateCache> states_;
   std::vector<LayerCache> layers_;
 };
 

@@ -38,6 +38,7 @@ void Runner::add_chunk(const Chunk& chunk, bool penalizes, Inputs& inputs) const
     places.pages.insert(places.pages.end(), pages.begin(), pages.end());
     places.pages.resize(batch.segments.size() * limits_.sequence_pages());
   }
+  if (chunk.states) batch.state_slots.push_back(*chunk.states);
   if (!draws(chunk)) return;
   batch.add_target(std::ssize(batch.tokens) - 1);
   inputs.uniforms.push_back(sequence.random.uniform(sequence.length()));
@@ -58,7 +59,7 @@ bool Runner::repeats(const Model& model, const Inputs& inputs) const {
 }
 
 // Rounds the rows up to one of a few sizes, so that an answer that ends does not cost a new recording. The
-// added rows store no keys, and their tokens are dropped.
+// added rows store no keys or states, and their tokens are dropped.
 void Runner::pad(Inputs& inputs) const {
   constexpr int64_t kLargestStep = 64;
   Batch& batch = inputs.batch;
@@ -72,6 +73,7 @@ void Runner::pad(Inputs& inputs) const {
     places.slots.resize(padded, -1);
     places.pages.resize(padded * limits_.sequence_pages());
   }
+  if (cache_.has_states()) batch.state_slots.resize(padded);
   inputs.uniforms.resize(padded);
   inputs.groups.back().second += padded - rows;
   if (!inputs.seen.empty()) inputs.seen.resize(padded * limits_.sequence_tokens, -1);
@@ -136,6 +138,7 @@ void Runner::rehearse(const Model& model) {
   batch.tokens.resize(limits_.pass_tokens);
   batch.origins.resize(limits_.pass_tokens);
   batch.segments.resize(limits_.sequences);
+  if (cache_.has_states()) batch.state_slots.resize(limits_.sequences);
   batch.places.assign(cache_.pools(), {std::vector<int32_t>(limits_.pass_tokens),
                                        std::vector<int32_t>(limits_.sequences * limits_.sequence_pages())});
   for (int64_t i = 0; i < limits_.sequences; ++i) batch.add_target(0);

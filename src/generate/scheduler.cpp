@@ -59,7 +59,7 @@ bool Scheduler::make_room(Place sequence, int64_t tokens) {
 }
 
 // A sample whose prompt is still being read for another keeps its place in the batch and waits a pass, so
-// that it need compute only the last token. A page is left for each running sequence, or the newcomer would
+// that it need compute only the end. A page is left for each running sequence, or the newcomer would
 // soon be suspended again.
 bool Scheduler::admit(bool with_adapter, std::span<const Chunk> planned) {
   auto next = waiting_.begin();
@@ -67,7 +67,7 @@ bool Scheduler::admit(bool with_adapter, std::span<const Chunk> planned) {
   for (int64_t places = limits_.sequences - std::ssize(running_);; --places, ++next) {
     if (places == 0 || next == waiting_.end()) return false;
     twin = find_twin(*next, root_of(*next, with_adapter), planned);
-    if (twin == nullptr || twin->first >= next->length() - 1) break;
+    if (twin == nullptr || twin->first >= cache_.shared_tokens(next->length())) break;
   }
   next->holding = cache_.open(next->tokens, root_of(*next, with_adapter));
   const bool is_tight = limits_.cache_pages() < limits_.sequences * limits_.sequence_pages();
@@ -86,7 +86,7 @@ bool Scheduler::admit(bool with_adapter, std::span<const Chunk> planned) {
 std::vector<Chunk> Scheduler::plan_pass(bool with_adapter) {
   for (auto next = running_.begin(); next != running_.end();) {
     const auto sequence = next++;
-    cache_.slide(sequence->holding);
+    cache_.slide(sequence->holding, sequence->prompt_tokens);
     if (sequence->holding.names.front() != root_of(*sequence, with_adapter)) suspend(sequence);
   }
 
@@ -98,10 +98,13 @@ std::vector<Chunk> Scheduler::plan_pass(bool with_adapter) {
       sequence = std::prev(running_.end());
     }
     const int64_t first = sequence->holding.tokens;
-    const int64_t end = std::min(sequence->length(), first + room);
+    const int64_t shared = cache_.shared_tokens(sequence->prompt_tokens);
+    const int64_t end =
+        std::min(cache_.has_states() && first < shared ? shared : sequence->length(), first + room);
     if (!make_room(sequence, end)) break;
     cache_.extend(sequence->holding, std::span(sequence->tokens).first(end));
-    chunks.push_back({&*sequence, first, end - first, end == sequence->length()});
+    chunks.push_back(
+        {&*sequence, first, end - first, end == sequence->length(), cache_.take_turn(sequence->holding)});
     room -= end - first;
   }
   counts_.computed_tokens += limits_.pass_tokens - room;

@@ -40,6 +40,7 @@ struct Chunk {
   int64_t first = 0;
   int64_t count = 0;
   bool draws = false;  // whether it reaches the sequence's end
+  std::optional<StateSlots> states;
 };
 
 // Totals over a scheduler's life.

@@ -10,6 +10,16 @@
 #include "runs/saved_runs.h"
 
 namespace burnish {
+namespace {
+
+KernelNeeds kernel_needs(const ModelSpec& spec) {
+  const std::vector<AttentionSpec> attention = spec.mixers<AttentionSpec>();
+  std::set<int64_t> head_sizes;
+  for (const AttentionSpec& layer : attention) head_sizes.insert(layer.head_size);
+  return {{head_sizes.begin(), head_sizes.end()}, attention.size() < spec.layers.size()};
+}
+
+}  // namespace
 
 LoadedModel::LoadedModel(ModelOptions options, JobCallbacks callbacks)
     : options_(std::move(options)),
@@ -24,7 +34,7 @@ LoadedModel::LoadedModel(ModelOptions options, JobCallbacks callbacks)
   take_notes(options_.source.adapter);
   if (has_local_weights()) open_weights();
   // Before any plan, since it also loads their code.
-  verify_kernels(*backend_, spec_.attention().head_size, callbacks_.log);
+  verify_kernels(*backend_, kernel_needs(spec_), callbacks_.log);
 }
 
 JsonFields LoadedModel::generation_config() {
@@ -57,13 +67,12 @@ std::vector<TokenId> LoadedModel::stop_tokens() {
 LoraOptions LoadedModel::lora() const {
   const AdapterSpec& own = *adapter_spec_;
   const std::set<std::string> targets = target_names(spec_, own);
-  return {own.rank, own.alpha, own.dropout, own.rank_stabilized, {targets.begin(), targets.end()}};
+  return {own.rank, own.alpha, own.dropout, own.rank_stabilized, std::vector(targets.begin(), targets.end())};
 }
 
 void LoadedModel::prepare_adapter(const LoraOptions& lora, uint64_t seed) {
   if (!adapter_spec_) {
-    adapter_spec_ = {lora.rank, lora.alpha, 0, lora.rank_stabilized,
-                     select_modules(spec_, lora.targets, callbacks_.log)};
+    adapter_spec_ = {lora.rank, lora.alpha, 0, lora.rank_stabilized, lora.modules(spec_, callbacks_.log)};
     adapter_seed_ = seed;
     adapter_is_new_ = true;
   }

@@ -60,7 +60,8 @@ uint64_t link_bytes(const LoadedModel& model) {
     return ranks.is_linked() ? 0 : kNcclGroup * (1 + (mesh.fsdp > 1 ? 1 : 0) + (mesh.tp > 1 ? 1 : 0));
   std::vector<uint64_t> layers(model.spec().layers.size());
   for (const Parameter& parameter : list_parameters(model.spec())) {
-    if (parameter.role == Parameter::Role::kProjection) layers[parameter.layer] += parameter.size() / mesh.tp;
+    if (parameter.role == Parameter::Role::kProjection)
+      layers[parameter.home()] += parameter.size() / mesh.tp;
   }
   uint64_t layer = std::ranges::max(layers);
   layer = model.has_four_bit_base() ? layer * 5 / 8 : layer * size_of(model.spec().storage.type);

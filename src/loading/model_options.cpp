@@ -56,7 +56,8 @@ void declare_lora_keys(Keys& key, LoraOptions& lora) {
   key("model.lora_alpha", shown_whole(above_zero(lora.alpha, 1e9)), "the adapter is scaled by alpha / rank",
       kFixedInRun);
   key("model.lora_dropout", fraction(lora.dropout));
-  key("model.lora_targets", lora.targets, "", kFixedInRun);
+  key("model.lora_targets", parsed(lora.targets, value_or_null(lora.targets), &Settings::text_list),
+      "as in [q_proj,v_proj]; null: every projection of the layers", kFixedInRun);
   key("model.use_rslora", lora.rank_stabilized, "scale by alpha / sqrt(rank)", kFixedInRun);
 }
 

@@ -3,6 +3,7 @@
 #include "config/keys.h"
 #include "loading/model_files.h"
 #include "loading/placement.h"
+#include "model/adapter.h"
 
 namespace burnish {
 
@@ -20,8 +21,11 @@ struct LoraOptions {
   double alpha = 16;
   double dropout = 0;
   bool rank_stabilized = false;
-  std::vector<std::string> targets = {"q_proj",    "k_proj",  "v_proj",   "o_proj",
-                                      "gate_proj", "up_proj", "down_proj"};
+  std::optional<std::vector<std::string>> targets;  // none for every projection of the layers
+
+  std::set<std::string> modules(const ModelSpec& model, const Log& log) const {
+    return targets ? select_modules(model, *targets, log) : modules_of_layers(model);
+  }
 };
 
 void declare_backend_keys(Keys& key, BackendOptions& backend);

@@ -61,6 +61,20 @@ void warn_of_idle_cores(const RankReports& all, const Json& own, const Log& log)
   }
 }
 
+// "4 heads and 2 key heads"
+std::string what_is_split(const ModelSpec& spec) {
+  std::vector<std::string> counts;
+  const auto add = [&](const std::string& count) {
+    if (std::ranges::count(counts, count) == 0) counts.push_back(count);
+  };
+  for (const AttentionSpec& attention : spec.mixers<AttentionSpec>()) {
+    add(counted(attention.heads, "head"));
+    add(counted(attention.key_heads, "key head"));
+  }
+  for (const DeltaNetSpec& net : spec.mixers<DeltaNetSpec>()) add(counted(net.key_heads, "linear key head"));
+  return counts.empty() ? "widths" : join(counts, " and ");
+}
+
 void require_suitable_mesh(const Mesh& mesh, int ranks, const ModelSpec& spec) {
   if (mesh.size() == ranks && can_split(spec, mesh.tp)) return;
   std::vector<std::string> suitable;
@@ -72,9 +86,7 @@ void require_suitable_mesh(const Mesh& mesh, int ranks, const ModelSpec& spec) {
           ? fmt::format(
                 "it needs {0}, and the job has {1}. Start it with mpirun -n {2} or srun -n {2}, or choose",
                 counted(mesh.size(), "rank"), ranks, mesh.size())
-          : fmt::format("tp={} does not divide the model's {} and {}. Choose", mesh.tp,
-                        counted(spec.attention().heads, "head"),
-                        counted(spec.attention().key_heads, "key head"));
+          : fmt::format("tp={} does not divide the model's {}. Choose", mesh.tp, what_is_split(spec));
   throw InputError("model.mesh_shape={}: {} a mesh that suits {}: {}", mesh.text(), cause,
                    counted(ranks, "rank"), join(suitable, "  "));
 }

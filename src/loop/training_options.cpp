@@ -158,8 +158,7 @@ void defer_to_adapter(const Settings& settings, const LoadedModel& model, Traini
                       const Log& log) {
   if (!model.adapter_spec()) return;
   LoraOptions asked = options.lora;
-  if (select_modules(model.spec(), asked.targets, {}) == model.adapter_spec()->modules)
-    asked.targets = model.lora().targets;
+  if (asked.modules(model.spec(), {}) == model.adapter_spec()->modules) asked.targets = model.lora().targets;
   const Json theirs = Keys().add(declare_lora_keys, asked).values(kFixedInRun);
   const Json own = Keys().add(declare_lora_keys, model.lora()).values(kFixedInRun);
   for (const auto& [key, value] : own.items()) {

@@ -11,14 +11,38 @@ namespace {
 
 std::string_view last_name(std::string_view path) { return path.substr(path.rfind('.') + 1); }
 
-// `target`, with a last name of Llama's replaced by that of the projection that does the same job here.
-std::string in_own_names(const ParameterTable& table, const std::string& target) {
-  const std::string_view name = last_name(target);
+// As PEFT matches a name.
+bool ends_in(const std::string& path, const std::string& target) {
+  return ("." + path).ends_with("." + target);
+}
+
+// Whether `target` would name the projection, if that had Llama's last name for the same job.
+bool ends_in_llamas_name(const std::string& path, const Parameter& projection, const std::string& target) {
+  const std::string parent = path.substr(0, path.size() - last_name(path).size());
+  return std::ranges::any_of(projection.sections, [&](const Section& section) {
+    return !section.llama_name.empty() && ends_in(parent + std::string(section.llama_name), target);
+  });
+}
+
+// Lists that were written for Llama leave out the mixers that it lacks, which may be most of a model's.
+void tell_of_missed_mixers(const ParameterTable& table, const std::set<std::string>& modules,
+                           const Log& log) {
+  const auto block_of = [](const Parameter& projection) {
+    return projection.local_name.substr(0, projection.local_name.find('.'));
+  };
+  std::set<std::string_view> unlike_llamas;
+  std::set<std::string_view> adapted;
   for (const Parameter& parameter : table) {
-    if (parameter.may_adapt && std::ranges::count(parameter.sections, name, &Section::llama_name) > 0)
-      return target.substr(0, target.size() - name.size()).append(last_name(parameter.module));
+    if (!parameter.may_adapt || block_of(parameter) == parameter.local_name) continue;
+    if (parameter.sections.front().llama_name.empty()) unlike_llamas.insert(block_of(parameter));
+    if (modules.contains(parameter.module)) adapted.insert(block_of(parameter));
   }
-  return target;
+  for (const std::string_view block : unlike_llamas) {
+    if (!adapted.contains(block))
+      log.info(
+          "@model.lora_targets names nothing in this model's {} layers. By default, they are adapted too",
+          block);
+  }
 }
 
 [[noreturn]] void refuse_target(const ParameterTable& table, const std::string& target) {
@@ -40,27 +64,54 @@ ParameterTable adapted_parameters(const ModelSpec& model, const AdapterSpec& spe
 
 }  // namespace
 
+std::set<std::string> modules_of_layers(const ModelSpec& model) {
+  std::set<std::string> modules;
+  for (const Parameter& parameter : list_parameters(model)) {
+    if (parameter.may_adapt && parameter.layer >= 0) modules.insert(parameter.module);
+  }
+  return modules;
+}
+
 std::set<std::string> select_modules(const ModelSpec& model, const std::vector<std::string>& targets,
                                      const Log& log) {
   if (targets.empty())
     throw InputError("@model.lora_targets is empty. Name a projection, such as [q_proj,v_proj]");
-  const ParameterTable table = list_parameters(model);
+  ParameterTable table = list_parameters(model);
+  std::erase_if(table, [](const Parameter& parameter) { return !parameter.may_adapt; });
   std::set<std::string> modules;
-  std::vector<std::string> renamed;
-  for (const std::string& asked : targets) {
-    const std::string target = in_own_names(table, asked);
-    if (target != asked) renamed.push_back(fmt::format("{} adapts {}", asked, target));
-    bool found = false;
-    for (const Parameter& parameter : table) {
-      const bool named = ("." + model.module_prefix + parameter.module).ends_with("." + target);
-      if (!parameter.may_adapt || (!named && target != "all-linear")) continue;
-      modules.insert(parameter.module);
-      found = true;
+  // Returns the last that it chose.
+  const auto choose = [&](const auto& is_wanted) {
+    const Parameter* chosen = nullptr;
+    for (const Parameter& projection : table) {
+      if (!is_wanted(model.module_prefix + projection.module, projection)) continue;
+      modules.insert(projection.module);
+      chosen = &projection;
     }
-    if (!found) refuse_target(table, asked);
+    return chosen;
+  };
+  std::vector<std::string> renamed;
+  bool fuses = false;
+  for (const std::string& target : targets) {
+    const auto is_named = [&](const std::string& path, const Parameter& /*projection*/) {
+      return target == "all-linear" || ends_in(path, target);
+    };
+    if (choose(is_named) != nullptr) continue;
+    const Parameter* alike = choose([&](const std::string& path, const Parameter& projection) {
+      return ends_in_llamas_name(path, projection, target);
+    });
+    if (alike == nullptr) refuse_target(table, target);
+    renamed.push_back(fmt::format("{} adapts {}{}", target,
+                                  target.substr(0, target.size() - last_name(target).size()),
+                                  last_name(alike->module)));
+    fuses = fuses || alike->sections.size() > 1;
   }
-  if (!renamed.empty())
-    log.info("This model fuses its projections, and each fused matrix takes one adapter: {}", join(renamed));
+  if (!renamed.empty()) {
+    log.info("This model {}: {}",
+             fuses ? "fuses its projections, and each fused matrix takes one adapter"
+                   : "has other names for its projections",
+             join(renamed));
+  }
+  tell_of_missed_mixers(table, modules, log);
   return modules;
 }
 
@@ -71,8 +122,11 @@ std::set<std::string> target_names(const ModelSpec& model, const AdapterSpec& sp
     short_names.emplace(last_name(module));
     paths.insert(model.module_prefix + module);
   }
-  const bool in_every_layer = short_names.size() * model.layers.size() == paths.size();
-  return in_every_layer && model.module_prefix == "model." ? short_names : paths;
+  const bool selects_more = std::ranges::any_of(list_parameters(model), [&](const Parameter& parameter) {
+    return parameter.may_adapt && !spec.adapts(parameter) &&
+           short_names.contains(std::string(last_name(parameter.module)));
+  });
+  return !selects_more && model.module_prefix == "model." ? short_names : paths;
 }
 
 int64_t adapter_parameters(const ModelSpec& model, const AdapterSpec& spec) {

@@ -31,6 +31,8 @@ struct AdapterSpec {
 // Llama's names work in every family, and naming one section of a fused projection adapts the whole of it.
 std::set<std::string> select_modules(const ModelSpec& model, const std::vector<std::string>& targets,
                                      const Log& log);
+// Every projection of the layers, which is the default.
+std::set<std::string> modules_of_layers(const ModelSpec& model);
 
 // The inverse, for PEFT too: short names where they select just these modules, else whole paths. A multimodal
 // model gets paths, because its vision tower has the same short names.

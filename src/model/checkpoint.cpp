@@ -21,17 +21,37 @@ bool have_same_bytes(const StoredTensor& a, const StoredTensor& b) {
   return true;
 }
 
+bool lies_in(std::string_view name, std::string_view module) {
+  return fmt::format(".{}", name).find(fmt::format(".{}.", module)) != std::string::npos;
+}
+
 }  // namespace
 
+std::optional<std::string_view> other_part_of(std::string_view name) {
+  for (const std::string_view part : {"vision_tower", "multi_modal_projector", "visual", "embed_vision",
+                                      "vision_embedder", "audio_tower", "embed_audio", "mtp"}) {
+    if (lies_in(name, part)) return part;
+  }
+  return std::nullopt;
+}
+
+bool is_idle_tensor(const ModelSpec& spec, std::string_view name) {
+  return other_part_of(name) || std::ranges::any_of(spec.idle_modules, [&](const std::string& module) {
+           return lies_in(name, module);
+         });
+}
+
 Checkpoint::Checkpoint(std::span<const fs::path> files, std::string name, ModelSpec spec)
-    : files_(files), name_(std::move(name)) {
+    : files_(files), name_(std::move(name)), spec_(spec) {
+  files_.widen_fp8(spec.storage.type, spec.storage.fp8_block);
   // Versions of Transformers differ in the decoder's prefix. The first layer's first tensor shows which it
   // is.
   const std::string first = list_parameters(spec)[1].module + ".weight";
-  for (const std::string prefix : {"model.", "language_model.model.", "model.language_model.", ""}) {
+  for (const std::string prefix :
+       {"model.", "language_model.model.", "model.language_model.", "language_model.", ""}) {
     if (files_.find(prefix + first) != nullptr) spec.module_prefix = prefix;
   }
-  const bool tied = std::exchange(spec.tied_head, false);
+  const bool tied = std::exchange(spec.tied_head, false) || spec.ties_if_headless;
   parameters_ = list_parameters(spec);
   Parameter& head = parameters_.back();
   if (files_.find("language_model." + head.name) != nullptr)
@@ -83,7 +103,7 @@ void Checkpoint::warn_of_unused(const Log& log) const {
     const std::string owner = nf4_part == std::string::npos ? name : name.substr(0, nf4_part) + ".weight";
     const bool is_redundant =
         owner.ends_with("lm_head.weight") || name.find("rotary_emb.") != std::string::npos;
-    if (!used.contains(owner) && !is_redundant && !is_of_vision_half(name)) unused.push_back(name);
+    if (!used.contains(owner) && !is_redundant && !is_idle_tensor(spec_, name)) unused.push_back(name);
   }
   if (unused.empty()) return;
   log.warn(

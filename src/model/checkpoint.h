@@ -29,13 +29,13 @@ class Checkpoint {
  private:
   Safetensors files_;
   std::string name_;
+  ModelSpec spec_;
   ParameterTable parameters_;
 };
 
-// Whether a tensor belongs to the part of a multimodal model that text never passes through.
-inline bool is_of_vision_half(std::string_view name) {
-  return name.find("vision_tower.") != std::string::npos ||
-         name.find("multi_modal_projector.") != std::string::npos;
-}
+// The tower for images or sound, or the layers that draft further tokens, if a tensor belongs to one.
+std::optional<std::string_view> other_part_of(std::string_view name);
+// Whether text never passes through a tensor: it is of another part, or of one of the spec's idle modules.
+bool is_idle_tensor(const ModelSpec& spec, std::string_view name);
 
 }  // namespace burnish

@@ -63,12 +63,7 @@ Decoder::Decoder(const Pass& pass, Keep keep) : pass_(pass) {
   const ModelSpec& spec = pass.model.spec;
   const Weights& weights = pass.model.weights;
   const int64_t tokens = pass.batch.tokens.rows;
-  for (size_t i = 0; i < spec.ropes.size(); ++i) {
-    const Tensor& frequencies = weights.rope_frequencies[i];
-    angles_.push_back(device.tensor(tokens, 2 * frequencies.columns));
-    device.run(op::RotaryAngles{pass.batch.origins, frequencies, spec.ropes[i].long_after,
-                                spec.ropes[i].scale, angles_[i]});
-  }
+  link_layers(keep);
 
   output_ = device.tensor(pass.batch.target_rows.rows, spec.hidden);
   Tensor x = device.tensor(tokens, spec.hidden);
@@ -80,16 +75,53 @@ Decoder::Decoder(const Pass& pass, Keep keep) : pass_(pass) {
                      : keep == Keep::kNothing || pass.spill ? x
                                                             : device.tensor_like(x);
     if (pass.spill) device.run(op::Copy{x, spilled(layer)});
+    const auto run = [&] {
+      const LayerView view = acquire(layer);
+      if (layer == 0 && spec.input_table) spec.input_table->forward(view, x, links_.inputs);
+      return layer_forward(view, x, y);
+    };
     if (keep == Keep::kEverything) {
-      saved_.push_back(layer_forward(acquire(layer), x, y));
+      saved_.push_back(run());
     } else {
       const auto scope = device.scope();
-      layer_forward(acquire(layer), x, y);
+      run();
     }
     if (pass.probe) pass.probe(layer, y);
     inputs_.push_back(x);
     x = y;
   }
+}
+
+void Decoder::link_layers(Keep keep) {
+  Device& device = pass_.device;
+  const ModelSpec& spec = pass_.model.spec;
+  const int64_t tokens = pass_.batch.tokens.rows;
+  for (size_t i = 0; i < spec.ropes.size(); ++i) {
+    const RopeSpec& rope = spec.ropes[i];
+    const Tensor& frequencies = pass_.model.weights.rope_frequencies[i];
+    const auto make = [&](float growth) {
+      const Tensor angles = device.tensor(tokens, 2 * frequencies.columns);
+      device.run(op::RotaryAngles{pass_.batch.origins, frequencies, rope.long_after, rope.scale, angles,
+                                  growth, rope.growth_period});
+      return angles;
+    };
+    const Tensor plain = make(0);
+    links_.angles.push_back({rope.query_growth == 0 ? plain : make(rope.query_growth), plain});
+  }
+  for (const LayerSpec& layer : spec.layers) {
+    LentKeys& lent = links_.lent.emplace_back();
+    const AttentionSpec* attention = std::get_if<AttentionSpec>(&layer.mixer);
+    if (attention == nullptr || !attention->lends_keys || !pass_.cache.empty()) continue;
+    lent = {device.operand(tokens, attention->key_width()), device.operand(tokens, attention->key_width())};
+    if (keep == Keep::kNothing) continue;
+    lent.gradient = device.tensor(tokens, 2 * attention->key_width());
+    device.run(op::Zero{lent.gradient});
+  }
+  if (!spec.input_table) return;
+  links_.inputs = device.tensor_like(pass_.table_rows);
+  if (keep == Keep::kNothing || !InputTableSpec::is_trained(pass_.model.adapter)) return;
+  links_.d_inputs = device.tensor_like(links_.inputs);
+  device.run(op::Zero{links_.d_inputs});
 }
 
 LayerView Decoder::acquire(size_t layer) const {
@@ -99,7 +131,7 @@ LayerView Decoder::acquire(size_t layer) const {
           layer,
           weights,
           rounded_ ? *rounded_ : round_parameters(pass_.device, parameters_of(weights, pass_.model.adapter)),
-          angles_,
+          links_,
           pass_.batch.origins};
 }
 
@@ -113,15 +145,24 @@ Decoder::LayerBackward Decoder::layer_forward(const LayerView& layer, const Tens
   const auto run = [](const auto& block, const LayerView& view, const Tensor& input, const Tensor& output) {
     return std::visit([&](const auto& chosen) { return chosen.forward(view, input, output); }, block);
   };
+  Device& device = pass_.device;
   const LayerSpec& spec = pass_.model.spec.layers[layer.index];
-  const Tensor mixed = pass_.device.tensor_like(x);
-  Backward mixer = run(spec.mixer, layer, x, mixed);
-  if (!is_last(layer.index)) return {std::move(mixer), run(spec.feed_forward, layer, mixed, y)};
+  Tensor mixed = device.tensor_like(x);
+  LayerBackward backward{run(spec.mixer, layer, x, mixed)};
 
   // Tokens do not interact after the last mixer, so only the rows of the targets go on.
-  const Tensor wanted = pass_.device.tensor_like(output_);
-  pass_.device.run(op::GatherRows{mixed, pass_.batch.target_rows, wanted});
-  return {std::move(mixer), run(spec.feed_forward, layer.with_rows(pass_.batch.target_origins), wanted, y)};
+  const DeviceBatch& batch = pass_.batch;
+  const LayerView rest =
+      is_last(layer.index) ? layer.with_rows(batch.target_origins, batch.target_rows) : layer;
+  if (rest.rows) {
+    const Tensor all = std::exchange(mixed, device.tensor_like(output_));
+    device.run(op::GatherRows{all, rest.rows, mixed});
+  }
+  const Tensor fed = spec.input ? device.tensor_like(mixed) : y;
+  backward.feed_forward = run(spec.feed_forward, rest, mixed, fed);
+  if (spec.input) backward.input = spec.input->forward(rest, fed, y);
+  if (y && layer.weights.scalar != 1) device.run(op::Scale{y, layer.weights.scalar, {}, y});
+  return backward;
 }
 
 void Decoder::backward(const Tensor& d_output) const {
@@ -134,6 +175,8 @@ void Decoder::backward(const Tensor& d_output) const {
     if (pass_.spill) device.run(op::Copy{spilled(index), inputs_[index]});
     const LayerBackward saved = saved_.empty() ? layer_forward(layer, inputs_[index], {}) : saved_[index];
     const Tensor& dy = is_last(index) ? d_output : gradient;
+    if (layer.weights.scalar != 1) device.run(op::Scale{dy, layer.weights.scalar, {}, dy});
+    if (saved.input) saved.input(dy, dy);
     saved.feed_forward(dy, dy);
     if (is_last(index)) {
       device.run(op::Zero{gradient});
@@ -141,6 +184,7 @@ void Decoder::backward(const Tensor& d_output) const {
     }
     // The embedding is frozen, so the first layer's input needs no gradient.
     saved.mixer(gradient, index > 0 ? gradient : Tensor{});
+    if (index == 0 && links_.d_inputs) InputTableSpec::backward(layer, inputs_[0], links_.d_inputs);
   }
 }
 

@@ -29,8 +29,10 @@ class Decoder {
   struct LayerBackward {
     Backward mixer;
     Backward feed_forward;
+    Backward input;  // may be empty
   };
 
+  void link_layers(Keep keep);
   Tensor spilled(size_t layer) const;
   LayerView acquire(size_t layer) const;
   bool is_last(size_t layer) const { return layer + 1 == pass_.model.spec.layers.size(); }
@@ -38,7 +40,7 @@ class Decoder {
 
   const Pass& pass_;
   std::optional<RoundedParameters> rounded_;  // all of the adapter, unless each layer rounds its own
-  std::vector<Tensor> angles_;                // for each RopeSpec
+  LayerLinks links_;
   std::vector<Tensor> inputs_;
   std::vector<LayerBackward> saved_;
   Tensor output_;

@@ -31,7 +31,7 @@ const Family& find_family(const JsonFields& config) {
   for (const Family& family : kFamilies) {
     if (family.model_type == config.text("model_type", "")) by_type = &family;
     if (!classes.empty() && ascii_lower(classes[0]) == ascii_lower(family.architecture)) by_class = &family;
-    types.emplace_back(family.model_type);
+    if (types.empty() || types.back() != family.model_type) types.emplace_back(family.model_type);
   }
   if (by_type != nullptr && (by_class != nullptr || classes.empty())) return *by_type;
   if (by_class != nullptr && !config.has("model_type")) return *by_class;
@@ -50,9 +50,17 @@ StorageSpec read_storage(const JsonFields& config) {
   if (!config.has("quantization_config")) return storage;
 
   const std::string remedy = phrase(
-      "this quantization is not supported. Supported: NF4 from bitsandbytes. Use the 16-bit model with "
+      "this quantization is not supported. Supported: NF4 from bitsandbytes, and fp8. Use the 16-bit model "
+      "with "
       "@model.quantization=nf4");
   const JsonFields quantization = config.section("quantization_config");
+  if (ascii_lower(dump_json(config.raw("quantization_config"))).find("nvfp4") != std::string::npos)
+    quantization.refuse("quant_method", "the weights are in NVFP4, and " + remedy);
+  if (quantization.text("quant_method", "") == "fp8") {
+    if (quantization.has("weight_block_size"))
+      storage.fp8_block = quantization.sizes("weight_block_size", 1, 2);
+    return storage;
+  }
   if (quantization.text("quant_method", quantization.has("load_in_4bit") ? "bitsandbytes" : "") !=
       "bitsandbytes") {
     quantization.refuse("quant_method", remedy);
@@ -76,9 +84,12 @@ ModelSpec read_model_spec(const JsonFields& config, const Log& log) {
   ModelSpec spec = family.read(config, log);
   spec.family = family.model_type;
   spec.storage = read_storage(config);
-  for (const TokenId id : config.ids("eos_token_id")) spec.stop_tokens.push_back(id);
+  for (const JsonFields& section : {config.section("text_config"), config}) {
+    for (const TokenId id : section.ids("eos_token_id")) spec.stop_tokens.push_back(id);
+  }
   for (const char* key : {"attention_dropout", "resid_pdrop", "embd_pdrop"}) {
-    if (config.has(key) && config.raw(key) != 0) {
+    const JsonFields text = config.has("text_config") ? config.section("text_config") : config;
+    if (text.has(key) && text.raw(key) != 0) {
       log.warn(
           "the model's config sets {}, which Burnish does not apply. model.lora_dropout is its only dropout",
           key);

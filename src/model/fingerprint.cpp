@@ -27,7 +27,7 @@ std::vector<Sample> take_samples(const ModelSpec& spec, const Checkpoint& checkp
     }
   };
   const ParameterTable& table = checkpoint.parameters();
-  const Parameter& final_norm = *std::ranges::find(table.begin() + 1, table.end(), -1, &Parameter::layer);
+  const Parameter& final_norm = *std::ranges::find(table, spec.final_norm, &Parameter::module);
   take(checkpoint.tensor(final_norm), spec.hidden);
   // Only the early rows: copies of a model differ in the padding and the reserved tokens at the end.
   constexpr int64_t kEarlyRows = 16384;

@@ -33,6 +33,17 @@ int64_t JsonFields::size(const std::string& key, std::optional<int64_t> fallback
   return static_cast<int64_t>(value);
 }
 
+std::vector<int64_t> JsonFields::sizes(const std::string& key, int64_t min,
+                                       std::optional<size_t> count) const {
+  const auto is_size = [&](const Json& item) {
+    return item.is_number_integer() && item >= min && item <= kMaxSize;
+  };
+  if (!is_list_of(raw(key), is_size) || raw(key).size() != count.value_or(raw(key).size()))
+    refuse(key, fmt::format("expected a list of {}whole numbers from {} on",
+                            count ? fmt::format("{} ", *count) : "", min));
+  return raw(key);
+}
+
 double JsonFields::positive(const std::string& key, std::optional<double> fallback) const {
   if (!has(key) && fallback) return *fallback;
   if (!is_positive_number(raw(key))) refuse(key, "expected a number above 0");

@@ -24,6 +24,8 @@ class JsonFields {
   static constexpr int64_t kMaxSize = 1 << 30;
   int64_t size(const std::string& key, std::optional<int64_t> fallback = {}, int64_t min = 1,
                int64_t max = kMaxSize) const;
+  // A list of whole numbers, of `count` if that is given.
+  std::vector<int64_t> sizes(const std::string& key, int64_t min, std::optional<size_t> count = {}) const;
   double positive(const std::string& key, std::optional<double> fallback = {}) const;
   std::vector<double> positives(const std::string& key, size_t count) const;
   bool flag(const std::string& key, bool fallback) const;

@@ -31,10 +31,27 @@ void ParameterLister::add_norm(std::string_view name, std::string_view gguf_name
   if (!name.empty()) add(Parameter::Role::kNorm, name, {size}, {{gguf_name}}).offset = spec.norm_offset;
 }
 
+Parameter& ParameterLister::add_vector(std::string_view name, Shape shape, std::vector<Section> sections,
+                                       Axis split_axis) {
+  Parameter& vector = add(Parameter::Role::kVector, name, std::move(shape), std::move(sections));
+  vector.name = vector.stored_name = spec.module_prefix + vector.module;
+  vector.split_axis = split_axis;
+  return vector;
+}
+
 void ParameterLister::add_linear(const std::vector<std::string_view>& names,
                                  const std::vector<Section>& sections, Axis split_axis, bool has_bias) {
+  std::vector<std::vector<Section>> of_each;
+  for (size_t i = 0; i < names.size(); ++i)
+    of_each.push_back(names.size() == 1 ? sections : std::vector{sections[i]});
+  add_projections(names, of_each, split_axis, has_bias);
+}
+
+void ParameterLister::add_projections(const std::vector<std::string_view>& names,
+                                      const std::vector<std::vector<Section>>& sections, Axis split_axis,
+                                      bool has_bias) {
   for (size_t i = 0; i < names.size(); ++i) {
-    const std::vector<Section> own = names.size() == 1 ? sections : std::vector{sections[i]};
+    const std::vector<Section>& own = sections[i];
     int64_t width = 0;
     for (const Section& section : own) width += section.size;
     const Shape shape = split_axis == Axis::kInputs ? Shape{spec.hidden, width} : Shape{width, spec.hidden};
@@ -55,10 +72,16 @@ ParameterTable list_parameters(const ModelSpec& spec) {
   ParameterLister list{spec};
   const Shape by_token = {spec.vocabulary, spec.hidden};
   list.add(Parameter::Role::kEmbedding, "embed_tokens", by_token, {{"token_embd"}});
-  for (list.layer = 0; list.layer < std::ssize(spec.layers); ++list.layer)
-    spec.layers[list.layer].for_each_block([&](const auto& block) { block.list_parameters(list); });
+  if (spec.input_table) spec.input_table->list_parameters(list);
+  for (list.layer = 0; list.layer < std::ssize(spec.layers); ++list.layer) {
+    const LayerSpec& layer = spec.layers[list.layer];
+    layer.for_each_block([&](const auto& block) { block.list_parameters(list); });
+    if (!layer.scalar.empty())
+      list.add_vector(layer.scalar, {1}, {{"layer_output_scale"}}, Axis::kNone).role =
+          Parameter::Role::kScalar;
+  }
   list.layer = -1;
-  list.add_norm("norm", "output_norm", spec.hidden);
+  list.add_norm(spec.final_norm, "output_norm", spec.hidden);
   if (!spec.tied_head) {
     Parameter& head = list.add(Parameter::Role::kHead, "lm_head", by_token, {{"output"}});
     head.name = head.stored_name = "lm_head.weight";  // it lies outside the decoder's prefix
@@ -75,7 +98,8 @@ ParameterTable list_parameters(const ModelSpec& spec) {
 
 int64_t ModelSpec::parameters() const {
   int64_t count = 0;
-  for (const Parameter& parameter : list_parameters(*this)) count += parameter.size();
+  for (const Parameter& parameter : list_parameters(*this))
+    count += parameter.role == Parameter::Role::kScalar ? 0 : parameter.size();
   return count;
 }
 

@@ -23,11 +23,22 @@ struct Section {
   std::string_view gguf_name;   // llama.cpp's usual name for it: "attn_q"
   std::string_view llama_name;  // of a projection, which model.lora_targets takes in any family: "q_proj"
   int64_t size = 0;
-  int64_t grain = 0;  // it is split only at multiples of this, such as a head's size; 0 for anywhere
+  int64_t grain = 0;          // it is split only at multiples of this, such as a head's size; 0 for anywhere
+  int64_t heads_per_key = 1;  // in a delta net, this many neighbouring grains share a key head
 };
 
 struct Parameter {
-  enum class Role { kEmbedding, kHead, kProjection, kBias, kNorm, kVision };
+  enum class Role {
+    kEmbedding,
+    kHead,
+    kProjection,
+    kBias,
+    kNorm,
+    kVector,      // any other small tensor, such as a convolution's
+    kScalar,      // a layer's, which Transformers does not count as a parameter
+    kInputTable,  // only looked up, and so left on disk
+    kIdle,        // see is_idle_tensor; only exports list these
+  };
 
   Role role = Role::kProjection;
   std::string name;  // "model.layers.0.mlp.up_proj.weight"
@@ -50,6 +61,8 @@ struct Parameter {
   DType stored_type = DType::kBf16;
   std::optional<Nf4Blocks> stored_blocks;  // if that is in NF4
 
+  // The layer whose weights it is held with. What the decoder uses before its layers is held with the first.
+  size_t home() const { return layer < 0 ? 0 : layer; }
   int64_t size() const { return count_elements(shape); }
   // Its blocks if the model computes with it in NF4: as it is stored, or because `quantize` asks for that.
   std::optional<Nf4Blocks> blocks_in_use(const ModelSpec& spec, bool quantize) const;
@@ -69,6 +82,12 @@ struct ParameterLister {
   // The axis that is not split has the model's hidden size.
   void add_linear(const std::vector<std::string_view>& names, const std::vector<Section>& sections,
                   Axis split_axis, bool has_bias);
+  // The same, with each projection's own sections.
+  void add_projections(const std::vector<std::string_view>& names,
+                       const std::vector<std::vector<Section>>& sections, Axis split_axis, bool has_bias);
+  // Here `name` is the tensor's, with its ".weight" if it has one. It is split along its first axis, if at
+  // all.
+  Parameter& add_vector(std::string_view name, Shape shape, std::vector<Section> sections, Axis split_axis);
   Parameter& add(Parameter::Role role, std::string_view name, Shape shape, std::vector<Section> sections);
 
   const ModelSpec& spec;

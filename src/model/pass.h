@@ -26,11 +26,13 @@ struct Model {
   std::vector<Json> pool(const Json& own) const;
 };
 
-// One layer's keys and values, with a row for each slot of the cache.
+// What one layer keeps while decoding, with a row for each slot. It has keys and values, or states, or
+// neither.
 struct LayerCache {
   Tensor keys;
   Tensor values;
   size_t pool = 0;  // which of the batch's places are this layer's
+  Tensor states;    // fp32
 };
 
 // One batch's trip through the model.
@@ -47,6 +49,30 @@ struct Pass {
   int64_t mlp_tile = 0;  // if not 0, an MLP takes this many rows at a time, and saves only its input
   Tensor spill;          // on the host; with Keep::kLayerInputs, where they wait for the backward pass
   std::function<void(size_t layer, const Tensor& output)> probe;  // optional
+  // The tokens' rows of the table of per-layer inputs, if the model has one. They come from disk, which a
+  // replayed pass could not do, so they are fetched here.
+  Tensor table_rows = model.weights.look_up(device, batch.tokens);
+};
+
+// RoPE's cosines and sines for the batch's tokens. The two are usually one tensor.
+struct RopeAngles {
+  Tensor queries;
+  Tensor keys;
+};
+
+// The finished keys and values of a layer that lends them. Absent while decoding, where its cache serves.
+struct LentKeys {
+  Tensor keys;
+  Tensor values;
+  Tensor gradient;  // fp32, of both side by side: the sum over the layers that borrow them
+};
+
+// What layers have in common besides the residual stream. It lasts for the whole pass.
+struct LayerLinks {
+  std::vector<RopeAngles> angles;  // for each RopeSpec
+  std::vector<LentKeys> lent;      // for each layer
+  Tensor inputs;                   // see InputTableSpec
+  Tensor d_inputs;                 // absent unless what makes them is trained
 };
 
 // What a block sees of the pass and of the layer that it is in.
@@ -54,13 +80,16 @@ struct LayerView {
   const Pass& pass;
   size_t index;
   const LayerWeights& weights;
-  RoundedParameters rounded;       // at least the layer's
-  std::span<const Tensor> angles;  // RoPE's cosines and sines for the batch's tokens, for each RopeSpec
-  Tensor origins;                  // a RowOrigin for each row that the block is given; dropout is keyed by it
+  RoundedParameters rounded;  // at least the layer's
+  const LayerLinks& links;
+  Tensor origins;  // a RowOrigin for each row that the block is given; dropout is keyed by it
+  Tensor rows;     // which of the batch's those are; absent for all
 
-  LayerView with_rows(const Tensor& their_origins) const {
-    return {pass, index, weights, rounded, angles, their_origins};
+  LayerView with_rows(const Tensor& their_origins, const Tensor& their_rows = {}) const {
+    return {pass, index, weights, rounded, links, their_origins, their_rows};
   }
+  // Absent unless the pass decodes.
+  Tensor states() const { return pass.cache.empty() ? Tensor{} : pass.cache[index].states; }
 };
 
 }  // namespace burnish

@@ -52,10 +52,19 @@ void refuse_shallower_base(const JsonFields& config, const AdapterSpec& adapter,
       join(config.texts("target_modules")).find_first_of("0123456789") != std::string::npos) {
     return;
   }
-  size_t layers = 0;
-  for (const std::string& module : adapter.modules)
-    layers = std::max<size_t>(layers, std::stoul(module.substr(module.find('.') + 1)) + 1);
-  if (layers == model.layers.size()) return;
+  // In a hybrid model, the last layers may have no projection of those names.
+  const ParameterTable table = list_parameters(model);
+  std::set<std::string_view> adapted;
+  int64_t layers = 0;
+  int64_t wanted = 0;
+  for (const Parameter& parameter : table) {
+    if (!adapter.adapts(parameter)) continue;
+    adapted.insert(parameter.local_name);
+    layers = parameter.layer + 1;
+  }
+  for (const Parameter& parameter : table)
+    wanted = adapted.contains(parameter.local_name) ? parameter.layer + 1 : wanted;
+  if (layers == wanted) return;
   config.refuse("target_modules",
                 fmt::format("this adapts every layer, but the adapter has {} and the model has {}. It was "
                             "made for {}: use that as the model",
@@ -134,8 +143,10 @@ PeftAdapter::PeftAdapter(const fs::path& folder, const ModelSpec& model, const L
     throw InputError("{} holds no LoRA weights. Save the adapter again", path.string());
   refuse_shallower_base(config, spec_, model);
   if (const int64_t others = std::ssize(file.tensors()) - std::ssize(tensors_) - unasked; others > 0) {
-    log.info("{} of the adapter belong to the model's vision half, and are left out",
-             counted(others, "tensor"));
+    log.info(
+        "{} of the adapter belong to the model's vision half, or to another part that text never reaches, "
+        "and are left out",
+        counted(others, "tensor"));
   }
 }
 
@@ -153,18 +164,22 @@ int64_t PeftAdapter::find_tensors(const Safetensors& file, const ModelSpec& mode
   };
   int64_t unasked = 0;
   std::map<std::string, Shape> shapes;
+  std::map<std::string, int64_t> layer_of;
   for (const Parameter& parameter : list_parameters(model)) {
     if (!parameter.may_adapt) continue;
+    layer_of[parameter.module] = parameter.layer;
     shapes[parameter.module + ".lora_A"] = {spec_.rank, parameter.shape[1]};
     shapes[parameter.module + ".lora_B"] = {parameter.shape[0], spec_.rank};
   }
   const std::string remedy =
       fmt::format("The adapter was made for {}: use that as the model", excerpt(base, 200));
   for (const auto& [name, tensor] : file.tensors()) {
-    if (is_of_vision_half(name)) continue;
-    const size_t start = name.find("layers.");  // what precedes it differs between versions of Transformers
+    if (is_idle_tensor(model, name)) continue;
+    // What precedes the module differs between versions of Transformers.
     const size_t lora = std::min(name.find(".lora_A."), name.find(".lora_B."));
-    if (start == std::string::npos || lora == std::string::npos || lora < start) {
+    const size_t start = std::min(name.find("layers."), name.rfind('.', lora - 1) + 1);
+    const std::string module = name.substr(start, lora - start);
+    if (lora == std::string::npos || (!module.starts_with("layers.") && !layer_of.contains(module))) {
       throw InputError(
           "{} is not plain LoRA on a projection of the decoder's layers, and only that is supported",
           tensor.where());
@@ -176,13 +191,13 @@ int64_t PeftAdapter::find_tensors(const Safetensors& file, const ModelSpec& mode
                        format_shape(tensor.shape), spec_.rank, format_shape(shapes[key]), remedy);
     }
     const size_t path = name.starts_with(kWrapper) ? kWrapper.size() : 0;
-    if (!is_asked(name.substr(path, lora - path), std::stoll(key.substr(key.find('.') + 1)))) {
+    if (!is_asked(name.substr(path, lora - path), layer_of[module])) {
       ++unasked;
       continue;
     }
     tensor.float_type();
     tensors_.emplace(key, tensor);
-    spec_.modules.insert(name.substr(start, lora - start));
+    spec_.modules.insert(module);
   }
   for (const auto& [key, tensor] : tensors_) {
     const std::string other = key.substr(0, key.size() - 1) + (key.ends_with('A') ? "B" : "A");

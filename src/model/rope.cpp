@@ -76,6 +76,20 @@ void apply_longrope(const JsonFields& scaling, const RopeContext& context, const
   }
 }
 
+// The whole head is paired up, and the slower pairs stand still.
+RopeSpec proportional_rope(const JsonFields& scaling, double theta, int64_t head_size) {
+  const double share = scaling.positive("partial_rotary_factor", 1);
+  if (share > 1 || head_size % 2 != 0)
+    scaling.refuse("partial_rotary_factor",
+                   fmt::format("RoPE needs an even part of a head of {}", head_size));
+  const auto turning = static_cast<int64_t>(share * head_size / 2);
+  RopeSpec rope{.frequencies = std::vector<double>(head_size / 2), .theta = theta};
+  for (int64_t pair = 0; pair < turning; ++pair)
+    rope.frequencies[pair] = std::pow(theta, -2.0 * pair / head_size) / scaling.positive("factor", 1);
+  rope.long_frequencies = rope.frequencies;
+  return rope;
+}
+
 }  // namespace
 
 RopeSpec read_rope(const JsonFields& scaling, const RopeDefaults& defaults, int64_t head_size,
@@ -86,6 +100,10 @@ RopeSpec read_rope(const JsonFields& scaling, const RopeDefaults& defaults, int6
                                           ? defaults.original_context
                                           : scaling.size("original_max_position_embeddings", context_length)),
       .extended = static_cast<double>(context_length)};
+  const std::string key = scaling.has("rope_type") ? "rope_type" : "type";
+  const std::string type = scaling.text(key, "default");
+  if (type == "proportional" && defaults.may_be_proportional)
+    return proportional_rope(scaling, context.theta, head_size);
   const double rotated =
       std::floor(head_size * scaling.positive("partial_rotary_factor", defaults.rotary_fraction));
   if (rotated < 2 || rotated > head_size || std::fmod(rotated, 2) != 0) {
@@ -95,8 +113,6 @@ RopeSpec read_rope(const JsonFields& scaling, const RopeDefaults& defaults, int6
   RopeSpec rope{.theta = context.theta};
   for (int i = 0; i < rotated; i += 2) rope.frequencies.push_back(std::pow(context.theta, -i / rotated));
 
-  const std::string key = scaling.has("rope_type") ? "rope_type" : "type";
-  const std::string type = scaling.text(key, "default");
   if (type == "linear") {
     for (double& frequency : rope.frequencies) frequency /= scaling.positive("factor");
   } else if (type == "llama3") {

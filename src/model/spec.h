@@ -10,7 +10,10 @@
 #include "formats/gguf.h"
 #include "formats/nf4.h"
 #include "model/blocks/attention.h"
+#include "model/blocks/delta_net.h"
+#include "model/blocks/layer_input.h"
 #include "model/blocks/mlp.h"
+#include "model/blocks/short_convolution.h"
 
 namespace burnish {
 
@@ -19,6 +22,9 @@ struct RopeSpec {
   std::vector<double> long_frequencies;  // for sequences longer than `long_after`
   int32_t long_after = INT32_MAX;
   float scale = 1;  // of the cosines and sines
+  // Queries alone are also multiplied by 1 + query_growth * ln(1 + floor(position / growth_period)).
+  float query_growth = 0;
+  int32_t growth_period = 1;
 
   // Where the frequencies came from, for formats that store the recipe.
   struct Yarn {
@@ -29,15 +35,22 @@ struct RopeSpec {
   std::optional<Yarn> yarn;  // only with YaRN's usual ramp
 };
 
-// A layer is two blocks, each of which adds to the residual stream. model/blocks/block.h says what a block
-// is.
+// A layer is a few blocks in turn, each of which adds to the residual stream. model/blocks/block.h says what
+// a block is.
 struct LayerSpec {
-  std::variant<AttentionSpec> mixer;
+  std::variant<AttentionSpec, ShortConvolutionSpec, DeltaNetSpec> mixer;
   std::variant<MlpSpec> feed_forward;
+  std::optional<LayerInputSpec> input;
+  std::string_view
+      scalar;  // a stored number that multiplies the whole stream after the blocks; empty for none
 
   void for_each_block(const auto& visit) const {
     std::visit(visit, mixer);
     std::visit(visit, feed_forward);
+    if (input) visit(*input);
+  }
+  CacheSpec cache() const {
+    return std::visit([](const auto& chosen) { return chosen.cache(); }, mixer);
   }
 };
 
@@ -45,6 +58,7 @@ struct LayerSpec {
 struct StorageSpec {
   DType type = DType::kBf16;
   std::optional<Nf4Blocks> nf4;
+  Shape fp8_block;  // of the weights that share a scale, if they are in FP8 and the config says
   std::vector<std::string> unquantized_modules;
 };
 
@@ -54,16 +68,21 @@ struct GgufArchitecture {
   // Names in place of a Section's usual one. Neighbours that get the same name become one fused tensor.
   std::map<std::string_view, std::string_view> renamed;
   op::Activation activation = op::Activation::kSilu;
-  bool interleaved_rope = false;   // it rotates neighbouring elements, not a head's two halves
-  bool rope_divisors = false;      // it reads a divisor for each frequency, or two for LongRoPE
-  bool single_rope_table = false;  // and has a tensor for the case of one
-  bool output_bias = false;        // it can add a bias to attention's output projection
-  bool own_head = true;            // it can read a head that is not tied to the embedding
-  bool square_attention = false;   // heads * head_size must be the hidden size
-  bool always_caps = false;        // soft-caps cannot be switched off
+  bool interleaved_rope = false;    // it rotates neighbouring elements, not a head's two halves
+  bool rope_divisors = false;       // it reads a divisor for each frequency, or two for LongRoPE
+  bool single_rope_table = false;   // and has a tensor for the case of one
+  bool output_bias = false;         // it can add a bias to attention's output projection
+  bool own_head = true;             // it can read a head that is not tied to the embedding
+  bool tied_head = true;            // it can do without one
+  bool square_attention = false;    // heads * head_size must be the hidden size
+  bool always_caps = false;         // soft-caps cannot be switched off
+  bool lists_layers = false;        // it is told each layer's kind, and the sliding ones' head size
+  bool plain_sliding_rope = false;  // its sliding layers ignore all scaling, and take the full layers' theta
+  bool counts_no_heads = false;     // it knows a layer without attention by its having no key heads
   int64_t window_period = 0;  // by default all but the last of this many layers slide; 0 if none ever does
   std::optional<double> score_divisor;  // what it divides attention's scores by, if not by sqrt(head_size)
   std::function<void(GgufMetadata&)> add_own_keys;  // those that only this architecture has; may be empty
+  std::string_view misfit;  // what else of this model it cannot compute, if anything: "conv_bias"
 };
 
 // All that differs between families. A reader in model/families/ fills it, and no other code branches on a
@@ -82,14 +101,29 @@ struct ModelSpec {
   float logit_scale = 1;  // multiplies the logits, before the cap
   float logit_softcap = 0;
   bool tied_head = false;
+  bool ties_if_headless = false;  // the config leaves it open, so a checkpoint with no head is tied
+  std::optional<InputTableSpec> input_table;
 
+  std::string_view final_norm = "norm";
+  // Modules that a checkpoint may hold, though nothing computes with them: "layers.20.self_attn.k_proj".
+  std::vector<std::string> idle_modules;
   std::string module_prefix = "model.";  // of the decoder's modules, as Transformers and PEFT name them
   std::vector<TokenId> stop_tokens;
   StorageSpec storage;
   GgufArchitecture gguf;
 
+  // Of a layer whose mixer it is.
   const AttentionSpec& attention(size_t layer = 0) const {
     return std::get<AttentionSpec>(layers[layer].mixer);
+  }
+  // Those of the layers' mixers that are of one kind.
+  template <typename Mixer>
+  std::vector<Mixer> mixers() const {
+    std::vector<Mixer> found;
+    for (const LayerSpec& layer : layers) {
+      if (const Mixer* mixer = std::get_if<Mixer>(&layer.mixer)) found.push_back(*mixer);
+    }
+    return found;
   }
   const MlpSpec& mlp(size_t layer = 0) const { return std::get<MlpSpec>(layers[layer].feed_forward); }
   int64_t parameters() const;

@@ -37,13 +37,21 @@ class WeightReader {
     if (backend.is_gpu() && backend.shares_host_memory()) stored.file->forget(stored.offset, stored.bytes);
   }
 
-  // Reads some of a norm's weights or of a bias into an fp32 tensor of its own.
-  Tensor read_vector(const Parameter& parameter, Extent wanted) const {
-    const Tensor tensor = device_.tensor(1, wanted.count, MemoryUse::kWeights);
+  // Reads some stretches of a small tensor's first axis, which become the columns of an fp32 tensor.
+  Tensor read_vector(const Parameter& parameter, const std::vector<MatrixCut>& cuts) const {
+    const int64_t depth = parameter.size() / parameter.shape[0];
+    int64_t width = 0;
+    for (const MatrixCut& cut : cuts) width += cut.outputs.count;
+    const Tensor tensor = device_.tensor(depth, width, MemoryUse::kWeights);
     if (device_.is_dry_run()) return tensor;
-    std::vector<float> values(wanted.count);
-    source_.checkpoint->tensor(parameter).read_floats(wanted.first, values);
-    for (float& value : values) value += parameter.offset;
+    const std::vector<float> stored = source_.checkpoint->tensor(parameter).read_floats();
+    std::vector<float> values;
+    for (int64_t row = 0; row < depth; ++row) {
+      for (const MatrixCut& cut : cuts) {
+        for (int64_t i = cut.outputs.first; i < cut.outputs.first + cut.outputs.count; ++i)
+          values.push_back(stored[i * depth + row] + parameter.offset);
+      }
+    }
     device_.upload(values, tensor);
     return tensor;
   }
@@ -60,7 +68,7 @@ class WeightReader {
       const int64_t rows = std::min(step, matrix.rows - first);
       buffer_.resize(std::max(buffer_.size(), rows * columns * element));
       const std::span bytes(buffer_.data(), rows * columns * element);
-      stored.read((cut.outputs.first + first) * columns * element, bytes);
+      stored.read_elements((cut.outputs.first + first) * columns, bytes);
       for (int64_t row = 0; row < rows && matrix.columns < columns; ++row)
         std::memmove(&bytes[row * kept], &bytes[(row * columns + cut.inputs.first) * element], kept);
       device_.backend().pack(bytes.first(rows * kept), first, matrix);
@@ -101,7 +109,7 @@ struct BundleList {
     linear.index = projection.linear;
     linear.split_axis = projection.split_axis;
     for (const MatrixCut& cut : cuts_of(projection, ranks.part(), ranks.mesh().tp)) {
-      add_matrix(bundles[projection.layer], projection, cut, &linear);
+      add_matrix(bundles[projection.home()], projection, cut, &linear);
       linear.cuts.push_back(cut);
       linear.biases.emplace_back();
     }
@@ -112,7 +120,7 @@ struct BundleList {
     if (bias.split_axis == Axis::kInputs && ranks.part() > 0) return;
     for (size_t i = 0; i < linear.cuts.size(); ++i) {
       if (linear.cuts[i].projection == bias.projection)
-        linear.biases[i] = reader.read_vector(bias, linear.cuts[i].outputs);
+        linear.biases[i] = reader.read_vector(bias, {linear.cuts[i]});
     }
   }
 
@@ -166,11 +174,16 @@ Weights::Weights(Device& device, const ModelSpec& whole, const WeightSource& sou
   BundleList list{device.backend(), ranks, reader, std::vector<MatrixBundle>(layers_.size())};
   // Norms and biases are small, so every rank reads them at once. Matrices wait for their bundles' addresses.
   for (LinearWeights* linear = nullptr; const Parameter& parameter : table) {
-    if (parameter.role == kNorm) {
-      (parameter.layer < 0 ? final_norm : layers_[parameter.layer].norms[parameter.local_name]) =
-          reader.read_vector(parameter, {0, parameter.size()});
+    LayerWeights& layer = layers_[parameter.home()];
+    if (parameter.role == kNorm || parameter.role == kVector) {
+      (parameter.module == spec.final_norm ? final_norm : layer.vectors[parameter.local_name]) =
+          reader.read_vector(parameter, cuts_of(parameter, ranks.part(), ranks.mesh().tp));
+    } else if (parameter.role == kScalar && !device.is_dry_run()) {
+      layer.scalar = source.checkpoint->tensor(parameter).read_floats().front();
+    } else if (parameter.role == kInputTable && !device.is_dry_run()) {
+      input_table_ = source.checkpoint->tensor(parameter);
     } else if (parameter.role == kProjection) {
-      if (parameter.projection == 0) linear = &layers_[parameter.layer].linears[parameter.local_name];
+      if (parameter.projection == 0) linear = &layer.linears[parameter.local_name];
       list.add_projection(parameter, *linear);
     } else if (parameter.role == kBias) {
       list.read_bias(parameter, *linear);
@@ -194,6 +207,9 @@ Weights::Weights(Device& device, const ModelSpec& whole, const WeightSource& sou
   }
   if (!device.is_dry_run()) fill_own_bundles(list.bundles, *shards_, reader, source.progress);
 
+  if (std::ranges::any_of(spec.mixers<AttentionSpec>(), &AttentionSpec::norms_values))
+    ones = device.copy_of(std::vector<float>(op::kMaxHeadSize, 1), MemoryUse::kWeights)
+               .view(0, 1, op::kMaxHeadSize);
   for (const RopeSpec& rope : spec.ropes) {
     std::vector<double> both = rope.frequencies;
     both.insert(both.end(), rope.long_frequencies.begin(), rope.long_frequencies.end());
@@ -227,6 +243,24 @@ std::vector<float> Weights::read_row(Device& device, Walk table, TokenId token) 
     row = device.download(values);
   }
   return ranks.sum_shards(std::move(row));
+}
+
+Tensor Weights::look_up(Device& device, const Tensor& tokens) const {
+  if (!spec.input_table) return {};
+  const Tensor rows = device.tensor(tokens.rows, std::ssize(layers_) * spec.input_table->width);
+  if (device.is_dry_run()) return rows;
+  constexpr int64_t kRowsAtOnce = 32;
+  const std::vector<TokenId> ids = device.download<TokenId>(tokens);
+  std::vector<float> values;
+  for (int64_t first = 0; first < rows.rows; first += kRowsAtOnce) {
+    const Tensor piece = rows.slice_rows(first, std::min(kRowsAtOnce, rows.rows - first));
+    values.resize(piece.size());
+    for (int64_t i = 0; i < piece.rows; ++i)
+      input_table_->read_floats(ids[first + i] * rows.columns,
+                                std::span(values).subspan(i * rows.columns, rows.columns));
+    device.upload(values, piece);
+  }
+  return rows;
 }
 
 }  // namespace burnish

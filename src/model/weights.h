@@ -23,9 +23,10 @@ struct LinearWeights {
 // By their names within the layer. A Linear goes by that of its first projection.
 struct LayerWeights {
   std::map<std::string_view, LinearWeights> linears;
-  std::map<std::string_view, Tensor> norms;
+  std::map<std::string_view, Tensor> vectors;  // norms too. One of [size, 1, taps] is held as [taps, size]
+  float scalar = 1;
 
-  Tensor norm(std::string_view name) const { return name.empty() ? Tensor{} : norms.at(name); }
+  Tensor vector(std::string_view name) const { return name.empty() ? Tensor{} : vectors.at(name); }
 };
 
 // Some rows of the embedding or of the head: all of them, unless the weights are sharded.
@@ -50,6 +51,7 @@ class Weights {
   Ranks ranks;
   ModelSpec spec;  // of the part that this rank computes
   Tensor final_norm;
+  Tensor ones;                           // stands in for the weight of a head's norm that has none
   std::vector<Tensor> rope_frequencies;  // for each RopeSpec, as op::RotaryAngles takes them
 
   // A forward or a backward walk acquires every layer in turn. Each is valid until the next.
@@ -60,11 +62,14 @@ class Weights {
   void for_each_slice(Walk table, const std::function<void(const VocabularySlice&)>& visit) const;
   // One token's row of a table, with no walk. Every rank must ask for the same.
   std::vector<float> read_row(Device& device, Walk table, TokenId token) const;
+  // The tokens' rows of the table of per-layer inputs, read from the checkpoint. Absent if there is no table.
+  Tensor look_up(Device& device, const Tensor& tokens) const;
 
  private:
   std::vector<LayerWeights> layers_;     // bundle i is layer i
   std::vector<VocabularySlice> slices_;  // the bundles after the layers'
   std::unique_ptr<WeightShards> shards_;
+  std::optional<StoredTensor> input_table_;
 };
 
 }  // namespace burnish

@@ -103,6 +103,12 @@ TEST(CpuBackend, MultipliesLongNf4Rows) {
   }
 }
 
+template <typename Forgotten>
+void run_all_but(cpu::ThreadPool& pool, const cpu::Arithmetic& arithmetic, const Operation& operation) {
+  if (!std::holds_alternative<Forgotten>(operation))
+    cpu::supported_levels().front().run(pool, arithmetic, operation);
+}
+
 TEST(SelfCheck, PassesEachLevelAndCatchesAWrongKernel) {
   for (const cpu::Level& level : cpu::supported_levels()) {
     for (const cpu::Arithmetic& arithmetic :
@@ -111,13 +117,10 @@ TEST(SelfCheck, PassesEachLevelAndCatchesAWrongKernel) {
       EXPECT_EQ(self_check(backend), std::nullopt) << backend.description();
     }
   }
-  const auto forgets_attention = [](cpu::ThreadPool& pool, const cpu::Arithmetic& arithmetic,
-                                    const Operation& operation) {
-    if (!std::holds_alternative<op::Attend>(operation))
-      cpu::supported_levels().front().run(pool, arithmetic, operation);
-  };
-  cpu::CpuBackend faulty({"faulty", forgets_attention}, 1);
+  cpu::CpuBackend faulty({"faulty", run_all_but<op::Attend>}, 1);
   EXPECT_THAT(self_check(faulty), testing::Optional(testing::StartsWith("attention gave")));
+  cpu::CpuBackend forgetful({"forgetful", run_all_but<op::DeltaRule>}, 1);
+  EXPECT_THAT(self_check(forgetful), testing::Optional(testing::StartsWith("the delta rule gave")));
 }
 
 template <int kCodes>
@@ -140,6 +143,20 @@ TEST(CrossCheck, AllowsAByteMomentToRoundTheOtherWayAndNoMore) {
   };
   EXPECT_THAT(failures_of({"rounded", run_with_a_code_off<1>}), testing::IsEmpty());
   EXPECT_THAT(failures_of({"wrong", run_with_a_code_off<2>}), testing::ElementsAre("AdamW8"));
+}
+
+TEST(CrossCheck, TriesTheRecurrencesOnlyForAModelThatHasThem) {
+  cpu::CpuBackend subject({"faulty", run_all_but<op::DeltaRuleBackward>}, 1);
+  cpu::CpuBackend sound(cpu::supported_levels().back(), 1);
+  const auto failures_with = [&](const KernelNeeds& needs) {
+    std::vector<std::string> names;
+    for (const OperationCheck& check : cross_check(subject, sound, needs)) {
+      if (!check.passed()) names.push_back(check.operation);
+    }
+    return names;
+  };
+  EXPECT_THAT(failures_with({}), testing::IsEmpty());
+  EXPECT_THAT(failures_with({.has_recurrences = true}), testing::ElementsAre("DeltaRuleBackward"));
 }
 
 TEST(Factory, TakesBf16UnaskedOnlyWhereItIsFasterAndBytesNever) {

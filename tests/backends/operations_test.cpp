@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <numeric>
 #include <utility>
@@ -64,6 +65,45 @@ TEST(Operations, MatmulOfStoredWeights) {
         bench.run(op::Matmul{bench.operand(rows, inputs), parts, y, y});
       });
     }
+  }
+}
+
+// As a delta net's input, and more parts than a GPU takes at once: in decoding, in NF4's tiles, and joined.
+TEST(Operations, MatmulOfManyParts) {
+  struct Case {
+    int64_t rows;
+    int64_t count;
+    Storage storage;
+  };
+  const Case cases[] = {{3, 4, Storage::kBf16}, {3, 6, Storage::kNf4},    {3, 8, Storage::kBf16},
+                        {40, 6, Storage::kNf4}, {130, 6, Storage::kBf16}, {130, 7, Storage::kBf16}};
+  for (const Case& shape : cases) {
+    SCOPED_TRACE(testing::Message() << shape.rows << " rows, " << shape.count << " parts");
+    expect_reference([&](Workbench& bench) {
+      const auto [rows, count, storage] = shape;
+      const int64_t ranks = 8 * count;
+      const int64_t spare = op::spare_columns(ranks);
+      const Tensor low = bench.operand(rows, ranks);
+      const Tensor down = bench.operand(ranks, 32, 0.2);
+      std::vector<Matrix> weights;
+      std::vector<op::MatmulPart> parts;
+      int64_t outputs = 0;
+      for (int64_t i = 0; i < count; outputs += weights[i++].rows) {
+        weights.push_back(bench.matrix(i < 2 ? 40 : 8, 32, storage));
+        parts.push_back(
+            {weights[i], {}, low.slice_columns(8 * i, 8), bench.operand(8, weights[i].rows, 0.2)});
+      }
+      const Tensor x = bench.operand(rows, 32 + spare);
+      const Tensor dy = bench.operand(rows, outputs + spare);
+      const Tensor y = bench.random(rows, outputs);
+      bench.run(op::Matmul{x.slice_columns(0, 32), parts, y, y});
+      bench.run(
+          op::LoraMatmul{{x.slice_columns(0, 32), parts, {}, bench.operand(rows, outputs)}, down, 2, low});
+      bench.run(op::LoraMatmulBackward{
+          {dy.slice_columns(0, outputs), weights, low, down, bench.operand(rows, 32)}, parts, 2});
+      bench.run(op::Zero{x.slice_columns(32, spare)});
+      bench.run(op::Zero{dy.slice_columns(outputs, spare)});
+    });
   }
 }
 
@@ -186,7 +226,21 @@ TEST(Operations, RowsMove) {
   });
 }
 
-TEST(Operations, NormAndGate) {
+// Out of every other head, and back into the others.
+TEST(Operations, CopyHeads) {
+  for (const int64_t size : {5, 16, 44}) {
+    expect_reference([&](Workbench& bench) {
+      const Tensor pairs = bench.operand(7, 6 * size);
+      const Tensor heads = bench.operand(7, 3 * size);
+      bench.run(op::CopyHeads{pairs, 2 * size, 3, size, size, heads});
+      bench.run(op::CopyHeads{heads, size, 3, size, 2 * size, pairs.slice_columns(size, 5 * size)});
+      bench.run(
+          op::CopyHeads{bench.random(7, 3 * size), size, 3, size - 1, size + 2, bench.random(7, 4 * size)});
+    });
+  }
+}
+
+TEST(Operations, Norm) {
   for (const int64_t width : {1, 15, 16, 67, 300, 2104}) {
     expect_reference([&](Workbench& bench) {
       const Tensor x = bench.random(5, width, 3);
@@ -197,14 +251,67 @@ TEST(Operations, NormAndGate) {
       bench.run(op::NormBackward{x, weight, 1e-2, bench.operand(5, width), gradient, gradient});
       const Tensor dy = bench.operand(5, width);
       bench.run(op::NormBackward{x, weight, 1e-2, dy, {}, bench.random(5, width), dy});
-      for (const op::Activation activation : {op::Activation::kSilu, op::Activation::kGeluTanh}) {
+    });
+  }
+}
+
+// Operands, as several heads or as one as wide as a whole projection.
+TEST(Operations, NormOfHeads) {
+  for (const std::pair<int, int>& shape : {std::pair{3, 128}, {5, 7}, {2, 12}, {1, 5120}}) {
+    expect_reference([&](Workbench& bench) {
+      const int64_t size = shape.second;
+      const int64_t width = shape.first * size;
+      const int64_t rows = size > 128 ? 1 : 4;
+      const auto operand = [&] { return bench.operand(rows, width); };
+      const Tensor x = bench.operand(rows, width, 3);
+      const Tensor weight = bench.random(1, size);
+      bench.run(op::Norm{x, weight, 1e-2, {}, operand()});
+      bench.run(op::Norm{x, weight, 1e-2, bench.random(rows, width), bench.random(rows, width)});
+      bench.run(op::Norm{bench.random(rows, width), weight, 1e-2, operand(), operand()});
+      const Tensor dy = operand();
+      bench.run(op::NormBackward{x, weight, 1e-2, dy, {}, dy, operand()});
+      if (size > 128) return;  // the reference's time goes with its square
+      const Tensor replaced = operand();
+      bench.run(op::NormBackward{x, weight, 1e-2, replaced, bench.random(rows, width),
+                                 bench.random(rows, width), replaced});
+    });
+  }
+}
+
+TEST(Operations, Gate) {
+  using enum op::Activation;
+  for (const int64_t width : {1, 15, 16, 67, 300, 2104}) {
+    expect_reference([&](Workbench& bench) {
+      for (const op::Activation activation : {kSilu, kGeluTanh, kSigmoid, kIdentity}) {
         for (const float scale : {4.0F, 200.0F}) {
-          const Tensor gate_up = bench.operand(5, 2 * width, scale);
-          bench.run(op::Gate{activation, gate_up, bench.operand(5, width)});
-          const Tensor d_gated = bench.operand(5, width);
-          bench.run(op::GateBackward{activation, gate_up, d_gated, gate_up, scale < 10 ? d_gated : Tensor{}});
+          const Tensor both = bench.operand(5, 2 * width, scale);
+          const Tensor gate = both.slice_columns(0, width);
+          const Tensor up = both.slice_columns(width, width);
+          bench.run(op::Gate{activation, gate, up, bench.operand(5, width)});
+          const Tensor dy = bench.operand(5, width);
+          bench.run(op::GateBackward{activation, gate, up, dy, gate, up, scale < 10 ? dy : Tensor{}});
         }
       }
+    });
+  }
+}
+
+TEST(Operations, GateWritesOverAnyInput) {
+  for (const int64_t width : {19, 24}) {
+    expect_reference([&](Workbench& bench) {
+      const auto inputs = [&] {
+        return std::array{bench.operand(3, width, 4), bench.operand(3, width), bench.operand(3, width)};
+      };
+      for (const int output : {0, 1}) {
+        const std::array in = inputs();
+        bench.run(op::Gate{op::Activation::kSigmoid, in[0], in[1], in[output]});
+      }
+      std::array order = {0, 1, 2};
+      do {
+        const std::array in = inputs();
+        bench.run(op::GateBackward{op::Activation::kSilu, in[0], in[1], in[2], in[order[0]], in[order[1]],
+                                   in[order[2]]});
+      } while (std::next_permutation(order.begin(), order.end()));
     });
   }
 }
@@ -231,6 +338,14 @@ TEST(Operations, Rotation) {
       bench.run(op::RotateBackward{normed, x, bench.operand(4, 3 * 96)});
     });
   }
+}
+
+// Positions in the first period, at the start of the second, and far on.
+TEST(Operations, RotaryAnglesGrow) {
+  expect_reference([](Workbench& bench) {
+    const Tensor frequencies = bench.device.copy_of(std::vector{1.0, 0.01, 0.7, 0.003}).view(0, 2, 2);
+    bench.run(op::RotaryAngles{some_origins(bench), frequencies, 4096, 1.2, bench.random(4, 4), 0.1, 2049});
+  });
 }
 
 TEST(Operations, Dropout) {

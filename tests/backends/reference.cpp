@@ -3,54 +3,15 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
-#include <numbers>
 #include <numeric>
 
+#include "backends/reference_recurrences.h"
+#include "backends/reference_rows.h"
 #include "device/batch.h"
 
-namespace burnish::test {
+namespace burnish::test::reference {
 namespace {
 
-using Row = std::vector<double>;
-
-template <typename T = float>
-T& at(const Tensor& tensor, int64_t row, int64_t column = 0) {
-  return *reinterpret_cast<T*>(tensor.address + (row * tensor.stride + column) * size_of(tensor.type));
-}
-
-float& at(const Matrix& matrix, int64_t row, int64_t column) {
-  return reinterpret_cast<float*>(matrix.address)[row * matrix.columns + column];
-}
-
-double or_zero(const Tensor& tensor, int64_t row, int64_t column) {
-  return tensor ? at(tensor, row, column) : 0;
-}
-
-Row read_row(const Tensor& tensor, int64_t row, int64_t first, int64_t count) {
-  return {&at(tensor, row, first), &at(tensor, row, first) + count};
-}
-Row read_row(const Tensor& tensor, int64_t row) { return read_row(tensor, row, 0, tensor.columns); }
-
-void write_row(const Row& values, const Tensor& addend, const Tensor& y, int64_t row, int64_t first = 0) {
-  for (int64_t i = 0; i < std::ssize(values); ++i)
-    at(y, row, first + i) = or_zero(addend, row, first + i) + values[i];
-}
-
-template <typename Value>
-void fill(const Tensor& y, const Value& value) {
-  for (int64_t i = 0; i < y.rows; ++i) {
-    for (int64_t j = 0; j < y.columns; ++j) at(y, i, j) = value(i, j);
-  }
-}
-
-template <typename Term>
-double sum(int64_t count, const Term& term) {
-  double total = 0;
-  for (int64_t k = 0; k < count; ++k) total += term(k);
-  return total;
-}
-
-double dot(const Row& a, const Row& b) { return std::inner_product(a.begin(), a.end(), b.begin(), 0.0); }
 double capped(double x, double cap) { return cap == 0 ? x : cap * std::tanh(x / cap); }
 double cap_slope(double x, double cap) { return cap == 0 ? 1 : std::pow(std::cosh(x / cap), -2); }
 
@@ -70,6 +31,13 @@ void define(const op::Copy& op) {
 void define(const op::Scale& op) {
   fill(op.y,
        [&](int64_t i, int64_t j) { return or_zero(op.addend, i, j) + double{op.factor} * at(op.x, i, j); });
+}
+
+void define(const op::CopyHeads& op) {
+  for (int64_t i = 0; i < op.y.rows; ++i) {
+    for (int64_t head = 0; head < op.heads; ++head)
+      write_row(read_row(op.x, i, head * op.x_step, op.head_size), {}, op.y, i, head * op.y_step);
+  }
 }
 
 void define(const op::Embed& op) {
@@ -149,15 +117,22 @@ Row normed_backward(const Row& x, const Tensor& weight, double epsilon, const Ro
 }
 
 void define(const op::Norm& op) {
-  for (int64_t i = 0; i < op.x.rows; ++i)
-    write_row(normed(read_row(op.x, i), op.weight, op.epsilon), op.addend, op.y, i);
+  const int64_t size = op.weight.columns;
+  for (int64_t i = 0; i < op.x.rows; ++i) {
+    for (int64_t first = 0; first < op.x.columns; first += size)
+      write_row(normed(read_row(op.x, i, first, size), op.weight, op.epsilon), op.addend, op.y, i, first);
+  }
 }
 
 void define(const op::NormBackward& op) {
+  const int64_t size = op.weight.columns;
   for (int64_t i = 0; i < op.x.rows; ++i) {
-    const Row x = read_row(op.x, i);
-    write_row(normed_backward(x, op.weight, op.epsilon, read_row(op.dy, i)), op.addend, op.dx, i);
-    if (op.y) write_row(normed(x, op.weight, op.epsilon), {}, op.y, i);
+    for (int64_t first = 0; first < op.x.columns; first += size) {
+      const Row x = read_row(op.x, i, first, size);
+      const Row dy = read_row(op.dy, i, first, size);
+      write_row(normed_backward(x, op.weight, op.epsilon, dy), op.addend, op.dx, i, first);
+      if (op.y) write_row(normed(x, op.weight, op.epsilon), {}, op.y, i, first);
+    }
   }
 }
 
@@ -168,7 +143,8 @@ void define(const op::RotaryAngles& op) {
     const double angle =
         origin.position *
         at<double>(op.frequencies, origin.sequence_length > op.long_after ? 1 : 0, j % pairs);
-    return op.scale * (j < pairs ? std::cos(angle) : std::sin(angle));
+    const double gain = 1 + op.growth * std::log1p(std::floor(1.0 * origin.position / op.growth_period));
+    return op.scale * gain * (j < pairs ? std::cos(angle) : std::sin(angle));
   });
 }
 
@@ -208,28 +184,20 @@ void define(const op::RotateBackward& op) {
   });
 }
 
-double activated(op::Activation activation, double x) {
-  if (activation == op::Activation::kSilu) return x / (1 + std::exp(-x));
-  return x / 2 * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x)));
-}
-
 void define(const op::Gate& op) {
-  fill(op.y, [&](int64_t i, int64_t j) {
-    return activated(op.activation, at(op.x, i, j)) * at(op.x, i, op.y.columns + j);
-  });
+  fill(op.y,
+       [&](int64_t i, int64_t j) { return activated(op.activation, at(op.gate, i, j)) * at(op.up, i, j); });
 }
 
 void define(const op::GateBackward& op) {
-  constexpr double kStep = 1e-5;
-  const int64_t n = op.dy.columns;
   for (int64_t i = 0; i < op.dy.rows; ++i) {
-    const Row x = read_row(op.x, i);
-    for (int64_t j = 0; j < n; ++j) {
-      const double slope =
-          (activated(op.activation, x[j] + kStep) - activated(op.activation, x[j] - kStep)) / (2 * kStep);
-      at(op.dx, i, j) = at(op.dy, i, j) * x[n + j] * slope;
-      at(op.dx, i, n + j) = at(op.dy, i, j) * activated(op.activation, x[j]);
-      if (op.y) at(op.y, i, j) = activated(op.activation, x[j]) * x[n + j];
+    for (int64_t j = 0; j < op.dy.columns; ++j) {
+      const double gate = at(op.gate, i, j);
+      const double up = at(op.up, i, j);
+      const double dy = at(op.dy, i, j);
+      at(op.d_gate, i, j) = dy * up * activation_slope(op.activation, gate);
+      at(op.d_up, i, j) = dy * activated(op.activation, gate);
+      if (op.y) at(op.y, i, j) = activated(op.activation, gate) * up;
     }
   }
 }
@@ -455,6 +423,16 @@ void define(const op::AdamW8& op) {
 
 }  // namespace
 
+void define_steps(const Operation& operation) {
+  visit_steps(operation, [](const auto& step) { define(step); });
+}
+
+}  // namespace burnish::test::reference
+
+namespace burnish::test {
+
+using reference::at;
+
 uintptr_t ReferenceBackend::reserve(size_t bytes) {
   std::vector block(bytes, std::byte{0xff});
   const auto address = reinterpret_cast<uintptr_t>(block.data());
@@ -478,8 +456,6 @@ void ReferenceBackend::pack(const Nf4Matrix& values, const Matrix& matrix) {
   for (int64_t i = 0; i < matrix.rows * matrix.columns; ++i) at(matrix, 0, i) = values.value(i);
 }
 
-void ReferenceBackend::run(const Operation& operation) {
-  visit_steps(operation, [](const auto& step) { define(step); });
-}
+void ReferenceBackend::run(const Operation& operation) { reference::define_steps(operation); }
 
 }  // namespace burnish::test

@@ -28,6 +28,14 @@ def name_of(value):
         ({"tp": 2}, "granite4", []),  # scaled branches, and a fused MLP beside separate q, k and v
         ({"tp": 4}, "gemma3", [NF4, RECOMPUTE]),  # one key head, and norms that close the branches
         ({"tp": 4}, "nf4_nested", ["model.lora_targets=[v_proj,down_proj]"]),
+        ({"tp": 2}, "olmo2", []),  # norms over all the heads
+        (
+            {"tp": 4},
+            "gemma4",
+            ["model.lora_targets=[all-linear]", RECOMPUTE],
+        ),  # shared keys, per-layer inputs
+        ({"fsdp": 2, "tp": 2}, "lfm2_biases", [NF4]),
+        ({"fsdp": 2, "tp": 2}, "qwen3_5", [SMALL_PASSES]),
         ({"fsdp": 2, "tp": 2}, "qwen3", [NF4, SMALL_PASSES]),
         ({"dp": 2, "tp": 2}, "qwen2", []),
         ({"dp": 2, "fsdp": 2}, "mistral", ["data.packing=true", "data.max_length=100"]),

@@ -54,7 +54,7 @@ TEST_P(TinyExport, SixteenBitsAreNeighboursOfTheExactSums) {
   const Safetensors narrow({&narrow_path, 1});
   const bool half = loaded.spec().storage.type == DType::kF16;
   for (const auto& [name, tensor] : wide.tensors()) {
-    EXPECT_EQ(narrow.find(name)->dtype, half ? "F16" : "BF16");
+    EXPECT_EQ(narrow.find(name)->dtype, half ? "F16" : "BF16") << name;
     const std::vector<float> exact = tensor.read_floats();
     const std::vector<float> stored = narrow.find(name)->read_floats();
     for (size_t i = 0; i < exact.size(); ++i) {
@@ -76,7 +76,8 @@ TEST_P(TinyExport, Nf4HoldsTheMergedWeightsToWithinAStep) {
   int quantized = 0;
   for (const auto& [name, tensor] : wide.tensors()) {
     if (!is_quantized(narrow, name)) {
-      EXPECT_LT(relative_error(narrow.find(name)->read_floats(), tensor.read_floats()), 4e-3) << name;
+      const std::vector<float> kept = narrow.find(name)->read_floats();
+      EXPECT_TRUE(kept == tensor.read_floats() || relative_error(kept, tensor.read_floats()) < 4e-3) << name;
       continue;
     }
     const Nf4Matrix matrix = read_nf4(narrow, name, tensor.shape[0], tensor.shape[1]);
@@ -96,6 +97,10 @@ TEST_P(TinyExport, GgufHoldsTheMergedWeightsInLlamaCppsArrangement) {
   const Checkpoint checkpoint({&merged_path, 1}, "merged", spec);
   const MergedModel model{spec, &checkpoint};
   const Encoder encoder{model};
+  if (!spec.gguf.misfit.empty()) {
+    EXPECT_THAT(input_error([&] { check_architecture(spec, true); }), testing::HasSubstr(spec.gguf.misfit));
+    return;
+  }
   check_architecture(spec, model.has_own_head());
   GgufFile file;
   add_gguf_weights(encoder, *std::ranges::find(kGgufMixes, "f32", &GgufMix::name), file, {});
@@ -114,7 +119,21 @@ TEST_P(TinyExport, GgufHoldsTheMergedWeightsInLlamaCppsArrangement) {
   const BranchSpec& mlp = spec.mlp(1).branch;
   EXPECT_EQ(gguf.values("blk.1.ffn_down.weight"), in_layer(mlp.output_projection));
   EXPECT_EQ(gguf.tensors.contains("output.weight"), !spec.tied_head);
-  EXPECT_EQ(gguf.values("blk.1.ffn_norm.weight")[3], in_layer(mlp.input_norm)[3] + spec.norm_offset);
+  if (!mlp.input_norm.empty()) {
+    EXPECT_EQ(gguf.values(spec.gguf.name == "qwen35" ? "blk.1.post_attention_norm.weight"
+                                                     : "blk.1.ffn_norm.weight")[3],
+              in_layer(mlp.input_norm)[3] + spec.norm_offset);
+  }
+  if (spec.gguf.name == "qwen35") {  // of its four value heads, the middle two change places
+    const auto stored = [&](const std::string& name) {
+      return checkpoint.files().find("model.layers.0.linear_attn." + name)->read_floats();
+    };
+    const int64_t size = spec.mixers<DeltaNetSpec>().front().value_size;
+    EXPECT_FLOAT_EQ(gguf.values("blk.0.ssm_a")[1], -std::exp(stored("A_log")[2]));
+    EXPECT_EQ(gguf.values("blk.0.ssm_dt.bias")[2], stored("dt_bias")[1]);
+    EXPECT_EQ(gguf.values("blk.0.ssm_out.weight")[size + 3], stored("out_proj.weight")[2 * size + 3]);
+    EXPECT_EQ(gguf.values("blk.0.ssm_conv1d.weight")[5 * size * 4], stored("conv1d.weight")[6 * size * 4]);
+  }
   if (spec.gguf.name == "phi3") {
     EXPECT_EQ(gguf.values("blk.1.attn_qkv.weight"), joined(spec.attention(1).branch));
     EXPECT_EQ(gguf.values("blk.1.ffn_up.weight"), joined(mlp));

@@ -112,6 +112,11 @@ class TinyGenerator : public TinyModel {
 
   Planned planned(const GeneratorLimits& limits) { return {loaded.backend(), loaded.model(), limits}; }
 
+  bool has_states() const {
+    return std::ranges::any_of(loaded.spec().layers,
+                               [](const LayerSpec& layer) { return layer.cache().state_size > 0; });
+  }
+
   static Prompts ids_of(const std::vector<Completion>& completions) {
     Prompts ids;
     for (const Completion& completion : completions) ids.push_back(completion.ids);
@@ -169,8 +174,9 @@ TEST_P(TinyGenerator, SamplesShareTheirPromptInMemoryAndInWork) {
   const Prompts prompts(4, random_ids(2, 70));
   Planned small = planned({4, 80, 100, 12 * kPageTokens});  // unshared, they would take 20 pages
   const Prompts shared = ids_of(small.generator.complete(prompts, {6, {.temperature = 1}}));
-  EXPECT_EQ(small.generator.counts().reused_tokens, 3 * 69);
-  EXPECT_EQ(small.generator.counts().computed_tokens, 69 + 4 * (1 + 5));
+  const int64_t once = has_states() ? 64 : 69;  // a snapshot lies at the end of a page
+  EXPECT_EQ(small.generator.counts().reused_tokens, 3 * once);
+  EXPECT_EQ(small.generator.counts().computed_tokens, once + 4 * (70 - once + 5));
   EXPECT_NE(shared[0], shared[1]);
   Planned fresh = planned({1, 80, 100});
   EXPECT_EQ(fresh.answer(prompts[0], {6, {.temperature = 1}}), shared[0]);
@@ -181,12 +187,13 @@ TEST_P(TinyGenerator, ALaterTurnReusesTheCacheUnlessTheAdapterIsSwitched) {
   const std::vector<TokenId> first = random_ids(3, 40);
   const std::vector<TokenId> second = joined(joined(first, chat.answer(first, {20})), {5, 6, 7});
   const std::vector<TokenId> adapted = chat.answer(second, {20});
-  EXPECT_EQ(chat.generator.counts().reused_tokens, 48);
+  const int64_t reused = has_states() ? 32 : 48;  // the pages of the first prompt, or of its answer too
+  EXPECT_EQ(chat.generator.counts().reused_tokens, reused);
   EXPECT_EQ(adapted, planned({1, 120, 40}).answer(second, {20}));
 
   chat.generator.use_adapter(false);
   const std::vector<TokenId> base = chat.answer(second, {20});
-  EXPECT_EQ(chat.generator.counts().reused_tokens, 48);
+  EXPECT_EQ(chat.generator.counts().reused_tokens, reused);
   const Model bare{loaded.spec(), loaded.model().weights};
   EXPECT_EQ(base, Planned(loaded.backend(), bare, {1, 120, 40}).answer(second, {20}));
 }

@@ -13,7 +13,7 @@ target_include_directories(cuda_test BEFORE PRIVATE emulator/include)
 target_compile_options(cuda_test PRIVATE -Wno-unknown-pragmas)
 # Slow tests that would run the same code on both GPUs run on one.
 set(not_on_sm_75 "*InFp32.*:LongRows.*:Machines.TheDoctor*:Counts.*:*CheckedMemory.*")
-set(not_on_sm_87 "Fp16.*:Machines.AWrong*")
+set(not_on_sm_87 "Fp16.*:Machines.AWrong*:Operations.DeltaRuleOverGroups*")
 foreach(gpu sm_75 sm_87)
   burnish_discover(cuda_test cuda.${gpu} BURNISH_EMULATED_GPU=${gpu} "${not_on_${gpu}}")
 endforeach()

@@ -1,5 +1,6 @@
 // What decoding asks of the runtime, which on a real GPU is most of its time.
 
+#include "backends/workbench.h"
 #include "commands/tiny_model.h"
 #include "cuda/emulator/machine.h"
 #include "generate/generator.h"
@@ -36,6 +37,18 @@ TEST_F(Counts, ThirtyTwoRowsTakeNoMoreLaunchesThanEight) {
   const int64_t eight = launches(8);
   EXPECT_EQ(launches(16), eight);
   EXPECT_EQ(launches(32), eight);
+}
+
+// The decoding product is one launch, and NF4's tiles are two.
+TEST_F(Counts, SixProjectionsTakeNoMoreLaunchesThanOne) {
+  Workbench bench(model.backend(), {model.backend().operand_type()}, 1 << 20);
+  const std::vector<op::MatmulPart> parts(6, {bench.matrix(8, 64, Storage::kNf4)});
+  for (const int64_t rows : {1, 40}) {
+    const op::Matmul product{bench.operand(rows, 64), parts, {}, bench.operand(rows, 48)};
+    const int64_t before = counts().launches;
+    bench.run(product);
+    EXPECT_EQ(counts().launches - before, rows == 1 ? 1 : 2);
+  }
 }
 
 TEST_F(Counts, AnswersThatEndKeepTheirGraphAndTheirTokens) {

@@ -140,8 +140,9 @@ TEST_P(Joined, LoraAsExtraDepthGivesTheCpusGradient) {
   EXPECT_LT(relative_error(gradients[1], gradients[0]), allowed_error(model));
 }
 
-// With biases, a fused projection, and NF4.
-INSTANTIATE_TEST_SUITE_P(Kinds, Joined, testing::Values("qwen2", "phi3", "nf4_nested"),
+// With biases, a fused projection, NF4, and blocks whose gradients lie in other tensors' room.
+INSTANTIATE_TEST_SUITE_P(Kinds, Joined,
+                         testing::Values("qwen2", "phi3", "nf4_nested", "gemma4_unified", "lfm2"),
                          [](const auto& test) { return test.param; });
 
 // With an allocation for each tensor, the emulator and memcheck see any access past one, or after its scope.
@@ -159,7 +160,7 @@ TEST_P(CheckedMemory, NoTensorIsUsedPastItsEndOrItsScope) {
             allowed_error(model));
 }
 
-INSTANTIATE_TEST_SUITE_P(Kinds, CheckedMemory, testing::Values("gemma3"),
+INSTANTIATE_TEST_SUITE_P(Kinds, CheckedMemory, testing::Values("gemma4", "qwen3_5"),
                          [](const auto& test) { return test.param; });
 
 }  // namespace

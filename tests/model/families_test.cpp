@@ -53,6 +53,71 @@ TEST(Families, PublishedConfigsGiveTransformersParameterCounts) {
   EXPECT_EQ(read("unsloth-phi-3.5-mini-merged").ropes[0].scale, read("phi-3.5-mini-instruct").ropes[0].scale);
 }
 
+TEST(Families, NewerPublishedConfigsGiveTheCountsOfTheirTextModels) {
+  SAMPLE_OR_SKIP(configs, "next/configs");
+  const std::pair<const char*, int64_t> counts[] = {{"devstral-small-2-24b-fp8", 23572403200},
+                                                    {"gemma-4-e2b-it", 4628569344},
+                                                    {"gemma-4-31b-it-nvfp4", 30697345280},
+                                                    {"gemma-7b", 8537680896},
+                                                    {"granite-3.3-8b-instruct", 8170864640},
+                                                    {"granite-4-8b-dense-hybrid", 8380551168},
+                                                    {"ministral-3-3b-as-encoder", 3429006336},
+                                                    {"mistral-small-3.1-24b", 23572403200},
+                                                    {"olmo-3.1-32b-instruct", 32233522176},
+                                                    {"phi-4-mini-instruct", 3836021760},
+                                                    {"qwen3.5-27b", 26895998464},
+                                                    {"qwen3.5-9b", 8953803264},
+                                                    {"qwen3.6-27b-nvfp4", 26895998464},
+                                                    {"smollm3-3b-base", 3075098624},
+                                                    {"unsloth-lfm2.5-1.2b-merged", 1170340608}};
+  for (const auto& [name, count] : counts) {
+    Json config = read_json_object(configs / name / "config.json");
+    if (std::string_view(name).ends_with("nvfp4")) {
+      EXPECT_THAT(test::input_error([&] { spec_of(config.dump()); }), HasSubstr("NVFP4")) << name;
+      config.erase("quantization_config");
+    }
+    EXPECT_EQ(spec_of(config.dump()).parameters(), count) << name;
+  }
+}
+
+TEST(Families, Gemma4ReadsBothSpellingsOfItsFullLayers) {
+  for (const char* keys : {R"("global_head_dim": 16, "num_global_key_value_heads": 1)",
+                           R"("per_layer_config": {"01": {"head_dim": 16, "num_key_value_heads": 1}})"}) {
+    const ModelSpec spec = spec_of(fmt::format(
+        R"({{"model_type": "gemma4_text", "num_hidden_layers": 2, "head_dim": 8, "attention_k_eq_v": true, {}}})",
+        keys));
+    EXPECT_EQ(spec.attention(0).key_width(), 4 * 8);
+    EXPECT_EQ(spec.attention(1).key_width(), 16);
+    EXPECT_THAT(spec.ropes[0].frequencies, ElementsAre(1, DoubleEq(std::pow(1e6, -0.125)), 0, 0, 0, 0, 0, 0));
+  }
+}
+
+TEST(Families, KeysOfNewerFamiliesThatWouldChangeTheMathsAreRefused) {
+  const std::pair<const char*, const char*> cases[] = {
+      {R"("gemma4_text", "enable_moe_block": true)", "enable_moe_block"},
+      {R"("gemma4_text", "use_bidirectional_attention": "all")", "use_bidirectional_attention"},
+      {R"("gemma4_text", "num_hidden_layers": 6, "num_kv_shared_layers": 2)", "no earlier layer"},
+      {R"("gemma4_text", "per_layer_config": {"2": {"sliding_window": 4}})",
+       "per_layer_config.2.sliding_window"},
+      {R"("gemma4_text", "vocab_size_per_layer_input": 9)", "vocab_size_per_layer_input"},
+      {R"("gemma4_text", "global_head_dim": 1024)", "global_head_dim"},
+      {R"("gemma3_text", "rope_scaling": {"rope_type": "proportional"})", "proportional"},
+      {R"("qwen3_5", "text_config": {"output_gate_type": "sigmoid"})", "text_config.output_gate_type"},
+      {R"("qwen3_5_text", "attn_output_gate": false)", "attn_output_gate"},
+      {R"("qwen3_5_text", "linear_num_key_heads": 5)", "divide"},
+      {R"("qwen3_5_text", "linear_key_head_dim": 256)", "linear_key_head_dim"},
+      {R"("lfm2", "num_hidden_layers": 1, "layer_types": ["sliding_attention"])", "full_attention, conv"},
+      {R"("lfm2", "conv_L_cache": 99)", "conv_L_cache"},
+      {R"("lfm2", "block_use_swiglu": false)", "block_use_swiglu"},
+      {R"("smollm3", "no_rope_layers": [1, 0])", "no_rope_layers"},
+      {R"("mistral3", "text_config": {"model_type": "mistral4"})", "mistral4"},
+      {R"("phi3", "lm_head_bias": true)", "lm_head_bias"}};
+  for (const auto& [keys, named] : cases) {
+    const std::string json = fmt::format(R"({{"model_type": {}}})", keys);
+    EXPECT_THAT(test::input_error([&] { spec_of(json); }), HasSubstr(named));
+  }
+}
+
 TEST(Families, WindowsFollowEachFamilysRule) {
   EXPECT_THAT(windows_of(R"({"model_type": "mistral", "num_hidden_layers": 1})"), ElementsAre(4096));
   EXPECT_THAT(windows_of(R"({"model_type": "mistral", "num_hidden_layers": 1, "sliding_window": null})"),
@@ -137,6 +202,17 @@ TEST(Targets, APartOfAFusedProjectionAdaptsAllOfIt) {
   EXPECT_THAT(log.notes, ElementsAre(HasSubstr("q_proj adapts qkv_proj")));
   EXPECT_THAT(test::input_error([&] { select_modules(phi, {"lm_head"}, {}); }),
               AllOf(HasSubstr("lm_head"), HasSubstr("qkv_proj, o_proj")));
+}
+
+TEST(Targets, TheDefaultCoversAFamilysOwnProjectionsAndLlamasNamesSayWhatTheyMiss) {
+  const ModelSpec lfm2 = spec_of(R"({"model_type": "lfm2", "num_hidden_layers": 2, "full_attn_idxs": [1]})");
+  EXPECT_THAT(target_names(lfm2, {.modules = modules_of_layers(lfm2)}),
+              ElementsAre("in_proj", "k_proj", "out_proj", "q_proj", "v_proj", "w1", "w2", "w3"));
+  test::RecordingLog log;
+  const std::set<std::string> outputs = select_modules(lfm2, {"o_proj"}, log.log);
+  EXPECT_THAT(log.notes, ElementsAre(HasSubstr("o_proj adapts out_proj"), HasSubstr("conv layers")));
+  // The short name would also give PEFT the convolution's.
+  EXPECT_THAT(target_names(lfm2, {.modules = outputs}), ElementsAre("model.layers.1.self_attn.out_proj"));
 }
 
 }  // namespace

@@ -93,6 +93,9 @@ def write_policy():
         ("llama", "dapo", "batch"),
         ("gemma2", "dr_grpo", "none"),
         ("phi3", "grpo", "group"),
+        ("gemma4", "grpo", "group"),
+        ("lfm2_biases", "grpo", "group"),
+        ("qwen3_5", "grpo", "group"),
     ]
     results = []
     for name, loss_type, scaling in cases:

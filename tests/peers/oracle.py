@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 import torch
 import transformers
 from peft import LoraConfig, PeftModel, get_peft_model
+from safetensors.torch import load_file, save_file
 
 LEARNING_RATE = 1e-2
 WEIGHT_DECAY = 0.1
@@ -42,6 +43,10 @@ class Case:
     dtype: torch.dtype = torch.bfloat16
     targets: list = field(default_factory=lambda: PROJECTIONS)
     rslora: bool = False
+    gain: float = 1.5  # of each matrix. Deeper models take less, or they multiply rounding errors as much
+    # For an image-text checkpoint: its own type and keys. The text model is then the one described here.
+    wrapper: dict | None = None
+    fp8_block: tuple | None = None  # () for one scale a matrix
     shard_size: str = "1GB"
     nf4: dict | None = None
     # For exports: a tokenizer's fixture, and a real template. The cases cover every kind of tokenizer.
@@ -53,6 +58,172 @@ def longrope(pairs):
         "rope_type": "longrope",
         "short_factor": [1 + 0.1 * i for i in range(pairs)],
         "long_factor": [1.5 + i for i in range(pairs)],
+    }
+
+
+TOWER = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
+PATCHES = {"image_size": 4, "patch_size": 2}
+GEMMA3_WRAPPER = {"model_type": "gemma3", "vision_config": {**TOWER, **PATCHES}, "mm_tokens_per_image": 4}
+MISTRAL3_WRAPPER = {
+    "model_type": "mistral3",
+    "vision_config": {**TOWER, **PATCHES, "model_type": "pixtral", "head_dim": 8},
+    "tie_word_embeddings": False,
+}
+GEMMA4_WRAPPER = {
+    "model_type": "gemma4",
+    "vision_config": {
+        **TOWER,
+        "num_key_value_heads": 1,
+        "head_dim": 8,
+        "patch_size": 2,
+        "position_embedding_size": 4,
+        "use_clipped_linears": True,
+    },
+}
+QWEN3_5_WRAPPER = {
+    "model_type": "qwen3_5",
+    "vision_config": {
+        "depth": 1,
+        "hidden_size": 8,
+        "intermediate_size": 8,
+        "num_heads": 1,
+        "patch_size": 2,
+        "out_hidden_size": 8,
+        "num_position_embeddings": 4,
+    },
+}
+
+
+def newer_cases(head_dim):
+    """Families whose layers differ from each other, or from Llama's by more than a constant."""
+    sliding, full = "sliding_attention", "full_attention"
+    yarn = {"rope_type": "yarn", "factor": 16.0, "rope_theta": 100.0, "original_max_position_embeddings": 16}
+    # What is normed here comes through 8 elements, and is at times almost zero. With the usual epsilon,
+    # PyTorch's own rounding would then be multiplied by a thousand.
+    blunt_norms = {"rms_norm_eps": 1e-2}
+    gemma4 = {
+        "global_head_dim": 2 * head_dim,
+        "sliding_window": 7,
+        "final_logit_softcapping": 3.0,
+        "rope_parameters": {
+            full: {"rope_type": "proportional", "partial_rotary_factor": 0.5, "rope_theta": 1e3},
+            sliding: {"rope_type": "default", "rope_theta": 100.0},
+        },
+    }
+    gemma4_edge = {
+        **gemma4,
+        "num_hidden_layers": 6,
+        "layer_types": [sliding, sliding, full] * 2,
+        "num_kv_shared_layers": 3,
+        "use_double_wide_mlp": True,
+        "hidden_size_per_layer_input": head_dim,
+        "vocab_size_per_layer_input": 70,
+        **blunt_norms,
+    }
+    gemma4_large = {
+        **gemma4,
+        "layer_types": [sliding, full],
+        "attention_k_eq_v": True,
+        "num_global_key_value_heads": 1,
+    }
+    lfm2 = {"num_hidden_layers": 3, "block_multiple_of": 16, "block_ffn_dim_multiplier": 1.25}
+    lfm2_targets = ["q_proj", "k_proj", "v_proj", "in_proj", "out_proj", "w1", "w2", "w3"]
+    qwen3_5 = {
+        "num_hidden_layers": 3,
+        "layer_types": ["linear_attention", full, "linear_attention"],
+        "head_dim": 2 * head_dim,
+        **blunt_norms,
+        "linear_num_key_heads": 2,
+        "linear_num_value_heads": 4,
+        "linear_key_head_dim": head_dim,
+        "linear_value_head_dim": head_dim,
+        "rope_parameters": {
+            "rope_type": "default",
+            "rope_theta": 100.0,
+            "partial_rotary_factor": 0.5,
+            "mrope_section": [head_dim // 4, head_dim // 8, head_dim // 8],
+        },
+    }
+    qwen3_5_targets = [*PROJECTIONS, "in_proj_qkv", "in_proj_z", "in_proj_b", "in_proj_a", "out_proj"]
+    gemma4_text = ("gemma4", "../next/templates/gemma-4-E2B-it")
+    nemo = ("nemo", "mistralai-Mistral-Nemo-Instruct-2407")
+    ministral3 = {
+        "rope_parameters": {**yarn, "mscale": 1.0, "mscale_all_dim": 1.0, "llama_4_scaling_beta": 0.4}
+    }
+    return {
+        "ministral": Case("ministral", {"sliding_window": 9, "layer_types": [full, sliding]}, text=nemo),
+        "ministral3": Case(
+            "ministral3",
+            ministral3,
+            wrapper=MISTRAL3_WRAPPER,
+            gain=1.2,
+            text=("ministral", "../next/templates/mistralai-Ministral-3-14B-Reasoning-2512"),
+        ),
+        "mistral3_fp8": Case(
+            "mistral", {"sliding_window": None}, wrapper=MISTRAL3_WRAPPER, fp8_block=(), text=nemo
+        ),
+        "qwen3_fp8": Case("qwen3", fp8_block=(4, 4), text=("qwen", "Qwen3")),
+        "gemma": Case("gemma", {"hidden_act": "gelu"}, text=("gemma", "google-gemma-2-2b-it")),
+        "smollm3": Case(
+            "smollm3", {"num_hidden_layers": 4, "rope_theta": 100.0}, gain=1, text=("llama3", None)
+        ),
+        "olmo2": Case("olmo2", text=("olmo", "../next/templates/Olmo-3-7B-Instruct")),
+        "olmo3": Case(
+            "olmo3",
+            {
+                "num_hidden_layers": 4,
+                "sliding_window": 9,
+                "rope_parameters": {
+                    full: {**yarn, "attention_factor": 1.2},
+                    sliding: {"rope_type": "default", "rope_theta": yarn["rope_theta"]},
+                },
+            },
+        ),
+        "phi4_mini": Case(
+            "phi3",
+            {
+                "rope_parameters": {**longrope(3 * head_dim // 8), "partial_rotary_factor": 0.75},
+                "original_max_position_embeddings": 32,
+                "tie_word_embeddings": True,
+            },
+            targets=["qkv_proj", "o_proj", "gate_up_proj", "down_proj"],
+            text=("phi4mini", "../next/templates/Phi-4-mini-instruct"),
+        ),
+        "gemma4": Case("gemma4_text", gemma4_edge, targets="all-linear", gain=1, text=gemma4_text),
+        "gemma4_multimodal": Case(
+            "gemma4_text",
+            {**gemma4_large, "hidden_size_per_layer_input": 0},
+            targets=r".*language_model.*_proj",
+            wrapper=GEMMA4_WRAPPER,
+            text=gemma4_text,
+        ),
+        "gemma4_unified": Case("gemma4_unified_text", gemma4_large, text=gemma4_text),
+        "lfm2": Case(
+            "lfm2",
+            {**lfm2, "layer_types": ["conv", full, "conv"]},
+            targets=lfm2_targets,
+            text=("lfm2", "../next/templates/LFM2.5-1.2B-Instruct"),
+        ),
+        "lfm2_biases": Case(
+            "lfm2",
+            {**lfm2, "full_attn_idxs": [1], "conv_bias": True, "conv_L_cache": 4, "tie_embedding": False},
+            targets=["q_proj", "v_proj", "in_proj"],
+        ),
+        "qwen3_5": Case(
+            "qwen3_5_text",
+            qwen3_5,
+            targets=qwen3_5_targets,
+            gain=1,
+            text=("qwen35", "../next/templates/Qwen3.5-think"),
+        ),
+        "qwen3_5_multimodal": Case(
+            "qwen3_5_text",
+            {**qwen3_5, "linear_num_value_heads": 6, "linear_value_head_dim": head_dim + 4},
+            targets=qwen3_5_targets,
+            wrapper=QWEN3_5_WRAPPER,
+            gain=1,
+            text=("qwen35", "../next/templates/Qwen3.5-think"),
+        ),
     }
 
 
@@ -147,7 +318,9 @@ def cases(head_dim):
             text=("gemma", "google-gemma-2-2b-it"),
         ),
         "gemma3": Case("gemma3_text", {**gemma3, "num_key_value_heads": 1}, text=("gemma", "gemma-3-it")),
-        "gemma3_multimodal": Case("gemma3", gemma3, text=("gemma", "gemma-3-it")),
+        "gemma3_multimodal": Case(
+            "gemma3_text", gemma3, wrapper=GEMMA3_WRAPPER, text=("gemma", "gemma-3-it")
+        ),
         "granite": Case("granite", {**granite, "attention_bias": True, "mlp_bias": True}),
         "granite4": Case(
             "granitemoehybrid",
@@ -155,6 +328,7 @@ def cases(head_dim):
             targets=["q_proj", "k_proj", "v_proj", "o_proj", "input_linear", "output_linear"],
         ),
         "granite4_nope": Case("granitemoehybrid", granite4, targets=["k_proj", "v_proj", "input_linear"]),
+        **newer_cases(head_dim),
         "nf4_nested": Case(
             "llama",
             dtype=torch.float32,
@@ -185,18 +359,25 @@ def make_config(case, head_dim, mlp_width):
         "eos_token_id": 2,
         **json.loads(json.dumps(case.config)),
     }
-    if case.model_type != "gemma3":
+    if case.wrapper is None:
         return transformers.AutoConfig.for_model(case.model_type, **sizes)
-    vision = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
-    return transformers.Gemma3Config(
-        text_config=sizes, vision_config={**vision, "image_size": 4, "patch_size": 2}, mm_tokens_per_image=4
-    )
+    text = {**sizes, "model_type": case.model_type}
+    return transformers.AutoConfig.for_model(**json.loads(json.dumps(case.wrapper)), text_config=text)
+
+
+def auto_class(config):
+    is_wrapper = hasattr(config, "text_config")
+    return transformers.AutoModelForImageTextToText if is_wrapper else transformers.AutoModelForCausalLM
 
 
 def load(folder, **options):
-    return transformers.AutoModelForCausalLM.from_pretrained(
-        folder, dtype=torch.float32, attn_implementation="eager", **options
+    """FP8 is widened as it is without a GPU: to the config's type."""
+    config = transformers.AutoConfig.from_pretrained(folder)
+    is_fp8 = getattr(config, "quantization_config", {}).get("quant_method") == "fp8"
+    model = auto_class(config).from_pretrained(
+        folder, dtype=config.dtype if is_fp8 else torch.float32, attn_implementation="eager", **options
     )
+    return model.float() if is_fp8 else model
 
 
 def nf4_config(**options):
@@ -205,14 +386,53 @@ def nf4_config(**options):
     )
 
 
+def store_in_fp8(folder, block):
+    """Rewrites the text model's projections as Mistral publishes them, or in blocks as Qwen does."""
+    tensors = load_file(folder / "model.safetensors")
+    for name, weight in list(tensors.items()):
+        if "vision" in name or not name.endswith("_proj.weight"):
+            continue
+        rows, columns = block or weight.shape
+        scales = torch.nn.functional.max_pool2d(weight.float().abs()[None], (rows, columns), ceil_mode=True)
+        scales = (scales[0] / 440).bfloat16()
+        spread = scales.float().repeat_interleave(rows, 0).repeat_interleave(columns, 1)
+        tensors[name] = (weight / spread[: weight.shape[0], : weight.shape[1]]).to(torch.float8_e4m3fn)
+        tensors[name + "_scale_inv"] = scales if block else scales.squeeze()
+        if not block:
+            tensors[name.removesuffix("weight") + "activation_scale"] = torch.tensor(1.0).bfloat16()
+    save_file(tensors, folder / "model.safetensors", {"format": "pt"})
+    config = json.loads((folder / "config.json").read_text())
+    config["quantization_config"] = {
+        "quant_method": "fp8",
+        "activation_scheme": "dynamic" if block else "static",
+        "weight_block_size": block or None,
+        "modules_to_not_convert": ["model.vision_tower", "model.multi_modal_projector", "lm_head"],
+    }
+    (folder / "config.json").write_text(json.dumps(config, indent=2) + "\n")
+
+
 def write_model(case, folder, head_dim, mlp_width):
     """Writes a model with every weight away from its initial value, and in start/ an adapter likewise."""
     torch.manual_seed(0)
-    model = transformers.AutoModelForCausalLM.from_config(make_config(case, head_dim, mlp_width))
+    config = make_config(case, head_dim, mlp_width)
+    model = auto_class(config).from_config(config)
     for weight in model.parameters():
         noise = torch.randn_like(weight)
-        weight.data = weight + 0.3 * noise if weight.ndim == 1 else 1.5 * noise / math.sqrt(weight.shape[-1])
+        weight.data = (
+            weight + 0.3 * noise if weight.ndim == 1 else case.gain * noise / math.sqrt(weight.shape[-1])
+        )
+    for name, tensor in model.state_dict().items():
+        if name.endswith("layer_scalar"):
+            tensor.uniform_(0.6, 1.2)
+        elif name.endswith("A_log"):  # from a state that lasts for a whole row to one that lasts for a token
+            tensor.copy_(torch.linspace(-5, 0, len(tensor)))
+        elif name.endswith("q_norm.weight") and case.model_type.startswith("gemma4"):
+            tensor /= math.sqrt(len(tensor))  # the scores have no scale of their own
+        elif ".post_" in name and case.model_type.startswith("gemma4"):
+            tensor *= case.gain / 2  # these norms undo the matrices' gain
     model.to(case.dtype).save_pretrained(folder, max_shard_size=case.shard_size)
+    if case.fp8_block is not None:
+        store_in_fp8(folder, case.fp8_block)
     if case.nf4 is not None:
         load(folder, quantization_config=nf4_config(**case.nf4), device_map="cpu").save_pretrained(folder)
 

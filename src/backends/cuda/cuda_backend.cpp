@@ -37,6 +37,10 @@ void refuse_for_memory(const char* doing) {
                        kMemoryRemedy);
 }
 
+void refuse_for_scratch(int64_t tokens) {
+  throw ResourceError("a pass of {} tokens is too long for this GPU. Lower @data.max_length", tokens);
+}
+
 void check(cudaError_t status, const char* doing) {
   if (status == cudaSuccess) return;
   if (status == cudaErrorMemoryAllocation) refuse_for_memory(doing);

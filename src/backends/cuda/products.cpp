@@ -42,7 +42,7 @@ void for_each_slab(const Queue& queue, std::span<const WeightView> stack, DType 
 
 // With the kernels of our own, if one suits.
 bool try_own_product(const Queue& queue, PartsProduct op, std::span<const ProductPart> parts) {
-  if (parts.size() > kMostParts) return false;
+  assert(parts.size() <= kMostParts);
   std::ranges::copy(parts, op.parts);
   op.part_count = parts.size();
   return try_decoding_product(queue, op) || try_nf4_product(queue, op);
@@ -94,6 +94,16 @@ void Products::run(const op::Product& op) const {
 // The thin terms go first. They then only write y, and the wide product, which is not short of bandwidth,
 // reads it.
 void Products::run(const op::Matmul& op) const {
+  if (op.parts.size() > kMostParts) {
+    const auto run_columns = [&](std::span<const op::MatmulPart> some, int64_t first, int64_t count) {
+      run(op::Matmul{op.x, some, columns_if_present(op.addend, first, count),
+                     op.y.slice_columns(first, count)});
+    };
+    int64_t outputs = 0;
+    for (const op::MatmulPart& part : op.parts.first(kMostParts)) outputs += part.weight.rows;
+    run_columns(op.parts.first(kMostParts), 0, outputs);
+    return run_columns(op.parts.subspan(kMostParts), outputs, op.y.columns - outputs);
+  }
   std::vector<ProductPart> parts;
   std::vector<WeightView> stack;
   bool has_thin_terms = false;

@@ -54,6 +54,8 @@ using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, cudaError_t (*)(Han
 // completes "the GPU failed while ...".
 void check(cudaError_t status, const char* doing);
 [[noreturn]] void refuse_for_memory(const char* doing);
+// For a kernel that needs some of the scratch for each token.
+[[noreturn]] void refuse_for_scratch(int64_t tokens);
 
 // Whether every row starts on a 16-byte boundary.
 inline bool is_aligned(const Tensor& tensor) {

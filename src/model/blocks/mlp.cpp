@@ -9,10 +9,12 @@ Backward mlp_forward(const MlpSpec& mlp, const LayerView& layer, const Tensor& x
   Device& device = layer.pass.device;
   const ResidualBranch residual(layer, mlp.branch, x);
   const Tensor gate_up = residual.make_projected(2 * mlp.width);
+  const Tensor gate = gate_up.slice_columns(0, mlp.width);
+  const Tensor up = gate_up.slice_columns(mlp.width, mlp.width);
   const auto unsaved = device.scope();
   residual.enter(gate_up);
   const Tensor gated = residual.make_inner(mlp.width);
-  device.run(op::Gate{mlp.activation, gate_up, gated});
+  device.run(op::Gate{mlp.activation, gate, up, gated});
   residual.leave(gated, y);
 
   // GateBackward overwrites `gate_up` with its gradient, and the gradient of `gated` with `gated` itself,
@@ -23,9 +25,11 @@ Backward mlp_forward(const MlpSpec& mlp, const LayerView& layer, const Tensor& x
       const Tensor inner = device.operand(dy.rows, mlp.width);
       residual.leave_backward(dy, inner);
       device.run(op::GateBackward{.activation = mlp.activation,
-                                  .x = gate_up,
+                                  .gate = gate,
+                                  .up = up,
                                   .dy = inner,
-                                  .dx = gate_up,
+                                  .d_gate = gate,
+                                  .d_up = up,
                                   .y = residual.needs_inner_again() ? inner : Tensor{}});
       residual.finish_leave_backward(inner);
     }

@@ -6,10 +6,10 @@ ResidualBranch::ResidualBranch(const LayerView& layer, const BranchSpec& spec, c
     : device_(layer.pass.device),
       epsilon_(layer.pass.model.spec.norm_epsilon),
       x_(x),
-      input_norm_(layer.weights.norm(spec.input_norm)),
+      input_norm_(layer.weights.vector(spec.input_norm)),
       input_(layer, spec.input_projections.front()),
       output_(layer, spec.output_projection),
-      output_norm_(layer.weights.norm(spec.output_norm)),
+      output_norm_(layer.weights.vector(spec.output_norm)),
       unnormed_(output_norm_ ? device_.tensor_like(x) : Tensor{}),
       output_scale_(spec.output_scale) {
   assert(!output_norm_ || output_scale_ == 1);
@@ -17,7 +17,8 @@ ResidualBranch::ResidualBranch(const LayerView& layer, const BranchSpec& spec, c
 
 Tensor ResidualBranch::normed_input() const {
   const Tensor y = input_.operand(x_.columns);
-  device_.run(op::Norm{.x = x_, .weight = input_norm_, .epsilon = epsilon_, .y = y});
+  input_norm_ ? device_.run(op::Norm{.x = x_, .weight = input_norm_, .epsilon = epsilon_, .y = y})
+              : device_.run(op::Copy{x_, y});
   return y;
 }
 
@@ -58,7 +59,10 @@ void ResidualBranch::enter_backward(const Tensor& d_projected, const Tensor& dx)
   const auto scope = device_.scope();
   const Tensor normed = dx ? device_.operand(dx.rows, dx.columns) : normed_input();
   input_.backward(d_projected, dx ? normed : Tensor{});
-  if (dx) {
+  if (dx && !input_norm_) {
+    device_.run(op::Scale{normed, 1, dx, dx});
+    if (input_.needs_input_again()) device_.run(op::Copy{x_, normed});
+  } else if (dx) {
     device_.run(op::NormBackward{.x = x_,
                                  .weight = input_norm_,
                                  .epsilon = epsilon_,

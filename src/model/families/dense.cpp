@@ -18,7 +18,7 @@ DenseModel::DenseModel(const JsonFields& fields, const FamilyDefaults& defaults)
       config.size("head_dim", defaults.head_size > 0 ? defaults.head_size : spec.hidden / heads);
   attention.scale = 1 / std::sqrt(attention.head_size);
   spec.context_length = config.size("max_position_embeddings", defaults.context_length);
-  spec.norm_epsilon = config.positive("rms_norm_eps", defaults.norm_epsilon);
+  spec.norm_epsilon = config.positive(defaults.norm_epsilon_key, defaults.norm_epsilon);
   spec.tied_head = config.flag("tie_word_embeddings", defaults.tied_head);
   if (heads % attention.key_heads != 0)
     config.refuse("num_key_value_heads", fmt::format("it must divide the {} attention heads", heads));
@@ -27,7 +27,8 @@ DenseModel::DenseModel(const JsonFields& fields, const FamilyDefaults& defaults)
                                           op::kMaxHeadSize, attention.head_size));
   }
   const std::string activation = config.text(defaults.activation_key, defaults.activation);
-  if (activation == "gelu_pytorch_tanh" || activation == "gelu_new") {
+  if (activation == "gelu_pytorch_tanh" || activation == "gelu_new" ||
+      (activation == "gelu" && defaults.gelu_means_tanh)) {
     mlp.activation = op::Activation::kGeluTanh;
   } else if (activation != "silu" && activation != "swish") {
     config.refuse(defaults.activation_key,
@@ -36,32 +37,51 @@ DenseModel::DenseModel(const JsonFields& fields, const FamilyDefaults& defaults)
 }
 
 void DenseModel::read_shared_rope(const Log& log, RopeDefaults defaults) {
-  defaults.theta = config.positive("rope_theta", 10000);
+  defaults.theta = config.positive("rope_theta", defaults.theta > 0 ? defaults.theta : 10000);
   defaults.original_context = config.size("original_max_position_embeddings", defaults.original_context);
-  defaults.rotary_fraction = config.positive("partial_rotary_factor", 1);
+  defaults.rotary_fraction = config.positive("partial_rotary_factor", defaults.rotary_fraction);
   const JsonFields scaling =
       config.section(config.raw("rope_scaling").empty() ? "rope_parameters" : "rope_scaling");
   spec.ropes = {read_rope(scaling, defaults, attention.head_size, spec.context_length, log)};
   if (!defaults.may_be_partial && 2 * std::ssize(spec.ropes[0].frequencies) != attention.head_size) {
     (scaling.has("partial_rotary_factor") ? scaling : config)
-        .refuse("partial_rotary_factor", "only Phi-3 rotates part of a head. Remove the key");
+        .refuse("partial_rotary_factor", "only Phi-3 and Qwen3.5 rotate part of a head. Remove the key");
   }
 }
 
-void DenseModel::read_windows(const std::function<bool(int64_t layer)>& slides) {
-  // Here null means "none", and not "the default".
-  attention.window = config.is_explicit_null("sliding_window") ? 0 : config.size("sliding_window", 4096);
+void DenseModel::read_rope_by_layer_type(const Log& log, double full_theta, double sliding_theta) {
+  const JsonFields by_type = config.section("rope_parameters");
+  if (by_type.has("rope_type") || by_type.has("type"))
+    config.refuse("rope_parameters", "expected one entry for full_attention and one for sliding_attention");
+  const JsonFields full = by_type.section("full_attention");
+  const auto add_rope = [&](const JsonFields& scaling, double theta) {
+    spec.ropes.push_back(read_rope(scaling, {theta}, attention.head_size, spec.context_length, log));
+  };
+  add_rope(config.raw("rope_scaling").empty() ? full : config.section("rope_scaling"),
+           full.positive("rope_theta", config.positive("rope_theta", full_theta)));
+  add_rope(by_type.section("sliding_attention"), sliding_theta);
+  attention.rope = 1;
+}
+
+void DenseModel::read_layer_types(std::string_view local,
+                                  const std::function<bool(int64_t layer)>& is_local) {
   const std::vector<std::string> types = config.texts("layer_types");
   if (!types.empty() && types.size() != is_global.size())
     config.refuse("layer_types", fmt::format("expected {} entries", is_global.size()));
   for (size_t layer = 0; layer < is_global.size(); ++layer) {
-    is_global[layer] = types.empty() ? !slides(layer) : types[layer] != "sliding_attention";
+    is_global[layer] = types.empty() ? !is_local(layer) : types[layer] != local;
     if (!types.empty() && is_global[layer] && types[layer] != "full_attention") {
-      config.refuse("layer_types",
-                    fmt::format("{} is not supported. Supported: full_attention, sliding_attention",
-                                excerpt(types[layer])));
+      config.refuse("layer_types", fmt::format("{} is not supported. Supported: full_attention, {}",
+                                               excerpt(types[layer]), local));
     }
   }
+}
+
+void DenseModel::read_windows(const std::function<bool(int64_t layer)>& slides, int64_t usual_window) {
+  // Here null means "none", and not "the default".
+  attention.window =
+      config.is_explicit_null("sliding_window") ? 0 : config.size("sliding_window", usual_window);
+  read_layer_types("sliding_attention", slides);
 }
 
 void DenseModel::read_attention_bias() {
@@ -76,6 +96,15 @@ ModelSpec DenseModel::finish() const {
   for (const bool layer_is_global : is_global)
     whole.layers.push_back({layer_is_global ? global : attention, mlp});
   return whole;
+}
+
+// The two configs may disagree on tying, or be silent, as Mistral Small 3's are. The weights then decide.
+ModelSpec as_text_half(ModelSpec text, const JsonFields& config) {
+  text.module_prefix = "model.language_model.";
+  text.ties_if_headless =
+      !config.has("tie_word_embeddings") || config.section("text_config").flag("tie_word_embeddings", false);
+  text.tied_head = config.flag("tie_word_embeddings", text.tied_head);
+  return text;
 }
 
 }  // namespace burnish

@@ -21,6 +21,8 @@ struct FamilyDefaults {
   bool tied_head = false;
   const char* activation_key = "hidden_act";
   const char* activation = "silu";
+  bool gelu_means_tanh = false;
+  const char* norm_epsilon_key = "rms_norm_eps";
 };
 
 // A model whose layers all repeat one attention block and one MLP. It starts with the config's sizes and
@@ -30,12 +32,26 @@ struct DenseModel {
 
   // Reads a RoPE table that all layers share, from `rope_parameters` or from the older keys.
   void read_shared_rope(const Log& log, RopeDefaults defaults = {});
+  // Reads two tables: the first for full layers, and the second for sliding ones. An older `rope_scaling`
+  // that is not empty describes the first.
+  void read_rope_by_layer_type(const Log& log, double full_theta, double sliding_theta);
+  // Fills `is_global`. The other layers are those of the type `local` in `layer_types`, or else of
+  // `is_local`.
+  void read_layer_types(std::string_view local, const std::function<bool(int64_t layer)>& is_local);
   // Reads `sliding_window`, and which layers have it: those that `layer_types` names, or else `slides`.
-  void read_windows(const std::function<bool(int64_t layer)>& slides);
+  void read_windows(const std::function<bool(int64_t layer)>& slides, int64_t usual_window = 4096);
   // Reads `attention_bias`, which gives all four projections a bias.
   void read_attention_bias();
 
   ModelSpec finish() const;
+  // For a hybrid model: the layers that are not global have this mixer.
+  ModelSpec finish_with(const auto& mixer) const {
+    ModelSpec whole = finish();
+    for (size_t layer = 0; layer < is_global.size(); ++layer) {
+      if (!is_global[layer]) whole.layers[layer].mixer = mixer;
+    }
+    return whole;
+  }
 
   JsonFields config;
   ModelSpec spec;  // without its layers
@@ -44,6 +60,14 @@ struct DenseModel {
   // For each layer: whether it drops the window of `attention`, and takes the first RoPE table.
   std::vector<bool> is_global;
 };
+
+// Makes `text`, which was read from the text_config of an image-text model, that model's decoder.
+ModelSpec as_text_half(ModelSpec text, const JsonFields& config);
+
+// Gemma's layout from its second version on, for its fourth.
+DenseModel read_gemma_layout(const JsonFields& config, const FamilyDefaults& defaults);
+// Here null means "no cap", and not "the default".
+float read_softcap(const JsonFields& config, const std::string& key, double fallback);
 
 // llama.cpp's architectures that serve more than one family.
 GgufArchitecture llama_architecture(const DenseModel& model);

@@ -1,5 +1,5 @@
-// Gemma 2 and 3: four norms a layer that multiply by 1 + w, scaled embeddings, and layers that alternate
-// between a sliding window and full attention.
+// Gemma 1 to 3: norms that multiply by 1 + w, and scaled embeddings. From Gemma 2 on, a layer has four norms,
+// and layers alternate between a sliding window and full attention.
 
 #include <cmath>
 
@@ -8,24 +8,23 @@
 namespace burnish {
 namespace {
 
-// Here null means "no cap", and not "the default".
-float read_softcap(const JsonFields& config, const std::string& key, double fallback) {
-  return config.is_explicit_null(key) ? 0 : config.positive(key, fallback);
-}
-
-DenseModel read_gemma(const JsonFields& config, int64_t vocabulary, int64_t context_length) {
-  if (config.flag("use_bidirectional_attention", false)) {
+DenseModel read_any_gemma(const JsonFields& config, const FamilyDefaults& defaults) {
+  // In Gemma 4, "vision" lets only the tokens of one image see each other.
+  const Json two_way = config.raw("use_bidirectional_attention");
+  if (!two_way.is_null() && two_way != false && two_way != "vision") {
     config.refuse("use_bidirectional_attention",
                   "this is an embedding model, and only causal models are supported");
   }
-  DenseModel model(config, {vocabulary, 2304, 9216, 26, 8, 4, 256, context_length, 1e-6, true,
-                            "hidden_activation", "gelu_pytorch_tanh"});
+  DenseModel model(config, defaults);
   model.read_attention_bias();
-  model.attention.branch.output_norm = "post_attention_layernorm";
-  model.mlp.branch.input_norm = "pre_feedforward_layernorm";
-  model.mlp.branch.output_norm = "post_feedforward_layernorm";
   model.spec.norm_offset = 1;
   model.spec.embedding_scale = std::sqrt(model.spec.hidden);
+  return model;
+}
+
+DenseModel read_gemma_2_or_3(const JsonFields& config, int64_t vocabulary, int64_t context_length) {
+  DenseModel model = read_gemma_layout(config, {vocabulary, 2304, 9216, 26, 8, 4, 256, context_length, 1e-6,
+                                                true, "hidden_activation", "gelu_pytorch_tanh"});
   model.attention.scale = 1 / std::sqrt(config.positive("query_pre_attn_scalar", 256));
   return model;
 }
@@ -40,8 +39,29 @@ std::optional<double> gemma_score_divisor(const DenseModel& model, size_t layers
 
 }  // namespace
 
+float read_softcap(const JsonFields& config, const std::string& key, double fallback) {
+  return config.is_explicit_null(key) ? 0 : config.positive(key, fallback);
+}
+
+DenseModel read_gemma_layout(const JsonFields& config, const FamilyDefaults& defaults) {
+  DenseModel model = read_any_gemma(config, defaults);
+  model.attention.branch.output_norm = "post_attention_layernorm";
+  model.mlp.branch.input_norm = "pre_feedforward_layernorm";
+  model.mlp.branch.output_norm = "post_feedforward_layernorm";
+  return model;
+}
+
+// The published configs say gelu, and the models were trained with its tanh form.
+ModelSpec read_gemma(const JsonFields& config, const Log& log) {
+  DenseModel model = read_any_gemma(
+      config, {256000, 3072, 24576, 28, 16, 16, 256, 8192, 1e-6, true, "hidden_act", "gelu", true});
+  model.read_shared_rope(log);
+  model.spec.gguf = {.name = "gemma", .activation = op::Activation::kGeluTanh, .own_head = false};
+  return model.finish();
+}
+
 ModelSpec read_gemma2(const JsonFields& config, const Log& log) {
-  DenseModel model = read_gemma(config, 256000, 8192);
+  DenseModel model = read_gemma_2_or_3(config, 256000, 8192);
   model.attention.softcap = read_softcap(config, "attn_logit_softcapping", 50);
   model.spec.logit_softcap = read_softcap(config, "final_logit_softcapping", 30);
   model.read_windows([](int64_t layer) { return layer % 2 == 0; });
@@ -57,27 +77,13 @@ ModelSpec read_gemma2(const JsonFields& config, const Log& log) {
 
 // Transformers reads attn_logit_softcapping for this family and does not apply it; neither does Burnish.
 ModelSpec read_gemma3_text(const JsonFields& config, const Log& log) {
-  DenseModel model = read_gemma(config, 262208, 131072);
+  DenseModel model = read_gemma_2_or_3(config, 262208, 131072);
   model.attention.query_norm = "self_attn.q_norm";
   model.attention.key_norm = "self_attn.k_norm";
   model.spec.logit_softcap = read_softcap(config, "final_logit_softcapping", 0);
   const int64_t period = config.size("sliding_window_pattern", 6);
   model.read_windows([&](int64_t layer) { return (layer + 1) % period != 0; });
-
-  // Full layers have the first RoPE table, and sliding layers the second. An older `rope_scaling` that is not
-  // empty describes the first.
-  const JsonFields by_type = config.section("rope_parameters");
-  if (by_type.has("rope_type") || by_type.has("type"))
-    config.refuse("rope_parameters", "expected one entry for full_attention and one for sliding_attention");
-  const JsonFields full = by_type.section("full_attention");
-  const auto add_rope = [&](const JsonFields& scaling, double theta) {
-    model.spec.ropes.push_back(
-        read_rope(scaling, {theta}, model.attention.head_size, model.spec.context_length, log));
-  };
-  add_rope(config.raw("rope_scaling").empty() ? full : config.section("rope_scaling"),
-           full.positive("rope_theta", config.positive("rope_theta", 1e6)));
-  add_rope(by_type.section("sliding_attention"), config.positive("rope_local_base_freq", 1e4));
-  model.attention.rope = 1;
+  model.read_rope_by_layer_type(log, 1e6, config.positive("rope_local_base_freq", 1e4));
   model.spec.gguf = {.name = "gemma3",
                      .activation = op::Activation::kGeluTanh,
                      .window_period = 6,
@@ -87,11 +93,9 @@ ModelSpec read_gemma3_text(const JsonFields& config, const Log& log) {
 
 // The text model inside an image-text checkpoint.
 ModelSpec read_gemma3(const JsonFields& config, const Log& log) {
-  ModelSpec spec = read_gemma3_text(config.section("text_config"), log);
+  ModelSpec spec = as_text_half(read_gemma3_text(config.section("text_config"), log), config);
   spec.tied_head = config.flag("tie_word_embeddings", true);
   spec.logit_softcap = 0;  // Transformers' multimodal class has a head of its own, without the cap
-  spec.module_prefix = "model.language_model.";
-  spec.stop_tokens = config.section("text_config").ids("eos_token_id");
   return spec;
 }
 

@@ -1,4 +1,4 @@
-// Phi-3 and 3.5: Llama with fused projections, LongRoPE, and RoPE that may cover only part of a head.
+// Phi-3, 3.5 and 4: Llama with fused projections, LongRoPE, and RoPE that may cover only part of a head.
 
 #include "model/families/dense.h"
 
@@ -15,6 +15,8 @@ GgufArchitecture phi3_architecture() {
 }
 
 ModelSpec read_phi3(const JsonFields& config, const Log& log) {
+  if (config.flag("lm_head_bias", false))
+    config.refuse("lm_head_bias", "a head with a bias is not supported");
   DenseModel model(config, {32064, 3072, 8192, 32, 32, 0, 0, 4096, 1e-5});
   model.attention.branch.input_projections = {"self_attn.qkv_proj"};
   model.mlp.branch.input_projections = {"mlp.gate_up_proj"};

@@ -2,6 +2,9 @@
 
 #include "backends/cpu/kernels/attention.h"
 #include "backends/cpu/kernels/attention_backward.h"
+#include "backends/cpu/kernels/convolution.h"
+#include "backends/cpu/kernels/delta_rule_backward.h"
+#include "backends/cpu/kernels/delta_rule_decode.h"
 #include "backends/cpu/kernels/logits.h"
 #include "backends/cpu/kernels/matmul.h"
 #include "backends/cpu/kernels/moves.h"

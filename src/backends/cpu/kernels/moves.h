@@ -19,6 +19,13 @@ inline void execute(ThreadPool& pool, const op::Copy& op) {
   for_each_row(pool, op.y, [&](int64_t row) { copy_row({op.x, row}, op.y.columns, {op.y, row}); });
 }
 
+inline void execute(ThreadPool& pool, const op::CopyHeads& op) {
+  for_each_row(pool, op.y, [&](int64_t row) {
+    for (int64_t head = 0; head < op.heads; ++head)
+      copy_row({op.x, row, head * op.x_step}, op.head_size, {op.y, row, head * op.y_step});
+  });
+}
+
 inline void execute(ThreadPool& pool, const op::Embed& op) {
   for_each_row(pool, op.y, [&](int64_t row) {
     float* y = row_of(op.y, row);

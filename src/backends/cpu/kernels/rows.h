@@ -75,8 +75,9 @@ HWY_NOINLINE inline void store_few(Floats value, Bf16* to, int64_t count) {
 class Row {
  public:
   Row() = default;
-  HWY_INLINE Row(const Tensor& tensor, int64_t row)
-      : first_(tensor ? row_of<std::byte>(tensor, row) : nullptr), is_bf16_(tensor.type == DType::kBf16) {}
+  HWY_INLINE Row(const Tensor& tensor, int64_t row, int64_t column = 0)
+      : first_(tensor ? row_of<std::byte>(tensor, row) + column * size_of(tensor.type) : nullptr),
+        is_bf16_(tensor.type == DType::kBf16) {}
   HWY_INLINE explicit Row(float* values) : first_(reinterpret_cast<std::byte*>(values)) {}
   HWY_INLINE explicit Row(Bf16* values) : first_(reinterpret_cast<std::byte*>(values)), is_bf16_(true) {}
 

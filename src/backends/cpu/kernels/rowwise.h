@@ -39,14 +39,20 @@ inline void norm_row_backward(const Row x, const Tensor& weights, float epsilon,
 
 inline void execute(ThreadPool& pool, const op::Norm& op) {
   for_each_row(pool, op.y, [&](int64_t row) {
-    norm_row({op.x, row}, op.weight, op.epsilon, {op.addend, row}, {op.y, row});
+    for (int64_t column = 0; column < op.y.columns; column += op.weight.columns) {
+      const auto head = [&](const Tensor& tensor) HWY_ATTR { return Row(tensor, row, column); };
+      norm_row(head(op.x), op.weight, op.epsilon, head(op.addend), head(op.y));
+    }
   });
 }
 
 inline void execute(ThreadPool& pool, const op::NormBackward& op) {
   for_each_row(pool, op.dx, [&](int64_t row) {
-    norm_row_backward({op.x, row}, op.weight, op.epsilon, {op.dy, row}, {op.addend, row}, {op.dx, row},
-                      {op.y, row});
+    for (int64_t column = 0; column < op.dx.columns; column += op.weight.columns) {
+      const auto head = [&](const Tensor& tensor) HWY_ATTR { return Row(tensor, row, column); };
+      norm_row_backward(head(op.x), op.weight, op.epsilon, head(op.dy), head(op.addend), head(op.dx),
+                        head(op.y));
+    }
   });
 }
 
@@ -58,9 +64,10 @@ inline void execute(ThreadPool& pool, const op::RotaryAngles& op) {
     const double* frequencies =
         row_of<double>(op.frequencies, origin.sequence_length > op.long_after ? 1 : 0);
     float* angles = row_of(op.angles, row);
+    const double scale = op.scale * (1 + op.growth * std::log1p(origin.position / op.growth_period));
     for (int64_t i = 0; i < pairs; ++i) {
-      angles[i] = static_cast<float>(op.scale * std::cos(origin.position * frequencies[i]));
-      angles[pairs + i] = static_cast<float>(op.scale * std::sin(origin.position * frequencies[i]));
+      angles[i] = static_cast<float>(scale * std::cos(origin.position * frequencies[i]));
+      angles[pairs + i] = static_cast<float>(scale * std::sin(origin.position * frequencies[i]));
     }
   });
 }
@@ -112,46 +119,51 @@ inline void execute(ThreadPool& pool, const op::RotateBackward& op) {
   });
 }
 
-// Both activations are x * sigmoid(u(x)): SiLU has u = x, and GELU's tanh form has u = a x + b x^3.
 struct Activated {
   Floats value;
   Floats slope;
 };
 
+// SiLU and GELU's tanh form are x * sigmoid(u(x)): the first has u = x, and the second u = a x + b x^3.
 HWY_INLINE Activated activate(Floats x, op::Activation activation) {
   constexpr float kLinear = 1.5957691216F;  // 2 sqrt(2 / pi)
   constexpr float kCubic = 0.044715F * kLinear;
+  if (activation == op::Activation::kIdentity) return {x, splat(1)};
   const bool gelu = activation == op::Activation::kGeluTanh;
   const Floats u = gelu ? x * hn::MulAdd(x * x, splat(kCubic), splat(kLinear)) : x;
   const Floats du = gelu ? hn::MulAdd(x * x, splat(3 * kCubic), splat(kLinear)) : splat(1);
   const Floats sigmoid = splat(1) / (splat(1) + exp(hn::Min(hn::Neg(u), splat(87))));
+  if (activation == op::Activation::kSigmoid) return {sigmoid, sigmoid * (splat(1) - sigmoid)};
   return {x * sigmoid, hn::MulAdd(x * sigmoid * (splat(1) - sigmoid), du, sigmoid)};
 }
 
 inline void execute(ThreadPool& pool, const op::Gate& op) {
   for_each_row(pool, op.y, [&](int64_t row) {
-    const Row x(op.x, row);
+    const Row gate(op.gate, row);
+    const Row up(op.up, row);
     const Row y(op.y, row);
     const op::Activation activation = op.activation;
     for (int64_t i = 0, n = op.y.columns; i < n; i += kLanes)
-      y.set(i, n, activate(x.at(i, n), activation).value * x.at(n + i, 2 * n));
+      y.set(i, n, activate(gate.at(i, n), activation).value * up.at(i, n));
   });
 }
 
 inline void execute(ThreadPool& pool, const op::GateBackward& op) {
   for_each_row(pool, op.dy, [&](int64_t row) {
-    const Row x(op.x, row);
+    const Row gates(op.gate, row);
+    const Row ups(op.up, row);
     const Row dy(op.dy, row);
-    const Row dx(op.dx, row);
+    const Row d_gate(op.d_gate, row);
+    const Row d_up(op.d_up, row);
     const Row y(op.y, row);
     const op::Activation activation = op.activation;
     for (int64_t i = 0, n = op.dy.columns; i < n; i += kLanes) {
-      const Activated gate = activate(x.at(i, n), activation);
+      const Activated gate = activate(gates.at(i, n), activation);
       const Floats gradient = dy.at(i, n);
-      const Floats up = x.at(n + i, 2 * n);
+      const Floats up = ups.at(i, n);
       if (y) y.set(i, n, gate.value * up);
-      dx.set(i, n, gradient * up * gate.slope);
-      dx.set(n + i, 2 * n, gradient * gate.value);
+      d_gate.set(i, n, gradient * up * gate.slope);
+      d_up.set(i, n, gradient * gate.value);
     }
   });
 }

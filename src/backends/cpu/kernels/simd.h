@@ -150,6 +150,10 @@ inline void transpose(const float* from, int64_t from_stride, int64_t rows, int6
   }
 }
 
+inline std::span<const Segment> segments_in(const Tensor& segments) {
+  return {row_of<Segment>(segments, 0), static_cast<size_t>(segments.rows)};
+}
+
 // Calls visit(row) for each row of `tensor`, in shares large enough to be worth another thread's time.
 template <typename Visit>
 void for_each_row(ThreadPool& pool, const Tensor& tensor, const Visit& visit) {

@@ -15,6 +15,7 @@ cudaError_t probe_machine_code();
 void execute(const Queue& queue, const op::Zero& op);
 void execute(const Queue& queue, const op::Copy& op);
 void execute(const Queue& queue, const op::Scale& op);
+void execute(const Queue& queue, const op::CopyHeads& op);
 void execute(const Queue& queue, const op::Embed& op);
 void execute(const Queue& queue, const op::GatherRows& op);
 void execute(const Queue& queue, const op::ScatterRows& op);
@@ -29,6 +30,11 @@ void execute(const Queue& queue, const op::Rotate& op);
 void execute(const Queue& queue, const op::RotateBackward& op);
 void execute(const Queue& queue, const op::Attend& op);
 void execute(const Queue& queue, const op::AttendBackward& op);
+void execute(const Queue& queue, const op::Convolve& op);
+void execute(const Queue& queue, const op::ConvolveBackward& op);
+void execute(const Queue& queue, const op::DeltaRule& op);
+void execute(const Queue& queue, const op::DeltaRuleDecode& op);
+void execute(const Queue& queue, const op::DeltaRuleBackward& op);
 void execute(const Queue& queue, const op::LogSoftmaxGather& op);
 void execute(const Queue& queue, const op::LogSoftmaxBackward& op);
 void execute(const Queue& queue, const op::PolicyGradient& op);
@@ -53,8 +59,8 @@ struct ProductPart {
   Tensor up;
 };
 
-// q, k and v
-inline constexpr size_t kMostParts = 3;
+// Of one launch: a delta net's q, k, v, z, strengths and decays.
+inline constexpr size_t kMostParts = 6;
 
 // op::Matmul as a kernel's argument. `scale` is the weights'.
 struct PartsProduct {

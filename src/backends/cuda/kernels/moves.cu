@@ -22,6 +22,16 @@ __global__ void scale_kernel(const op::Scale op) {
   store8<kY>(load8<kX>(op.x, row, column) * op.factor + addend, op.y, row, column);
 }
 
+// `shape` has a row for each head of each token.
+__global__ void copy_heads_kernel(const op::CopyHeads op, const Tensor shape) {
+  const auto [index, column, is_inside] = place_in(shape);
+  if (!is_inside) return;
+  const uint32_t row = static_cast<uint32_t>(index) / static_cast<uint32_t>(op.heads);
+  const int64_t head = index - row * op.heads;
+  const int64_t count = op.head_size - column;
+  store8(load8(op.x, row, head * op.x_step + column, count), op.y, row, head * op.y_step + column, count);
+}
+
 __global__ void widen_kernel(const WeightView weight, int64_t first_row, const Tensor y) {
   const auto [row, column, is_inside] = place_in(y);
   if (is_inside) store8(load8(weight, first_row + row, column), y, row, column);
@@ -77,6 +87,11 @@ void execute(const Queue& queue, const op::Scale& op) {
   const auto kernel = instance_for(common_form(queue, {op.x}), common_form(queue, {op.y, op.addend}),
                                    [&]<Form kX, Form kY>() { return scale_kernel<kX, kY>; });
   launch(queue, grid_over_eights(op.y), kernel, op);
+}
+
+void execute(const Queue& queue, const op::CopyHeads& op) {
+  const Tensor shape{.rows = op.y.rows * op.heads, .columns = op.head_size};
+  launch(queue, grid_over_eights(shape), copy_heads_kernel, op, shape);
 }
 
 void execute(const Queue& queue, const op::Embed& op) {

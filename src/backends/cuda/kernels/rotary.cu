@@ -24,8 +24,10 @@ __global__ void angles_kernel(const op::RotaryAngles op) {
   double cosine = 0;
   sincos(origin.position * reinterpret_cast<const double*>(op.frequencies.address)[first + pair], &sine,
          &cosine);
-  row_of(op.angles, row)[pair] = op.scale * cosine;
-  row_of(op.angles, row)[pairs + pair] = op.scale * sine;
+  const int periods = origin.position / op.growth_period;
+  const double scale = op.scale * (1.0 + op.growth * log1pf(periods));
+  row_of(op.angles, row)[pair] = scale * cosine;
+  row_of(op.angles, row)[pairs + pair] = scale * sine;
 }
 
 // Eight elements of a head, and their partners in the rotation.

@@ -1,5 +1,6 @@
 // Norms, gated activations and dropout.
 
+#include "backends/cuda/kernels/activation.cuh"
 #include "backends/cuda/kernels/forms.cuh"
 #include "backends/cuda/kernels/kernels.h"
 #include "backends/cuda/kernels/threads.cuh"
@@ -11,31 +12,53 @@ namespace {
 // A row is read twice, the second time from the L1 cache.
 constexpr int kNormThreads = 256;
 
-template <Form kForm>
-__global__ void norm_kernel(const op::Norm op) {
-  constexpr Form kWide = kParameters<kForm>;
+// A block for each head of each row.
+Grid grid_over_normed(const Tensor& x, const Tensor& weight) {
+  Grid grid = grid_over_rows(x.slice_columns(0, weight.columns), kNormThreads);
+  grid.blocks.y = x.columns / weight.columns;
+  return grid;
+}
+
+// This block's columns of a tensor that may be absent.
+__device__ __forceinline__ Tensor my_head(Tensor tensor, const Tensor& weight) {
+  if (tensor.address != 0) tensor.address = address_of(tensor, 0, blockIdx.y * weight.columns);
+  tensor.columns = weight.columns;
+  return tensor;
+}
+
+template <Form kX, Form kY>
+__global__ void norm_kernel(op::Norm op) {
+  op.x = my_head(op.x, op.weight);
+  op.addend = my_head(op.addend, op.weight);
+  op.y = my_head(op.y, op.weight);
   const int64_t row = blockIdx.x;
   float squares = 0;
   for_my_eights(op.x.columns, [&](int column) {
-    const Eight x = load8<kWide>(op.x, row, column);
+    const Eight x = load8<kX>(op.x, row, column);
     squares += sum_of(x * x);
   });
   const float inverse = 1 / sqrtf(across_block(squares, Sum()) / op.x.columns + op.epsilon);
   for_my_eights(op.x.columns, [&](int column) {
-    const Eight addend = load8_if_present<kForm>(op.addend, row, column);
-    const Eight normed = load8<kWide>(op.x, row, column) * inverse * load8<kWide>(op.weight, 0, column);
-    store8<kForm>(normed + addend, op.y, row, column);
+    const Eight addend = load8_if_present<kY>(op.addend, row, column);
+    const Eight normed =
+        load8<kX>(op.x, row, column) * inverse * load8<kParameters<kY>>(op.weight, 0, column);
+    store8<kY>(normed + addend, op.y, row, column);
   });
 }
 
-template <Form kDy, Form kDx>
-__global__ void norm_backward_kernel(const op::NormBackward op) {
+template <Form kX, Form kDy, Form kDx>
+__global__ void norm_backward_kernel(op::NormBackward op) {
   constexpr Form kWide = kParameters<kDy>;
+  op.x = my_head(op.x, op.weight);
+  op.dy = my_head(op.dy, op.weight);
+  op.addend = my_head(op.addend, op.weight);
+  op.dx = my_head(op.dx, op.weight);
+  op.y = my_head(op.y, op.weight);
   const int64_t row = blockIdx.x;
   float squares = 0;
   float along_x = 0;
   for_my_eights(op.x.columns, [&](int column) {
-    const Eight x = load8<kWide>(op.x, row, column);
+    const Eight x = load8<kX>(op.x, row, column);
     const Eight weighted = load8<kDy>(op.dy, row, column) * load8<kWide>(op.weight, 0, column);
     squares += sum_of(x * x);
     along_x += sum_of(x * weighted);
@@ -44,7 +67,7 @@ __global__ void norm_backward_kernel(const op::NormBackward op) {
   const float shift = -across_block(along_x, Sum()) / op.x.columns * inverse * inverse;
   for_my_eights(op.x.columns, [&](int column) {
     const Eight addend = load8_if_present<kDx>(op.addend, row, column);
-    const Eight x = load8<kWide>(op.x, row, column);
+    const Eight x = load8<kX>(op.x, row, column);
     const Eight weight = load8<kWide>(op.weight, 0, column);
     const Eight dy = load8<kDy>(op.dy, row, column);
     store8<kDx>((dy * weight + x * shift) * inverse + addend, op.dx, row, column);
@@ -52,45 +75,25 @@ __global__ void norm_backward_kernel(const op::NormBackward op) {
   });
 }
 
-// Both activations are x * sigmoid(z): SiLU has z = x, and GELU's tanh form a cubic.
-struct Activated {
-  __device__ __forceinline__ Activated(op::Activation activation, float x) {
-    constexpr float kLinear = 1.5957691216057308F;  // 2 sqrt(2 / pi)
-    constexpr float kCubic = kLinear * 0.044715F;
-    const bool is_silu = activation == op::Activation::kSilu;
-    const float z = is_silu ? x : x * (kLinear + kCubic * x * x);
-    const float sigmoid = 1 / (1 + expf(-z));
-    value = x * sigmoid;
-    slope = sigmoid + value * (1 - sigmoid) * (is_silu ? 1 : kLinear + 3 * kCubic * x * x);
-  }
-
-  float value;
-  float slope;
-};
-
 template <Form kForm>
 __global__ void gate_kernel(const op::Gate op) {
   const Place at = place_in(op.y);
   if (!at.is_inside) return;
-  const int width = op.y.columns;
-  const Eight gate = load8<kForm>(op.x, at.row, at.column, width - at.column);
-  const Eight up = load8<kForm>(op.x, at.row, width + at.column);
-  const Eight value = each([&](int i) { return Activated(op.activation, gate[i]).value; });
-  store8<kForm>(value * up, op.y, at.row, at.column);
+  const Eight gate = load8<kForm>(op.gate, at.row, at.column);
+  const Eight up = load8<kForm>(op.up, at.row, at.column);
+  store8<kForm>(activated(op.activation, gate) * up, op.y, at.row, at.column);
 }
 
 template <Form kForm>
 __global__ void gate_backward_kernel(const op::GateBackward op) {
   const Place at = place_in(op.dy);
   if (!at.is_inside) return;
-  const int width = op.dy.columns;
-  const Eight gate = load8<kForm>(op.x, at.row, at.column, width - at.column);
-  const Eight up = load8<kForm>(op.x, at.row, width + at.column);
+  const Eight gate = load8<kForm>(op.gate, at.row, at.column);
+  const Eight up = load8<kForm>(op.up, at.row, at.column);
   const Eight dy = load8<kForm>(op.dy, at.row, at.column);
-  const Eight slope = each([&](int i) { return Activated(op.activation, gate[i]).slope; });
-  const Eight value = each([&](int i) { return Activated(op.activation, gate[i]).value; });
-  store8<kForm>(dy * up * slope, op.dx, at.row, at.column, width - at.column);
-  store8<kForm>(dy * value, op.dx, at.row, width + at.column);
+  const Eight value = activated(op.activation, gate);
+  store8<kForm>(dy * up * activation_slopes(op.activation, gate), op.d_gate, at.row, at.column);
+  store8<kForm>(dy * value, op.d_up, at.row, at.column);
   if (op.y.address != 0) store8<kForm>(value * up, op.y, at.row, at.column);
 }
 
@@ -114,27 +117,34 @@ __global__ void dropout_kernel(const op::Dropout op) {
 
 }  // namespace
 
+// In a typed kernel of these two, x is fp32 or else of the type of y.
 void execute(const Queue& queue, const op::Norm& op) {
-  const auto kernel = instance_for(common_form(queue, {op.y, op.addend}, {op.x, op.weight}),
-                                   [&]<Form kForm>() { return norm_kernel<kForm>; });
-  launch(queue, grid_over_rows(op.x, kNormThreads), kernel, op);
+  const bool is_wide = op.x.type == DType::kF32;
+  const Form form = is_wide ? common_form(queue, {op.y, op.addend}, {op.x, op.weight})
+                            : common_form(queue, {op.y, op.addend, op.x}, {op.weight});
+  const auto kernel = instance_for(
+      form, [&]<Form kY>() { return is_wide ? norm_kernel<kParameters<kY>, kY> : norm_kernel<kY, kY>; });
+  launch(queue, grid_over_normed(op.x, op.weight), kernel, op);
 }
 
 void execute(const Queue& queue, const op::NormBackward& op) {
-  const auto kernel = instance_for(common_form(queue, {op.dy, op.y}, {op.x, op.weight}),
-                                   common_form(queue, {op.dx, op.addend}),
-                                   [&]<Form kDy, Form kDx>() { return norm_backward_kernel<kDy, kDx>; });
-  launch(queue, grid_over_rows(op.x, kNormThreads), kernel, op);
+  const bool is_wide = op.x.type == DType::kF32;
+  const Form form = is_wide ? common_form(queue, {op.dy, op.y}, {op.x, op.weight})
+                            : common_form(queue, {op.dy, op.y, op.x}, {op.weight});
+  const auto kernel = instance_for(form, common_form(queue, {op.dx, op.addend}), [&]<Form kDy, Form kDx>() {
+    return is_wide ? norm_backward_kernel<kParameters<kDy>, kDy, kDx> : norm_backward_kernel<kDy, kDy, kDx>;
+  });
+  launch(queue, grid_over_normed(op.x, op.weight), kernel, op);
 }
 
 void execute(const Queue& queue, const op::Gate& op) {
-  const auto kernel =
-      instance_for(common_form(queue, {op.x, op.y}), [&]<Form kForm>() { return gate_kernel<kForm>; });
+  const auto kernel = instance_for(common_form(queue, {op.gate, op.up, op.y}),
+                                   [&]<Form kForm>() { return gate_kernel<kForm>; });
   launch(queue, grid_over_eights(op.y), kernel, op);
 }
 
 void execute(const Queue& queue, const op::GateBackward& op) {
-  const auto kernel = instance_for(common_form(queue, {op.x, op.dy, op.dx, op.y}),
+  const auto kernel = instance_for(common_form(queue, {op.gate, op.up, op.dy, op.d_gate, op.d_up, op.y}),
                                    [&]<Form kForm>() { return gate_backward_kernel<kForm>; });
   launch(queue, grid_over_eights(op.dy), kernel, op);
 }

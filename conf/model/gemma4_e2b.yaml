@@ -1,0 +1,1 @@
+name: google/gemma-4-E2B-it

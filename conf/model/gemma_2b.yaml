@@ -1,0 +1,1 @@
+name: unsloth/gemma-2b-it

@@ -1,0 +1,1 @@
+name: LiquidAI/LFM2.5-1.2B-Instruct

@@ -1,0 +1,1 @@
+name: mistralai/Ministral-3-3B-Instruct-2512

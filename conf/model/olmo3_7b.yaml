@@ -1,0 +1,1 @@
+name: allenai/Olmo-3-7B-Instruct
