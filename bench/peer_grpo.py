@@ -13,7 +13,7 @@ import torch
 import transformers
 import trl
 from peer_precision import name_of, peer_dtype
-from random_model import PROJECTIONS, RANK
+from random_model import RANK
 
 
 def main(
@@ -69,7 +69,7 @@ def main(
         loss_type="grpo",
         learning_rate=3e-6,
     )
-    lora = peft.LoraConfig(r=RANK, lora_alpha=RANK, target_modules=PROJECTIONS, task_type="CAUSAL_LM")
+    lora = peft.LoraConfig(r=RANK, lora_alpha=RANK, target_modules="all-linear", task_type="CAUSAL_LM")
     data = datasets.Dataset.from_list([json.loads(line) for line in Path(rows).read_text().splitlines()])
     trainer = trl.GRPOTrainer(model, length, config, data, peft_config=lora, callbacks=[Timer()])
     for printer in (transformers.PrinterCallback, transformers.ProgressCallback):

@@ -16,12 +16,13 @@ Config = dict[str, Any]
 Shapes = dict[str, tuple[int, ...]]
 
 RANK = 16
-PROJECTIONS = ["q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj"]
 ARCHITECTURES = {
     "llama": "LlamaForCausalLM",
     "mistral": "MistralForCausalLM",
     "qwen3": "Qwen3ForCausalLM",
     "gemma3_text": "Gemma3ForCausalLM",
+    "lfm2": "Lfm2ForCausalLM",
+    "qwen3_5_text": "Qwen3_5ForCausalLM",
 }
 NOISE_VALUES = 1 << 19  # more than any matrix has rows and columns
 BF16_BYTES = 2
@@ -42,7 +43,7 @@ def rows_of(name: str, shape: tuple[int, ...]) -> Iterator[bytes | memoryview]:
     if len(shape) == 1:
         yield bf16(1) * shape[0]
         return
-    rows, columns = shape
+    rows, columns = shape[0], math.prod(shape[1:])
     for start in random.Random(name).sample(range(NOISE_VALUES - columns), rows):
         yield noise()[BF16_BYTES * start : BF16_BYTES * (start + columns)]
 
@@ -61,37 +62,82 @@ def write_safetensors(path: Path, shapes: Shapes) -> None:
             file.writelines(rows_of(name, shape))
 
 
-def projection_shapes(config: Config) -> dict[str, tuple[int, int]]:
-    """The outputs and inputs of each of a layer's projections."""
-    hidden, mlp = config["hidden_size"], config["intermediate_size"]
+def layer_type(config: Config, layer: int) -> str:
+    return str(config["layer_types"][layer]) if "layer_types" in config else "full_attention"
+
+
+def delta_net_widths(config: Config) -> tuple[int, int]:
+    """Of all that is convolved, and of the values alone."""
+    values = config["linear_num_value_heads"] * config["linear_value_head_dim"]
+    return 2 * config["linear_num_key_heads"] * config["linear_key_head_dim"] + values, values
+
+
+def mixer_projections(config: Config, layer: int) -> dict[str, tuple[int, int]]:
+    hidden, family = config["hidden_size"], config["model_type"]
+    if layer_type(config, layer) == "conv":
+        return {"conv.in_proj": (3 * hidden, hidden), "conv.out_proj": (hidden, hidden)}
+    if layer_type(config, layer) == "linear_attention":
+        convolved, values = delta_net_widths(config)
+        heads = config["linear_num_value_heads"]
+        outputs = {"qkv": convolved, "z": values, "b": heads, "a": heads}
+        inputs = {f"linear_attn.in_proj_{name}": (width, hidden) for name, width in outputs.items()}
+        return inputs | {"linear_attn.out_proj": (hidden, values)}
     queries = config["num_attention_heads"] * config["head_dim"]
     keys = config["num_key_value_heads"] * config["head_dim"]
     return {
-        "self_attn.q_proj": (queries, hidden),
+        "self_attn.q_proj": (2 * queries if family == "qwen3_5_text" else queries, hidden),
         "self_attn.k_proj": (keys, hidden),
         "self_attn.v_proj": (keys, hidden),
-        "self_attn.o_proj": (hidden, queries),
-        "mlp.gate_proj": (mlp, hidden),
-        "mlp.up_proj": (mlp, hidden),
-        "mlp.down_proj": (hidden, mlp),
+        "self_attn.out_proj" if family == "lfm2" else "self_attn.o_proj": (hidden, queries),
     }
+
+
+def projection_shapes(config: Config, layer: int) -> dict[str, tuple[int, int]]:
+    """The outputs and inputs of each of a layer's projections."""
+    hidden, mlp = config["hidden_size"], config["intermediate_size"]
+    gate, up, down = (
+        ("feed_forward.w1", "feed_forward.w3", "feed_forward.w2")
+        if config["model_type"] == "lfm2"
+        else ("mlp.gate_proj", "mlp.up_proj", "mlp.down_proj")
+    )
+    return mixer_projections(config, layer) | {gate: (mlp, hidden), up: (mlp, hidden), down: (hidden, mlp)}
+
+
+def small_tensors(config: Config, layer: int) -> Shapes:
+    """All of a layer but its projections."""
+    hidden, family = config["hidden_size"], config["model_type"]
+    norms = (
+        ["operator_norm", "ffn_norm"] if family == "lfm2" else ["input_layernorm", "post_attention_layernorm"]
+    )
+    if family == "gemma3_text":
+        norms += ["pre_feedforward_layernorm", "post_feedforward_layernorm"]
+    shapes: Shapes = {f"{norm}.weight": (hidden,) for norm in norms}
+    if layer_type(config, layer) == "conv":
+        shapes["conv.conv.weight"] = (hidden, 1, config["conv_L_cache"])
+    elif layer_type(config, layer) == "linear_attention":
+        shapes["linear_attn.conv1d.weight"] = (
+            delta_net_widths(config)[0],
+            1,
+            config["linear_conv_kernel_dim"],
+        )
+        shapes["linear_attn.norm.weight"] = (config["linear_value_head_dim"],)
+        shapes["linear_attn.A_log"] = shapes["linear_attn.dt_bias"] = (config["linear_num_value_heads"],)
+    elif family not in ("llama", "mistral"):
+        norm = "layernorm" if family == "lfm2" else "norm"
+        shapes |= {f"self_attn.{side}_{norm}.weight": (config["head_dim"],) for side in "qk"}
+    return shapes
 
 
 def shards(config: Config) -> Iterator[Shapes]:
     """One for what is outside the layers, and one for each layer."""
-    hidden, family = config["hidden_size"], config["model_type"]
-    table = (config["vocab_size"], hidden)
+    table = (config["vocab_size"], config["hidden_size"])
     head = {} if config["tie_word_embeddings"] else {"lm_head.weight": table}
-    yield {"model.embed_tokens.weight": table, "model.norm.weight": (hidden,), **head}
-
-    parts: Shapes = {"input_layernorm": (hidden,), "post_attention_layernorm": (hidden,)}
-    if family in ("qwen3", "gemma3_text"):
-        parts |= {"self_attn.q_norm": (config["head_dim"],), "self_attn.k_norm": (config["head_dim"],)}
-    if family == "gemma3_text":
-        parts |= {"pre_feedforward_layernorm": (hidden,), "post_feedforward_layernorm": (hidden,)}
-    parts |= projection_shapes(config)
+    norm = "embedding_norm" if config["model_type"] == "lfm2" else "norm"
+    yield {"model.embed_tokens.weight": table, f"model.{norm}.weight": table[1:], **head}
     for layer in range(config["num_hidden_layers"]):
-        yield {f"model.layers.{layer}.{name}.weight": shape for name, shape in parts.items()}
+        matrices = {f"{name}.weight": shape for name, shape in projection_shapes(config, layer).items()}
+        parts = {**small_tensors(config, layer), **matrices}
+        yield {f"model.layers.{layer}.{name}": shape for name, shape in parts.items()}
 
 
 def weight_bytes(config: Config) -> int:
@@ -118,14 +164,15 @@ def write_adapter(config: Config, model_folder: Path) -> None:
     """start/, from which both sides' gradients can be compared. B is not zero, or A would get none."""
     shapes: Shapes = {}
     for layer in range(config["num_hidden_layers"]):
-        for name, (outputs, inputs) in projection_shapes(config).items():
+        for name, (outputs, inputs) in projection_shapes(config, layer).items():
             module = f"base_model.model.model.layers.{layer}.{name}"
             shapes |= {f"{module}.lora_A.weight": (RANK, inputs), f"{module}.lora_B.weight": (outputs, RANK)}
     folder = model_folder / "start"
     folder.mkdir()
     write_safetensors(folder / "adapter_model.safetensors", shapes)
     lora = {"peft_type": "LORA", "task_type": "CAUSAL_LM", "r": RANK, "lora_alpha": RANK}
-    lora |= {"target_modules": PROJECTIONS, "base_model_name_or_path": str(model_folder)}
+    targets = sorted({name.split(".")[-3] for name in shapes})
+    lora |= {"target_modules": targets, "base_model_name_or_path": str(model_folder)}
     (folder / "adapter_config.json").write_text(json.dumps(lora))
 
 

@@ -5,7 +5,7 @@ import random
 from dataclasses import dataclass
 from pathlib import Path
 
-from random_model import RANK, Config, projection_shapes
+from random_model import RANK, Config, delta_net_widths, layer_type, projection_shapes
 
 PROGRAM = str(Path(__file__).parents[1] / "build" / "burnish")
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -68,6 +68,39 @@ QWEN3_8B: Config = QWEN3_0_6B | {
     "tie_word_embeddings": False,
 }
 
+# Four layers of each hybrid, with a small vocabulary.
+LFM2_5_1_2B_PART: Config = {
+    "model_type": "lfm2",
+    "vocab_size": 4096,
+    "hidden_size": 2048,
+    "intermediate_size": 8192,
+    "block_auto_adjust_ff_dim": False,
+    "num_hidden_layers": 4,
+    "layer_types": ["conv", "conv", "full_attention", "conv"],
+    "num_attention_heads": 32,
+    "num_key_value_heads": 8,
+    "head_dim": 64,
+    "conv_L_cache": 3,
+    "tie_word_embeddings": True,
+}
+QWEN3_5_9B_PART: Config = {
+    "model_type": "qwen3_5_text",
+    "vocab_size": 4096,
+    "hidden_size": 4096,
+    "intermediate_size": 12288,
+    "num_hidden_layers": 4,
+    "layer_types": [*3 * ["linear_attention"], "full_attention"],
+    "num_attention_heads": 16,
+    "num_key_value_heads": 4,
+    "head_dim": 256,
+    "linear_num_key_heads": 16,
+    "linear_num_value_heads": 32,
+    "linear_key_head_dim": 128,
+    "linear_value_head_dim": 128,
+    "linear_conv_kernel_dim": 4,
+    "tie_word_embeddings": False,
+}
+
 
 @dataclass(frozen=True)
 class Workload:
@@ -89,6 +122,8 @@ WORKLOADS = {
     "gemma": Workload(GEMMA3_270M),
     "gsm8k": Workload(SMOLLM2_135M, rows=8, gsm8k=True),
     "gsm8k_unpadded": Workload(SMOLLM2_135M, rows=8, gsm8k=True, peer_pads=False),
+    "lfm2": Workload(LFM2_5_1_2B_PART),
+    "qwen3_5": Workload(QWEN3_5_9B_PART),
     "mistral_7b": Workload(MISTRAL_7B, rows=1, tokens=1024, nf4=True, recompute=True, has_peer=False),
     "qwen3_0_6b": Workload(QWEN3_0_6B, rows=8, tokens=2048, device="cuda"),
     "qwen3_8b": Workload(QWEN3_8B, rows=8, tokens=2048, device="cuda"),
@@ -125,18 +160,19 @@ def gsm8k_rows(source: str | None, count: int) -> list[Row]:
 
 
 def useful_flops(config: Config, row: Row) -> int:
-    """What training on a row must compute: 4 FLOPs a token for a frozen weight, 6 for one of LoRA's, and
-    causal attention. Padding and recomputation are not useful."""
-    hidden, layers = config["hidden_size"], config["num_hidden_layers"]
-    queries = config["num_attention_heads"] * config["head_dim"]
-    per_token = sum(4 * a * b + 6 * RANK * (a + b) for a, b in projection_shapes(config).values())
+    """What training on a row must compute: 4 FLOPs a token for a frozen weight, 6 for one of LoRA's, causal
+    attention, and the delta rule's three products with its state. Padding and recomputation are
+    not useful."""
     length = len(row["input_ids"])
     trained = sum(label != UNTRAINED for label in row["labels"][1:])
-    windows = [
-        config["sliding_window"] if kind == "sliding_attention" else length
-        for kind in config.get("layer_types") or ["full_attention"] * layers
-    ]
-    pairs = sum(min(seen, window) for window in windows for seen in range(1, length + 1))
-    return int(
-        layers * length * per_token + 4 * trained * hidden * config["vocab_size"] + 12 * pairs * queries
-    )
+    flops = 4 * trained * config["hidden_size"] * config["vocab_size"]
+    for layer in range(config["num_hidden_layers"]):
+        shapes, kind = projection_shapes(config, layer).values(), layer_type(config, layer)
+        flops += length * sum(4 * a * b + 6 * RANK * (a + b) for a, b in shapes)
+        if kind == "linear_attention":
+            flops += 18 * length * config["linear_key_head_dim"] * delta_net_widths(config)[1]
+        elif kind != "conv":
+            window = config["sliding_window"] if kind == "sliding_attention" else length
+            pairs = sum(min(seen, window) for seen in range(1, length + 1))
+            flops += 12 * pairs * config["num_attention_heads"] * config["head_dim"]
+    return int(flops)
