@@ -23,6 +23,8 @@ import round_trip
 REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 HEAD_DIM = 24
 CASES = oracle.cases(HEAD_DIM)
+# llama.cpp has no biased convolution, and no state that is not square.
+GGUF_CASES = [name for name in CASES if name not in ("lfm2_biases", "qwen3_5_multimodal")]
 PROMPT = torch.tensor([oracle.make_rows(longest=60)[0]["input_ids"]])
 
 
@@ -64,7 +66,8 @@ def load_whole(folder, **options):
 def write_tiny_model(name, folder, head_dim=HEAD_DIM, mlp_width=328, **config):
     """With a vocabulary larger than its tokenizer's, as real models have."""
     case = oracle.cases(head_dim)[name]
-    case = dataclasses.replace(case, config=case.config | {"vocab_size": 520} | config)
+    sizes = {key: 520 for key in ["vocab_size", *case.config] if key.startswith("vocab_size")}
+    case = dataclasses.replace(case, config=case.config | sizes | config)
     oracle.write_model(case, folder, head_dim, mlp_width)
     tokenizer, template = case.text
     for file in ["tokenizer.json", "tokenizer_config.json"]:
@@ -107,7 +110,8 @@ def test_transformers_loads_each_merged_model(name, tmp_path):
         export(output, **source, quantization=quantization, max_shard_size="100KB")
         assert len(list(output.glob("*.safetensors"))) > 2
         assert distance(logits_of(load_whole(output)), expected) < tolerance, quantization
-    assert transformers.AutoModelForCausalLM.from_pretrained(output).dtype == torch.bfloat16
+    loader = oracle.auto_class(transformers.AutoConfig.from_pretrained(output))
+    assert loader.from_pretrained(output).dtype == torch.bfloat16
     stops = transformers.GenerationConfig.from_pretrained(output).eos_token_id
     assert transformers.AutoTokenizer.from_pretrained(output).eos_token_id in np.atleast_1d(stops)
 
@@ -121,7 +125,8 @@ def test_transformers_loads_each_nf4_model(name, tmp_path):
 
     # The yardstick is bitsandbytes' own rounding of the merged model.
     export(tmp_path / "merged", **source, quantization="f32")
-    skipped = ["lm_head", "model.vision_tower", "model.multi_modal_projector"]
+    towers = ["vision_tower", "multi_modal_projector", "visual", "embed_vision"]
+    skipped = ["lm_head", *(f"model.{tower}" for tower in towers)]
     config = oracle.nf4_config(bnb_4bit_use_double_quant=True, llm_int8_skip_modules=skipped)
     theirs = logits_of(oracle.load(tmp_path / "merged", quantization_config=config, device_map="cpu"))
     print("from base + adapter:", distance(ours, expected), "bitsandbytes:", distance(theirs, expected))
@@ -175,13 +180,14 @@ def assert_same_continuation(path, model, prompt, context):
     assert reply["tokens"] == tokens
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", GGUF_CASES)
 def test_llama_cpp_runs_each_family(name, tmp_path):
-    # llama.cpp applies windows to Gemma only, and has no context as short as the usual cases' LongRoPE line.
+    # llama.cpp applies windows to Gemma and OLMo only, and has no context as short as the usual cases'
+    # LongRoPE line.
     config = {"max_position_embeddings": 1024}
-    if not name.startswith("gemma") and "sliding_window" in CASES[name].config:
+    if not name.startswith(("gemma", "olmo")) and CASES[name].config.get("sliding_window"):
         config["sliding_window"] = 1024
-    if name.startswith("phi3"):
+    if name.startswith("phi"):
         config["original_max_position_embeddings"] = 256
         config["rope_parameters"] = CASES[name].config["rope_parameters"] | {
             "original_max_position_embeddings": 256
@@ -272,7 +278,9 @@ def ollama(tmp_path_factory):
         yield server
 
 
-@pytest.mark.parametrize("name", [name for name in CASES if name not in ("gemma3_multimodal", "nf4_plain")])
+@pytest.mark.parametrize(
+    "name", [name for name in GGUF_CASES if name not in ("gemma3_multimodal", "nf4_plain")]
+)
 def test_ollama_writes_conversations_as_training_did(name, ollama, tmp_path):
     source = write_tiny_model(name, tmp_path / "model", max_position_embeddings=1024)
     ollama.create(name, export(tmp_path / "gguf", **source, format="gguf")["modelfile"])
