@@ -30,6 +30,14 @@ struct TemplateVariant {
 
 namespace {
 
+// SmolLM3's template takes switches such as /no_think out of a system message.
+std::string without_switches(std::string_view instruction) {
+  instruction = trim(instruction);
+  while (instruction.starts_with('/'))
+    instruction = trim(instruction.substr(std::min(instruction.find_first_of(" \n"), instruction.size())));
+  return std::string(trim(instruction.substr(0, std::min(instruction.find(" /"), instruction.find("\n/")))));
+}
+
 // Readies `chat` for the template, and passes on what `render` makes of it.
 template <typename Render>
 RenderedChat render_fitted(Chat chat, const TemplateVariant& variant, const Render& render) {
@@ -40,7 +48,7 @@ RenderedChat render_fitted(Chat chat, const TemplateVariant& variant, const Rend
   std::vector<std::string> instructions;  // templates skip those that do not come first, and unknown roles
   for (const Json& message : chat.messages) {
     if (role_of(message) != "user" && role_of(message) != "assistant" && role_of(message) != "tool")
-      instructions.emplace_back(trim(text_field(message, "content")));
+      instructions.push_back(without_switches(text_field(message, "content")));
   }
 
   RenderedChat rendered = render(std::move(chat), probed);
@@ -189,6 +197,9 @@ Json ChatTemplate::parse_answer(std::string_view answer, const Json& tools) cons
   if (const std::optional<ReasonedText> parts = traits.reasoning_tags.split(answer)) {
     if (!parts->reasoning.empty()) message["reasoning_content"] = parts->reasoning;
     answer = parts->answer;
+  } else if (const std::optional<std::string_view> cut = traits.reasoning_tags.unclosed(answer)) {
+    if (!cut->empty()) message["reasoning_content"] = *cut;
+    return message;
   }
   answer = traits.reasoning_tags.without_answer_mark(answer);
   ParsedCalls parsed = parse_calls(answer, traits.call_syntax, tools);

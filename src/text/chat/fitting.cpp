@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <map>
 
+#include "base/strings.h"
+
 namespace burnish {
 namespace {
 
@@ -14,11 +16,24 @@ std::string spaced_json(const Json& value) {
   return kToJson.render({{"value", value}}, 0).text;
 }
 
+// A template with tags of its own would print <think> as text, and may delete what stands between its own.
+void lift_tagged_reasoning(Json& message, const TemplateTraits& traits) {
+  if (role_of(message) != "assistant" || trim(traits.reasoning_tags.open) == trim(ReasoningTags().open) ||
+      !text_field(message, "reasoning_content").empty())
+    return;
+  const std::string content(text_field(message, "content"));
+  std::optional<ReasonedText> parts = traits.reasoning_tags.split(content);
+  if (!parts) parts = ReasoningTags().split(content);
+  if (parts && (parts->answer.empty() || !calls_tools(message) || traits.shows_text_beside_calls))
+    place_reasoning(message, parts->reasoning, parts->answer, traits);
+}
+
 void fit_message(Json& message, const ProbedTemplate& probed) {
   const TemplateTraits& traits = probed.traits;
   if (role_of(message) == "developer" && !names_word(probed.source, "developer")) message["role"] = "system";
   if (calls_tools(message) && text_field(message, "content").empty())
     message["content"] = traits.takes_null_content ? Json() : Json("");
+  lift_tagged_reasoning(message, traits);
   if (role_of(message) == "tool" && !message["content"].is_string() && !traits.quotes_results)
     message["content"] = spaced_json(message["content"]);
   if (message.erase(kReasoningWasPart) > 0 && traits.reasoning_place == TemplateTraits::ReasoningPlace::kPart)

@@ -19,6 +19,12 @@ std::optional<ReasonedText> ReasoningTags::split(std::string_view text) const {
   return ReasonedText{reasoning, trim_start(text.substr(end + closing.size()))};
 }
 
+std::optional<std::string_view> ReasoningTags::unclosed(std::string_view text) const {
+  text = trim_start(text);
+  if (!text.starts_with(trim(open)) || text.find(trim(close)) != std::string_view::npos) return std::nullopt;
+  return trim(text.substr(trim(open).size()));
+}
+
 std::string_view ReasoningTags::without_empty_block(std::string_view text) const {
   const std::optional<ReasonedText> parts = text.starts_with(trim(open)) ? split(text) : std::nullopt;
   if (!parts || !parts->reasoning.empty()) return text;

@@ -19,6 +19,8 @@ struct ReasoningTags {
 
   // Nothing if `text` has no closing tag. The opening one may be missing, as it is where the prompt held it.
   std::optional<ReasonedText> split(std::string_view text) const;
+  // The reasoning, if `text` begins with the opening tag and was cut off before the closing one.
+  std::optional<std::string_view> unclosed(std::string_view text) const;
   // Without the empty block that Qwen 3 puts before an answer.
   std::string_view without_empty_block(std::string_view text) const;
 

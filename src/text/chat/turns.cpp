@@ -87,18 +87,16 @@ class TurnRenderer {
     if (std::ranges::count(result_.remarks, text) == 0) result_.remarks.emplace_back(text);
   }
 
-  // Some templates close the reasoning in the prompt, unless they are told otherwise.
+  // Some templates close the reasoning in the prompt, or do not ask for any, unless they are told otherwise.
   void make_room_for_reasoning() {
     const auto reasons = [&](size_t message) { return has_reasoning(chat_.messages[message]); };
     if (chat_.variables.contains("enable_thinking") || std::ranges::none_of(trained_, reasons)) return;
     Chat opening = probed_.traits.opening;
     opening.variables = chat_.variables;
-    const auto is_closed = [&] {
-      return probed_.traits.reasoning_tags.prefill_of(probed_.renderer.render(opening, true).text).is_closed;
-    };
-    if (!is_closed()) return;
+    const std::string by_default = probed_.renderer.render(opening, true).text;
     opening.variables["enable_thinking"] = true;
-    if (is_closed()) return;
+    const std::string thinking = probed_.renderer.render(opening, true).text;
+    if (thinking == by_default || probed_.traits.reasoning_tags.prefill_of(thinking).is_closed) return;
     chat_.variables = opening.variables;
     result_.needs.thinking = true;
     remark(
