@@ -17,7 +17,7 @@ namespace burnish {
 struct TemplateVariant {
   TemplateVariant(std::string source, const std::string& name, const Tokenizer& tokenizer)
       : own(std::move(source), name, tokenizer), guard(tokenizer, own.traits.turn_markers) {
-    if (const std::string preamble = rewriting_preamble(own.traits); !preamble.empty())
+    if (const std::string preamble = rewriting_preamble(own, tokenizer); !preamble.empty())
       rewriting.emplace(preamble + own.source, name + " (after Burnish's preamble)", tokenizer);
   }
 

@@ -3,9 +3,57 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <array>
+
+#include "base/strings.h"
 
 namespace burnish {
 namespace {
+
+// A way to write the calls of a turn.
+struct CallDialect {
+  std::string_view marker;  // by which a vocabulary or a template shows that its model has learned this way
+  std::string_view before;
+  std::string_view between;
+  std::string_view after;
+  bool is_python = false;  // f(a=1), or else {"name": "f", "arguments": {"a": 1}}
+};
+
+// LFM2's, Phi-4-mini's, Granite 3's and OLMo 3's templates leave it to the caller to write calls so.
+constexpr std::array kLearnedDialects = {
+    CallDialect{"<|tool_call_start|>", "<|tool_call_start|>[", ", ", "]<|tool_call_end|>", true},
+    CallDialect{"<|/tool_call|>", "<|tool_call|>[", ", ", "]<|/tool_call|>"},
+    CallDialect{"<|tool_call|>", "<|tool_call|>[", ", ", "]"},
+    CallDialect{"<function_calls>", "<function_calls>", "\n", "</function_calls>", true},
+};
+constexpr CallDialect kHermesDialect{"", "<tool_call>\n", "\n</tool_call>\n<tool_call>\n", "\n</tool_call>"};
+
+constexpr std::string_view kObjectCallJinja = R"({%- macro text_of_call(function) %}
+    {{- '{"name": "' + function.name + '", "arguments": ' }}
+    {{- function.arguments if function.arguments is string else function.arguments | tojson }}
+    {{- '}' }}
+{%- endmacro %}
+)";
+
+constexpr std::string_view kPythonCallJinja = R"jinja({%- macro text_of_call(function) %}
+    {{- function.name + '(' }}
+    {%- if function.arguments is string %}{{- '**' + function.arguments }}
+    {%- else %}
+        {%- for key in function.arguments %}
+            {{- ('' if loop.first else ', ') + key + '=' + (function.arguments[key] | tojson) }}
+        {%- endfor %}
+    {%- endif %}
+    {{- ')' }}
+{%- endmacro %}
+)jinja";
+
+// FIELD stands for the name of the field.
+constexpr std::string_view kToolsFieldJinja = R"({%- if tools and messages[0].role == 'system' %}
+    {%- set messages = [{'role': 'system', 'content': messages[0].content, 'FIELD': tools | tojson}] + messages[1:] %}
+{%- elif tools %}
+    {%- set messages = [{'role': 'system', 'content': '', 'FIELD': tools | tojson}] + messages %}
+{%- endif %}
+)";
 
 // It reads `rewrite`, whose fields say what the template lacks. A run of results becomes one message, because
 // templates without tools often demand that the roles alternate.
@@ -35,6 +83,8 @@ constexpr std::string_view kRewritingJinja = R"({%- macro text_in_message(messag
         {%- set rewrite.text = text_in_message(message) %}
         {%- if rewrite.system and message.role == 'system' %}
             {%- set rewrite.prefix = rewrite.prefix + rewrite.text + '\n\n' %}
+        {%- elif rewrite.result_role and message.role == 'tool' %}
+            {%- set rewrite.messages = rewrite.messages + [{'role': rewrite.result_role, 'content': rewrite.text}] %}
         {%- elif rewrite.results and message.role == 'tool' %}
             {%- set rewrite.prefix = rewrite.prefix + '<tool_response>\n' + rewrite.text + '\n</tool_response>' %}
             {%- if not loop.last and messages[loop.index].role == 'tool' %}
@@ -45,9 +95,8 @@ constexpr std::string_view kRewritingJinja = R"({%- macro text_in_message(messag
             {%- endif %}
         {%- elif rewrite.prefix or (rewrite.calls and message.tool_calls) %}
             {%- for call in message.tool_calls or [] %}
-                {%- set function = call.function if call.function is defined else call %}
-                {%- set arguments = function.arguments if function.arguments is string else function.arguments | tojson %}
-                {%- set rewrite.text = rewrite.text + ('\n' if rewrite.text else '') + '<tool_call>\n{"name": "' + function.name + '", "arguments": ' + arguments + '}\n</tool_call>' %}
+                {%- set lead = (('\n' if rewrite.text else '') + rewrite.before) if loop.first else rewrite.between %}
+                {%- set rewrite.text = rewrite.text + lead + text_of_call(call.function if call.function is defined else call) + (rewrite.after if loop.last else '') %}
             {%- endfor %}
             {%- set rewrite.messages = rewrite.messages + [{'role': message.role, 'content': rewrite.prefix + rewrite.text}] %}
             {%- set rewrite.prefix = '' %}
@@ -65,7 +114,15 @@ constexpr std::string_view kAfterDefaultSystem = "] + messages %}\n{%- endif %}\
 
 // A template that knows neither tools nor calls shows a result only as it would any role.
 bool rewrites_results(const TemplateTraits& traits) {
-  return !traits.shows_results || (!traits.shows_tools() && !traits.shows_calls);
+  return !traits.shows_results ||
+         (!traits.shows_tools() && traits.tools_field.empty() && !traits.shows_calls);
+}
+
+const CallDialect& dialect_of(const ProbedTemplate& probed, const Tokenizer& tokenizer) {
+  const auto learned = std::ranges::find_if(kLearnedDialects, [&](const CallDialect& dialect) {
+    return tokenizer.find(dialect.marker) || probed.source.find(dialect.marker) != std::string::npos;
+  });
+  return learned != kLearnedDialects.end() ? *learned : kHermesDialect;
 }
 
 // Jinja reads JSON, but for its null.
@@ -82,7 +139,8 @@ std::string jinja_literal(const Json& value) {
 
 }  // namespace
 
-std::string rewriting_preamble(const TemplateTraits& traits) {
+std::string rewriting_preamble(const ProbedTemplate& probed, const Tokenizer& tokenizer) {
+  const TemplateTraits& traits = probed.traits;
   if (traits.failure || (traits.shows_tools() && traits.shows_calls && traits.shows_results &&
                          !traits.drops_system && !traits.drops_system_after_results))
     return "";
@@ -90,11 +148,16 @@ std::string rewriting_preamble(const TemplateTraits& traits) {
   const char* folds_system = traits.drops_system                 ? "true"
                              : traits.drops_system_after_results ? "(messages[-1].role == 'tool')"
                                                                  : "false";
+  const CallDialect& dialect = dialect_of(probed, tokenizer);
+  const bool has_field = !traits.tools_field.empty();
   return fmt::format(
       "{{#- Burnish: what the template below would skip is written into ordinary messages. #}}\n"
-      "{{%- set rewrite = namespace(tools={}, calls={}, results='{}', system={}, is_needed=false, "
-      "messages=[], prefix='', text='') %}}\n{}",
-      !traits.shows_tools(), !traits.shows_calls, result_role, folds_system, kRewritingJinja);
+      "{{%- set rewrite = namespace(tools={}, calls={}, before={}, between={}, after={}, results='{}', "
+      "result_role='{}', system={}, is_needed=false, messages=[], prefix='', text='') %}}\n{}{}{}",
+      !traits.shows_tools() && !has_field, !traits.shows_calls, dump_json(dialect.before),
+      dump_json(dialect.between), dump_json(dialect.after), result_role, traits.result_role, folds_system,
+      dialect.is_python ? kPythonCallJinja : kObjectCallJinja,
+      has_field ? replace_all(kToolsFieldJinja, "FIELD", traits.tools_field) : "", kRewritingJinja);
 }
 
 bool needs_rewriting(const Chat& chat, const TemplateTraits& traits) {

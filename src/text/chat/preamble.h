@@ -13,9 +13,10 @@ namespace burnish {
 inline constexpr const char* kDefaultsComment =
     "{#- Burnish: the defaults with which this model was trained. #}\n";
 
-// Writes into ordinary messages what the template would skip: tools, calls and results in Hermes' tags, and
-// a system message before the first question. Empty if it skips nothing.
-std::string rewriting_preamble(const TemplateTraits& traits);
+// Writes into ordinary messages what the template would skip: tools, calls and results in the model's own
+// way if that is known and else in Hermes' tags, and a system message before the first question. Empty if it
+// skips nothing.
+std::string rewriting_preamble(const ProbedTemplate& probed, const Tokenizer& tokenizer);
 
 // Whether the template would skip any of `chat` without that.
 bool needs_rewriting(const Chat& chat, const TemplateTraits& traits);

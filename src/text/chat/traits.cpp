@@ -133,6 +133,7 @@ class TemplateProbe {
     opening_.tools = probe::tools();
     if (mentions(render({}, true), probe::kToolName)) traits_.sample_tools = opening_.tools;
     opening_.tools = traits_.sample_tools;
+    if (!traits_.shows_tools()) learn_tools_field();
 
     // DeepSeek writes a second turn for any content that is not null, and others print null as None.
     const std::string with_null = render({probe::calling(nullptr)});
@@ -149,6 +150,19 @@ class TemplateProbe {
     const Json call = traits_.shows_calls ? silent_call() : answer_;
     traits_.shows_results = mentions(render({call, result_, answer_}), probe::kResult);
     traits_.quotes_results = mentions(render({call, quoted, answer_}), fmt::format("\\\"{}", probe::kResult));
+    const Json from_environment = make_message("environment", probe::kResult);
+    if (!traits_.shows_results && mentions(render({call, from_environment, answer_}), probe::kResult))
+      traits_.result_role = "environment";
+  }
+
+  void learn_tools_field() {
+    const Json messages = opening_.messages;
+    for (const char* field : {"tools", "functions"}) {
+      opening_.messages = {system_, question_};
+      opening_.messages[0][field] = probe::kToolName;
+      if (mentions(render({}, true), probe::kToolName)) traits_.tools_field = field;
+    }
+    opening_.messages = messages;
   }
 
   Json silent_call(int calls = 1) const {

@@ -39,12 +39,14 @@ struct TemplateTraits {
 
   Json sample_tools;              // to give it along with a call; null if it does not show tools
   bool takes_bare_tools = false;  // without {"type": "function", "function": ...} around each
+  std::string tools_field;        // of a system message, where it looks for tools if it takes no `tools`
   bool shows_calls = false;
   bool shows_parallel_calls = false;
   bool shows_text_beside_calls = false;
   bool takes_null_content = false;  // beside a call
   bool takes_any_call_id = false;   // Mistral insists on nine characters
   bool shows_results = false;
+  std::string result_role;      // its own name for the role `tool`, if it knows only that
   bool quotes_results = false;  // as JSON, so an object must reach it as an object
   CallSyntax call_syntax;
 
