@@ -6,6 +6,7 @@ texts and ids, which the C++ tests replay without Python.
 
 import json
 import random
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -28,6 +29,11 @@ NEMO_PATTERN = (
     r"|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*"
     r"|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|" + SPACES
 )
+SUFFIX = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)?"
+O200K_PATTERN = NEMO_PATTERN.replace("]+|", f"]+{SUFFIX}|", 1).replace(
+    r"]*|\p{N}|", rf"]*{SUFFIX}|\p{{N}}{{1,3}}|", 1
+)
+QWEN35_PATTERN = QWEN_PATTERN.replace(r"?\p{L}+", r"?[\p{L}\p{M}]+").replace(r"\s\p{L}", r"\s\p{L}\p{M}")
 
 
 def added(contents: str, **flags: bool) -> list[Json]:
@@ -53,8 +59,10 @@ def byte_level(use_regex: bool = True, add_prefix_space: bool = False) -> Json:
     return {"type": "ByteLevel", **flags}
 
 
-def split_bytes(regex: str) -> Json:
-    return sequence("pretokenizers", split({"Regex": regex}), byte_level(use_regex=False))
+def split_bytes(regex: str, behavior: str = "Isolated") -> Json:
+    """Files converted from tiktoken remove what does not match."""
+    words = split({"Regex": regex}, behavior, invert=behavior == "Removed")
+    return sequence("pretokenizers", words, byte_level(use_regex=False))
 
 
 def metaspace(prepend_scheme: str, split: bool) -> Json:
@@ -82,6 +90,7 @@ class Family:
     pre_tokenizer: Json | None = None
     decoder: Json = field(default_factory=byte_level)
     byte_fallback: bool = False
+    splits_lines: bool = False  # no token joins a line feed to other text
     ignore_merges: bool = False
     adds_bos: bool = False
     joined_merges: bool = False  # "a b" in place of ["a", "b"]
@@ -99,6 +108,9 @@ LLAMA2_NORMALIZER = sequence("normalizers", {"type": "Prepend", "prepend": MARK}
 MISTRAL_TOKENS = added(
     "<unk> <s> </s> [INST] [/INST] [TOOL_CALLS] [AVAILABLE_TOOLS] [/AVAILABLE_TOOLS] "
     "[TOOL_RESULTS] [/TOOL_RESULTS]"
+)
+QWEN_TOKENS = added("<|endoftext|> <|im_start|> <|im_end|>") + added(
+    "<tool_call> </tool_call> <tool_response> </tool_response> <think> </think>", special=False
 )
 
 FAMILIES = {
@@ -126,8 +138,7 @@ FAMILIES = {
     ),
     "qwen": Family(
         roles("Qwen2Tokenizer", bos=None, eos="<|im_end|>", pad="<|endoftext|>", unk=None),
-        last_tokens=added("<|endoftext|> <|im_start|> <|im_end|>")
-        + added("<tool_call> </tool_call> <tool_response> </tool_response> <think> </think>", special=False),
+        last_tokens=QWEN_TOKENS,
         normalizer={"type": "NFC"},
         pre_tokenizer=split_bytes(QWEN_PATTERN),
     ),
@@ -174,6 +185,53 @@ FAMILIES = {
         byte_fallback=True,
         adds_bos=True,
     ),
+    "gemma4": Family(
+        roles("GemmaTokenizer", bos="<bos>", eos="<eos>", pad="<pad>", unk="<unk>", eot="<turn|>"),
+        first_tokens=added(
+            "<pad> <eos> <bos> <unk> <mask> <|tool> <tool|> <|tool_call> <tool_call|> <|tool_response> "
+            '<tool_response|> <|"|> <|think|> <|channel> <channel|> <|turn> <turn|>'
+        ),
+        normalizer=replace(" ", MARK),
+        pre_tokenizer=split({"String": " "}, "MergedWithPrevious"),
+        decoder=sequence("decoders", *MARKS_TO_TEXT),
+        byte_fallback=True,
+        splits_lines=True,
+    ),
+    "qwen35": Family(
+        roles("Qwen3_5Tokenizer", bos=None, eos="<|im_end|>", pad="<|endoftext|>", unk=None),
+        last_tokens=QWEN_TOKENS,
+        normalizer={"type": "NFC"},
+        pre_tokenizer=split_bytes(QWEN35_PATTERN),
+    ),
+    "lfm2": Family(
+        roles("PreTrainedTokenizerFast", bos="<|startoftext|>", eos="<|im_end|>", pad="<|pad|>"),
+        first_tokens=added(
+            "<|pad|> <|startoftext|> <|endoftext|> <|im_start|> <|im_end|> <|tool_list_start|> "
+            "<|tool_list_end|> <|tool_call_start|> <|tool_call_end|> "
+            "<|tool_response_start|> <|tool_response_end|>"
+        ),
+        pre_tokenizer=split_bytes(LLAMA3_PATTERN),
+        adds_bos=True,
+    ),
+    "olmo": Family(
+        roles("PreTrainedTokenizerFast", bos="<|endoftext|>", eos="<|endoftext|>", pad="<|pad|>"),
+        last_tokens=added("<|endoftext|> <|im_start|> <|im_end|> <|pad|>"),
+        pre_tokenizer=split_bytes(LLAMA3_PATTERN, "Removed"),
+    ),
+    "phi4mini": Family(
+        roles("PreTrainedTokenizerFast", bos="<|endoftext|>", eos="<|endoftext|>", pad="<|endoftext|>"),
+        last_tokens=added("<|endoftext|>")
+        + added("<|assistant|> <|end|> <|user|> <|system|>", rstrip=True)
+        + added("<|tool|> <|/tool|> <|tool_call|> <|/tool_call|>", rstrip=True, special=False),
+        pre_tokenizer=split_bytes(O200K_PATTERN, "Removed"),
+    ),
+    "ministral": Family(
+        roles("PreTrainedTokenizerFast", bos="<s>", eos="</s>", pad="<pad>", unk="<unk>"),
+        first_tokens=MISTRAL_TOKENS + added("<pad> [SYSTEM_PROMPT] [/SYSTEM_PROMPT] [ARGS] [THINK] [/THINK]"),
+        pre_tokenizer=split_bytes(NEMO_PATTERN),
+        ignore_merges=True,
+        adds_bos=True,
+    ),
 }
 
 
@@ -184,6 +242,8 @@ def train(family: Family, corpus: list[str], size: int) -> tuple[list[str], list
     if family.byte_fallback:
         tokenizer.pre_tokenizer = pre_tokenizers.Split(MARK, "merged_with_next")
         corpus = [text.replace(" ", MARK) for text in corpus]
+        if family.splits_lines:
+            corpus = [piece for text in corpus for piece in re.findall("\n+|[^\n]+", text)]
         reserved += [f"<0x{byte:02X}>" for byte in range(256)]
         alphabet = []
     else:

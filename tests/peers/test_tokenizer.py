@@ -32,7 +32,7 @@ ROOT = Path(__file__).parents[2]
 DRIVER = ROOT / os.environ.get("BURNISH_BUILD", "build") / "tests" / "tools" / "tokenize"
 SAMPLES = Path(os.environ.get("BURNISH_SAMPLES", ROOT.parent / "shared" / "samples"))
 PUBLISHED = ["smollm2", "mistral-7b-instruct-v0.3", "phi-3.5-mini-instruct"]
-TRAINED = ["llama3", "qwen", "nemo", "gemma"]
+TRAINED = ["llama3", "qwen", "nemo", "gemma", "gemma4", "qwen35", "lfm2", "olmo", "phi4mini"]
 
 EVERY_CHARACTER = [chr(code) for code in range(0x110000) if not 0xD800 <= code < 0xE000]
 # Planes 4 to 13 are empty, and 15 and 16 are private.

@@ -54,6 +54,14 @@ TEST_F(TokenizerFiles, TheEarliestMergeWinsInEitherSpelling) {
   EXPECT_THAT(ids("abc"), ElementsAre(0, 5));
 }
 
+TEST_F(TokenizerFiles, ThePatternThatTheConfigDeclaresWins) {
+  write(R"("pre_tokenizer": {"type": "Sequence", "pretokenizers": [
+      {"type": "Split", "behavior": "Isolated", "pattern": {"Regex": "."}}]})");
+  EXPECT_THAT(ids("ab"), ElementsAre(0, 1));
+  folder.write("tokenizer_config.json", R"({"pretokenize_regex": ".+"})");
+  EXPECT_THAT(ids("ab"), ElementsAre(4));
+}
+
 TEST_F(TokenizerFiles, IgnoreMergesTakesKnownWordsWhole) {
   write_model(R"("merges": [], "ignore_merges": true)");
   EXPECT_THAT(ids("bc"), ElementsAre(5));

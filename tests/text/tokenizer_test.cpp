@@ -35,7 +35,8 @@ class TokenizerFamily : public testing::TestWithParam<std::string> {
 
 INSTANTIATE_TEST_SUITE_P(Each, TokenizerFamily,
                          testing::Values("gpt2", "smollm2", "llama2", "llama3", "mistral", "nemo", "qwen",
-                                         "phi3", "gemma"),
+                                         "phi3", "gemma", "gemma4", "qwen35", "lfm2", "olmo", "phi4mini",
+                                         "ministral"),
                          [](const auto& family) { return family.param; });
 
 TEST_P(TokenizerFamily, AgreesWithTokenizers) {

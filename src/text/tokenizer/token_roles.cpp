@@ -21,6 +21,7 @@ constexpr ClassDefaults kClassDefaults[] = {
     {"GPT2Tokenizer", "gpt2", {"<|endoftext|>", "<|endoftext|>", "<|endoftext|>", "", ""}},
     {"LlamaTokenizer", "llama", {"<s>", "</s>", "<unk>", "", ""}},
     {"Qwen2Tokenizer", "qwen", {"", "<|endoftext|>", "<|endoftext|>", "<|endoftext|>", ""}},
+    {"Qwen3_5Tokenizer", "qwen3_5", {"", "<|endoftext|>", "<|endoftext|>", "<|endoftext|>", ""}},
     {"GemmaTokenizer", "gemma", {"<bos>", "<eos>", "<unk>", "<pad>", "<mask>"}},
 };
 

@@ -199,6 +199,14 @@ std::vector<Merge> resolve_merges(const SpelledMerges& spelled, const Vocabulary
   return merges;
 }
 
+// Some copies of Qwen3.5's file were saved through Qwen 2's class, which put its own pattern there.
+Json with_declared_pattern(Json document, const fs::path& config) {
+  const Field declared = Field::read_if_exists(config)["pretokenize_regex"];
+  const Json::json_pointer place("/pre_tokenizer/pretokenizers/0/pattern/Regex");
+  if (declared.is_string() && document.contains(place)) document[place] = declared.string();
+  return document;
+}
+
 }  // namespace
 
 TokenizerFile read_tokenizer_file(const fs::path& path) {
@@ -207,7 +215,7 @@ TokenizerFile read_tokenizer_file(const fs::path& path) {
   TokenizerEvents events(path);
   Json::sax_parse(stream, &events);
 
-  const Field root(path, events.take());
+  const Field root(path, with_declared_pattern(events.take(), path.parent_path() / "tokenizer_config.json"));
   const Field model = root["model"];
   refuse_other_models(model);
   if (events.vocabulary.size() == 0)

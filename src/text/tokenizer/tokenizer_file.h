@@ -12,7 +12,8 @@ struct TokenizerFile {
   Bpe model;
 };
 
-// Reads tokenizer.json as a stream. As a tree, Gemma's would take hundreds of megabytes.
+// Reads tokenizer.json as a stream. As a tree, Gemma's would take hundreds of megabytes. A
+// `pretokenize_regex` in the tokenizer_config.json beside it replaces the pattern that splits words.
 TokenizerFile read_tokenizer_file(const std::filesystem::path& path);
 
 }  // namespace burnish::tokenizing
