@@ -39,7 +39,8 @@ def get_chat_template(
     name = "qwen3" if is_qwen3 else chat_template
     if not _native.is_template_name(name):
         choose(owner, "chat_template", name, dict.fromkeys(_native.template_names()))
-    shows_tools = re.match("qwen|llama.?3.?[1-3]|mistral", name.lower()) is not None  # as their makers' do
+    with_tools = "qwen|llama.?3.?[1-3]|mistral|gemma.?4|lfm|granite|smollm|olmo"  # as their makers' are
+    shows_tools = re.match(with_tools, name.lower()) is not None
     with Listener() as listener:
         tokenizer.chat_template = _native.named_template(
             name, own, shows_tools, tokenizer.as_it_is_now()[0], listener

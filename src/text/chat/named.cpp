@@ -21,12 +21,17 @@ struct TemplateFamily {
 };
 
 constexpr std::array kTemplateFamilies = {
-    TemplateFamily{"chatml qwen25 qwen3 qwen3instruct ", "<|im_start|>{}\n", "<|im_end|>", "\n"},
-    TemplateFamily{"gemma gemma2 gemma3 ", "<start_of_turn>{}\n", "<end_of_turn>", "\n", "model", false},
+    TemplateFamily{"chatml qwen25 qwen25coder qwen3 qwen3instruct qwen35 qwen36 lfm2 lfm25 smollm3 olmo3 ",
+                   "<|im_start|>{}\n", "<|im_end|>", "\n"},
+    TemplateFamily{"gemma gemma2 gemma3 gemma3n ", "<start_of_turn>{}\n", "<end_of_turn>", "\n", "model",
+                   false},
+    TemplateFamily{"gemma4 gemma4thinking ", "<|turn>{}\n", "<turn|>", "\n", "model"},
+    TemplateFamily{"granite granite4 ", "<|start_of_role|>{}<|end_of_role|>", "<|end_of_text|>", "\n"},
     TemplateFamily{"llama3 llama31 llama32 llama33 ", "<|start_header_id|>{}<|end_header_id|>\n\n",
                    "<|eot_id|>"},
     TemplateFamily{"phi3 phi35 ", "<|{}|>\n", "<|end|>", "\n"},
     TemplateFamily{"phi4 ", "<|im_start|>{}<|im_sep|>", "<|im_end|>"},
+    TemplateFamily{"phi4mini ", "<|{}|>", "<|end|>"},
 };
 
 // It uses no token but the EOS, because a base model's other special tokens may never have been trained.
@@ -49,6 +54,29 @@ constexpr std::string_view kMistralJinja = R"({%- for message in messages %}
     {{- ' ' ~ content ~ eos_token if message.role == 'assistant' else '[INST] ' ~ content ~ '[/INST]' }}
 {%- endfor %}
 )";
+
+// Gemma 4 is asked to think in the system turn, and sees only the reasoning of the turn that it is writing.
+constexpr std::string_view kGemma4Jinja = R"({{- bos_token }}
+{%- set has_system = messages[0].role == 'system' %}
+{%- if has_system or enable_thinking %}
+    {{- '<|turn>system\n' ~ ('<|think|>\n' if enable_thinking else '') }}
+    {{- (messages[0].content | trim if has_system else '') ~ '<turn|>\n' }}
+{%- endif %}
+{%- for message in (messages[1:] if has_system else messages) %}
+    {{- '<|turn>' ~ ('model' if message.role == 'assistant' else message.role) ~ '\n' }}
+    {%- if loop.last and message.reasoning_content %}
+        {{- '<|channel>thought\n' ~ message.reasoning_content ~ '\n<channel|>' }}
+    {%- endif %}
+    {{- message.content.split('<channel|>')[-1] | trim if message.role == 'assistant' else message.content | trim }}
+    {{- '<turn|>\n' }}
+{%- endfor %}
+{%- if add_generation_prompt %}{{ '<|turn>model\n' }}{% endif %}
+)";
+
+// Its larger models are also told when not to think.
+constexpr std::string_view kGemma4ThinkingJinja =
+    "{%- if add_generation_prompt and not enable_thinking %}{{ '<|channel>thought\\n<channel|>' }}{% endif "
+    "%}\n";
 
 std::string plain_name(std::string_view name) {
   std::string plain = ascii_lower(name);
@@ -106,12 +134,15 @@ std::vector<std::string> template_names() {
 
 std::string named_template(std::string_view name, const std::string& own, const Tokenizer& tokenizer,
                            const Log& log) {
-  const std::string plain = plain_name(name);
+  std::string plain = plain_name(name);
+  if (plain == "phi4" && !tokenizer.find("<|im_sep|>") && tokenizer.find("<|end|>")) plain = "phi4mini";
   for (const TemplateFamily& family : kTemplateFamilies) {
     if (!has_text(fmt::format(" {}", family.names), fmt::format(" {} ", plain))) continue;
-    const bool is_own_family =
-        has_text(own, family.end) && has_text(own, "<|im_sep|>") == has_text(family.header, "<|im_sep|>");
-    return is_own_family ? own : family_template(family, tokenizer, log);
+    if (has_text(own, family.end) && has_text(own, "<|im_sep|>") == has_text(family.header, "<|im_sep|>"))
+      return own;
+    if (!plain.starts_with("gemma4") || !tokenizer.find(family.end))
+      return family_template(family, tokenizer, log);
+    return fmt::format("{}{}", kGemma4Jinja, plain.ends_with("thinking") ? kGemma4ThinkingJinja : "");
   }
   if (plain != "mistral") return plain_template(tokenizer);
   return has_text(own, "[INST]")
