@@ -84,8 +84,8 @@ def complete(
     def output(answer: dict[str, Any]) -> CompletionOutput:
         text, ids = answer["completion"], answer["completion_ids"]
         if params.include_stop_str_in_output:
-            rest = tokenizer.decode(ids, skip_special_tokens=True)[len(text) :]
-            text += next((stop for stop in as_many(params.stop) if rest.startswith(stop)), "")
+            whole = tokenizer.decode(ids, skip_special_tokens=True)
+            text += min((stop for stop in as_many(params.stop) if stop in whole), key=whole.find, default="")
         return CompletionOutput(text, ids, answer["finish_reason"])
 
     return [

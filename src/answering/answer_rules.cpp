@@ -56,9 +56,9 @@ std::vector<std::string> default_stop_strings(const JsonFields& config) {
   return stops;
 }
 
-// An answer's text has no special tokens, so a string that spells one must stop it by its id.
+// An answer's text lacks most special tokens, so a string that spells one must stop it by its id.
 void add_stop_string(const std::string& stop, AnswerRules& rules) {
-  const Tokenizer* tokenizer = rules.tokenizer;
+  const Tokenizer* tokenizer = rules.tokenizer.get();
   if (tokenizer == nullptr) {
     throw InputError(
         "@generation.stop: strings need a tokenizer, and the model has none. Set @model.tokenizer, or give "
@@ -74,10 +74,15 @@ void add_stop_string(const std::string& stop, AnswerRules& rules) {
   rules.stop_strings.push_back(stop);
 }
 
+std::shared_ptr<const Tokenizer> tokenizer_of_answers(const TextFiles& text) {
+  return std::make_shared<Tokenizer>(
+      text.tokenizer.never_skipping(text.chat_template.markup_tokens(text.tokenizer)));
+}
+
 }  // namespace
 
 AnswerRules::AnswerRules(LoadedModel& model, const AnswerOptions& options, const Log& log)
-    : tokenizer(model.text() ? &model.text()->tokenizer : nullptr),
+    : tokenizer(model.text() ? tokenizer_of_answers(*model.text()) : nullptr),
       chat_template(model.text() ? std::optional(model.text()->chat_template) : std::nullopt),
       context(model.spec().context_length),
       longest_prompt(std::min(options.max_prompt_tokens.value_or(context), context - 1)) {
@@ -99,7 +104,7 @@ AnswerRules::AnswerRules(LoadedModel& model, const AnswerOptions& options, const
 
 Answer AnswerRules::with_calls(Answer answer, const Json& tools) const {
   if (!chat_template) return answer;
-  // Some templates mark a call with special tokens, which an answer's text lacks.
+  // An answer's text lacks its stop token and any stop string, which may be the end of a call.
   const Json message = chat_template->parse_answer(tokenizer->decode(answer.ids, false), tools);
   answer.tool_calls = message.value("tool_calls", Json::array());
   return answer;

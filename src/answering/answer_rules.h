@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -16,13 +17,14 @@ struct AnswerRules {
 
   // Why a prompt of this length cannot be answered, if it cannot.
   std::optional<std::string> refusal(int64_t prompt_tokens) const;
-  AnswerBuilder start_answer() const { return {tokenizer, stop_strings}; }
+  AnswerBuilder start_answer() const { return {tokenizer.get(), stop_strings}; }
   // With its tool calls parsed. `tools` may be null.
   Answer with_calls(Answer answer, const Json& tools = nullptr) const;
 
   GenerationOptions generation;
   std::vector<std::string> stop_strings;
-  const Tokenizer* tokenizer;  // null if the model has none
+  // Null if the model has none. It writes out the special tokens that mark reasoning and calls.
+  std::shared_ptr<const Tokenizer> tokenizer;
   std::optional<ChatTemplate> chat_template;
   int64_t context;
   int64_t longest_prompt;

@@ -196,7 +196,7 @@ void RowEncoder::encode_whole(const ShapedRow& shaped, RowExamples& encoded) con
   }
 
   require_tokenizer();
-  const TextEncoder text(*tokenizer_, options_);
+  const TextEncoder text(*tokenizer_, *chat_template_, options_);
   if (document != nullptr) {
     encoded.examples.push_back(text.document(text_in(*document, column_place(form.main))));
     encoded.prompt_keys = {prompt_key(text_in(*document, ""))};
@@ -320,7 +320,7 @@ void RowEncoder::encode_unanswered(const ShapedRow& shaped, RowExamples& encoded
   }
   require_tokenizer();
   if (form.kind == RowForm::Kind::kText || is_taken_as_written(shaped, encoded)) {
-    const TextEncoder text(*tokenizer_, options_);
+    const TextEncoder text(*tokenizer_, *chat_template_, options_);
     Example& example =
         encoded.examples.emplace_back(text.prompt(text_in(row[form.main], column_place(form.main))));
     example.question = example.text;

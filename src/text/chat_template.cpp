@@ -64,6 +64,13 @@ RenderedChat render_fitted(Chat chat, const TemplateVariant& variant, const Rend
   return rendered;
 }
 
+void add_ids(const std::vector<std::string>& tokens, const Tokenizer& tokenizer, std::vector<TokenId>& ids) {
+  for (const std::string& token : tokens) {
+    const std::optional<TokenId> id = tokenizer.find(token);
+    if (id && std::ranges::count(ids, *id) == 0) ids.push_back(*id);
+  }
+}
+
 void warn_of_missing_stops(const ProbedTemplate& probed, std::string_view name, const Log& log) {
   const TemplateTraits& traits = probed.traits;
   if (traits.failure || (traits.stops_last_turn && traits.stops_earlier_turns)) return;
@@ -189,6 +196,11 @@ bool ChatTemplate::has_written(std::string_view text) const {
          text.find(traits.assistant_header, question) != std::string::npos;
 }
 
+bool ChatTemplate::has_lost_bos(std::string_view text) const {
+  return variants_->ordinary.own.traits.writes_bos && !trim_start(text).starts_with(variants_->bos) &&
+         has_written(text);
+}
+
 Json ChatTemplate::parse_answer(std::string_view answer, const Json& tools) const {
   const TemplateTraits& traits = variants_->choose(tools).fullest().traits;
   answer = answer.substr(0, traits.find_stop(answer).value_or(ByteSpan{answer.size()}).begin);
@@ -211,14 +223,15 @@ Json ChatTemplate::parse_answer(std::string_view answer, const Json& tools) cons
 
 std::vector<TokenId> ChatTemplate::end_of_turn_tokens(const Tokenizer& tokenizer) const {
   std::vector<TokenId> ids;
-  const auto add_from = [&](const TemplateVariant& variant) {
-    for (const std::string& token : variant.own.traits.stop_tokens) {
-      const std::optional<TokenId> id = tokenizer.find(token);
-      if (id && std::ranges::count(ids, *id) == 0) ids.push_back(*id);
-    }
-  };
-  add_from(variants_->ordinary);
-  if (variants_->tool_use) add_from(*variants_->tool_use);
+  add_ids(variants_->ordinary.own.traits.stop_tokens, tokenizer, ids);
+  if (variants_->tool_use) add_ids(variants_->tool_use->own.traits.stop_tokens, tokenizer, ids);
+  return ids;
+}
+
+std::vector<TokenId> ChatTemplate::markup_tokens(const Tokenizer& tokenizer) const {
+  std::vector<TokenId> ids;
+  add_ids(variants_->ordinary.fullest().traits.markup, tokenizer, ids);
+  if (variants_->tool_use) add_ids(variants_->tool_use->fullest().traits.markup, tokenizer, ids);
   return ids;
 }
 

@@ -56,6 +56,8 @@ class ChatTemplate {
   bool finds_turns() const;
   // Whether `text` is a conversation that this template has written already.
   bool has_written(std::string_view text) const;
+  // Whether it has written `text`, which has since lost the BOS that it begins every conversation with.
+  bool has_lost_bos(std::string_view text) const;
 
   // A generated answer as a message of the assistant: its `content`, and any `reasoning_content` and
   // `tool_calls`. `answer` has its special tokens spelled out. `tools` may be null.
@@ -63,6 +65,8 @@ class ChatTemplate {
 
   // The tokens that end the assistant's turn in this template, and the tokenizer's EOS.
   std::vector<TokenId> end_of_turn_tokens(const Tokenizer& tokenizer) const;
+  // The added tokens that mark reasoning and calls in an answer, which makes no sense without them.
+  std::vector<TokenId> markup_tokens(const Tokenizer& tokenizer) const;
 
  private:
   struct Variants;

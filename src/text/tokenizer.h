@@ -50,6 +50,8 @@ class Tokenizer {
 
   // Always UTF-8: bytes that form no character become U+FFFD. Ids without a token decode to nothing.
   std::string decode(std::span<const TokenId> ids, bool skip_special_tokens = false) const;
+  // The same tokenizer, but for writing out these special tokens when it skips the others. It is cheap.
+  Tokenizer never_skipping(std::vector<TokenId> ids) const;
 
   // Tokens are spelled as in tokenizer.json. An id without a token has an empty spelling.
   std::optional<TokenId> find(std::string_view token) const;
@@ -72,9 +74,10 @@ class Tokenizer {
   friend class StreamDecoder;
   struct Pipeline;
 
-  explicit Tokenizer(std::unique_ptr<const Pipeline> pipeline);
+  explicit Tokenizer(std::shared_ptr<const Pipeline> pipeline, std::vector<TokenId> never_skipped = {});
 
-  std::unique_ptr<const Pipeline> pipeline_;
+  std::shared_ptr<const Pipeline> pipeline_;
+  std::vector<TokenId> never_skipped_;
 };
 
 // Decodes a token at a time. No piece splits a character, and the pieces join to Tokenizer::decode's text.

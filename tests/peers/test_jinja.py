@@ -134,7 +134,7 @@ def trl_templates() -> list[Path]:
     return sorted(Path(trl.origin).parent.glob("chat_templates/*.jinja")) if trl and trl.origin else []
 
 
-@pytest.mark.parametrize("path", sorted(SAMPLES.glob("templates/*.jinja")), ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", sorted(SAMPLES.glob("**/templates/*.jinja")), ids=lambda path: path.stem)
 def test_sample_template(path: Path) -> None:
     assert assert_same_renderings(path) >= len(CONVERSATIONS)
 

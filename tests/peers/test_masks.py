@@ -29,6 +29,11 @@ ENDINGS = {
     "Olmo": ["<|endoftext|>", "<|im_end|>"],
     "": ["<|im_end|>"],
 }
+# Tokens that its vocabulary has, and its template does not mention.
+UNMENTIONED = {
+    "LFM2": ["<|tool_call_start|>", "<|tool_call_end|>"],
+    "Phi-4": ["<|tool_call|>", "<|/tool_call|>"],
+}
 PROPERTIES = {
     "city": {"type": "string", "description": "Where"},
     "days": {"type": "integer", "description": "Ahead"},
@@ -55,7 +60,10 @@ class Model:
         self.peer = PreTrainedTokenizerFast(
             tokenizer_file=str(file), bos_token="<s>", eos_token=self.endings[0]
         )
-        self.peer.add_tokens(sorted({*re.findall(MARKERS, source), *self.endings}), special_tokens=True)
+        more = [token for name, tokens in UNMENTIONED.items() if name in template.stem for token in tokens]
+        self.peer.add_tokens(
+            sorted({*re.findall(MARKERS, source), *self.endings, *more}), special_tokens=True
+        )
         self.peer.chat_template = source
         self.peer.save_pretrained(folder)
         self.folder = folder

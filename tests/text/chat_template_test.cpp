@@ -228,6 +228,66 @@ TEST_F(ChatMasks, TakesHundredsOfTurns) {
             Texts(500, "again<|im_end|>"));
 }
 
+TEST_F(ChatMasks, ASwitchInTheSystemMessageMayBeTakenOut) {
+  const std::string source = chatml("{{ m.content.replace('/no_think', '').strip() }}");
+  for (const char* system : {"Be brief. /no_think", "/no_think\nBe brief.", "/no_think"})
+    EXPECT_THAT(train(source, dialogue({"q", "a"}, system)).remarks, IsEmpty()) << system;
+  EXPECT_THAT(train(chatml("{{ m.content[:8] }}"), dialogue({"q", "a"}, "Be very brief. /no_think")).remarks,
+              ElementsAre(HasSubstr("leaves out the text of a system message")));
+}
+
+class Gemma4ByName : public ::testing::Test {
+ protected:
+  ChatTemplate named(const char* name) const {
+    return ChatTemplate::load(folder.path(), name, tokenizer, {});
+  }
+
+  Tokenizer tokenizer = family_tokenizer("gemma4");
+  test::TemporaryFolder folder;
+};
+
+TEST_F(Gemma4ByName, OnlyTheThinkingOneClosesTheChannel) {
+  const std::string prompt = "<bos><|turn>system\nS<turn|>\n<|turn>user\nq<turn|>\n<|turn>model\n";
+  EXPECT_EQ(named("gemma-4").render(dialogue({"q"}, "S"), true), prompt);
+  EXPECT_EQ(named("gemma-4-thinking").render(dialogue({"q"}, "S"), true),
+            prompt + "<|channel>thought\n<channel|>");
+}
+
+TEST_F(Gemma4ByName, ReasoningInAnyTagsIsTrainedInItsOwnWithThinkingOn) {
+  for (const char* name : {"gemma-4", "gemma-4-thinking"}) {
+    const RenderedChat rendered = named(name).render_for_training(
+        dialogue({"q1", "<think>r1</think>a1", "q2", "<|channel>thought\nr2<channel|>a2"}), tokenizer);
+    EXPECT_THAT(responses_in(rendered), ElementsAre("<|channel>thought\nr1\n<channel|>a1<turn|>",
+                                                    "<|channel>thought\nr2\n<channel|>a2<turn|>"));
+    EXPECT_THAT(
+        rendered.texts.at(1).text,
+        testing::StartsWith(
+            "<bos><|turn>system\n<|think|>\n<turn|>\n<|turn>user\nq1<turn|>\n<|turn>model\na1<turn|>"));
+    EXPECT_TRUE(rendered.needs.thinking);
+    EXPECT_FALSE(named(name).render_for_training(dialogue({"q", "a"}), tokenizer).needs.thinking);
+  }
+}
+
+TEST_F(Gemma4ByName, AnAnswerKeepsTheTagsOfItsReasoning) {
+  const std::string answer = "<|channel>thought\nr\n<channel|>a";
+  const std::vector<TokenId> ids = tokenizer.encode(answer + "<turn|>", false).ids;
+  EXPECT_EQ(tokenizer.never_skipping(named("gemma4").markup_tokens(tokenizer)).decode(ids, true), answer);
+  EXPECT_EQ(tokenizer.decode(ids, true), "thought\nr\na");
+}
+
+TEST_F(Gemma4ByName, ReasoningThatIsCutOffMakesNoCall) {
+  const std::string thought = R"(Perhaps <tool_call>{"name": "f", "arguments": {}}</tool_call> or)";
+  EXPECT_EQ(named("gemma4").parse_answer("<|channel>thought\n" + thought, nullptr),
+            Json({{"role", "assistant"}, {"content", ""}, {"reasoning_content", thought}}));
+}
+
+TEST(ChatTemplateFiles, Phi4IsTheMiniOneWhereTheVocabularySaysSo) {
+  const Tokenizer tokenizer = family_tokenizer("phi4mini");
+  const test::TemporaryFolder folder;
+  EXPECT_EQ(ChatTemplate::load(folder.path(), "phi-4", tokenizer, {}).render(dialogue({"q"}), true),
+            "<|user|>q<|end|><|assistant|>");
+}
+
 TEST(ChatTemplateFiles, AreTakenInOrder) {
   const Tokenizer tokenizer = family_tokenizer("llama2");
   const test::TemporaryFolder folder;
@@ -304,6 +364,55 @@ INSTANTIATE_TEST_SUITE_P(Samples, PublishedTemplates,
                              {"Qwen3-trl-training", "qwen", "<|im_end|>", kEmptyReasoning},
                              {"gemma-3-it", "gemma", "<end_of_turn>"},
                              {"google-gemma-2-2b-it", "gemma", "<end_of_turn>"},
+                         }));
+
+struct NextTemplate {
+  std::string file;
+  std::string family;
+  std::string in_call;  // of the model's own syntax
+  std::string call_ending;
+};
+
+class NextTemplates : public ::testing::TestWithParam<NextTemplate> {};
+
+TEST_P(NextTemplates, TrainReasoningAndCallsThatStopAndParseBack) {
+  const auto& [file, family, in_call, call_ending] = GetParam();
+  SAMPLE_OR_SKIP(path, "next/templates/" + file + ".jinja");
+  const Tokenizer tokenizer = family_tokenizer(family);
+  const ChatTemplate chat_template(read_file(path), file, tokenizer, {});
+  Chat chat = weather_chat();
+  chat.messages[1].update({{"reasoning_content", "Look."}, {"thinking", "Look."}});
+  chat.messages[3]["content"] = "<think>Wet.</think>It rains.";
+
+  const Texts turns = responses_in(chat_template.render_for_training(chat, tokenizer));
+  ASSERT_THAT(turns, ElementsAre(testing::AllOf(HasSubstr(in_call), EndsWith(call_ending)), testing::_));
+  for (const std::string& turn : turns) {
+    EXPECT_THAT(chat_template.end_of_turn_tokens(tokenizer),
+                testing::Contains(tokenizer.encode(turn, false).ids.back()));
+  }
+  const Json call = chat_template.parse_answer(turns[0], chat.tools);
+  EXPECT_EQ(call["reasoning_content"], "Look.");
+  EXPECT_EQ(call["tool_calls"].at(0)["function"], chat.messages[1]["tool_calls"][0]["function"]);
+  EXPECT_EQ(chat_template.parse_answer(turns[1], chat.tools),
+            Json({{"role", "assistant"}, {"content", "It rains."}, {"reasoning_content", "Wet."}}));
+}
+
+INSTANTIATE_TEST_SUITE_P(Samples, NextTemplates,
+                         ::testing::ValuesIn(std::vector<NextTemplate>{
+                             {"gemma-4-E2B-it", "gemma4", "call:weather{", "<|tool_response>"},
+                             {"google-gemma-4-31B-it", "gemma4", "call:weather{", "<|tool_response>"},
+                             {"LFM2", "lfm2", "<|tool_call_start|>[weather(", "<|im_end|>"},
+                             {"LFM2.5", "lfm2", "<|tool_call_start|>[weather(", "<|im_end|>"},
+                             {"LFM2.5-1.2B-Instruct", "lfm2", "<|tool_call_start|>[weather(", "<|im_end|>"},
+                             {"Olmo-3-7B-Instruct", "olmo", "<function_calls>weather(", "<|endoftext|>"},
+                             {"Olmo-3-7B-Think", "olmo", "<function_calls>weather(", "<|endoftext|>"},
+                             {"Phi-4-mini-instruct", "phi4mini", "<|tool_call|>[{", "<|end|>"},
+                             {"Qwen3.5-nothink", "qwen35", "<function=weather>", "<|im_end|>"},
+                             {"Qwen3.5-think", "qwen35", "<function=weather>", "<|im_end|>"},
+                             {"Qwen3.6", "qwen35", "<function=weather>", "<|im_end|>"},
+                             {"mistralai-Ministral-3-14B-Reasoning-2512", "ministral", "weather[ARGS]",
+                              "</s>"},
+                             {"unsloth-mistral-Devstral-Small-2507", "ministral", "weather[ARGS]", "</s>"},
                          }));
 
 }  // namespace

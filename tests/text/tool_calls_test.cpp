@@ -56,5 +56,35 @@ TEST(ToolCalls, TheSavedTemplateRendersWhatWasTrained) {
   EXPECT_EQ(own.as_trained({}, Json::object(), std::nullopt, tokenizer).source(), own.source());
 }
 
+// What training shows of two calls and a result, on a template that writes each message `m` as `body`.
+std::string with_two_calls(const std::string& family, const std::string& body) {
+  const Tokenizer tokenizer = Tokenizer::load(test::fixture("tokenizers/" + family));
+  const ChatTemplate own("{% for m in messages %}{{ m.role }}:" + body +
+                             "{{ eos_token }}{% endfor %}{{ 'assistant:' if add_generation_prompt }}",
+                         "test", tokenizer, {});
+  Chat chat{
+      Json::array({make_message("user", "Q"), make_message("assistant", ""), make_message("tool", "R")}),
+      Json::parse(R"([{"name": "f"}])")};
+  const Json calls = Json::array({make_call("f", {{"a", "x"}, {"b", {1}}}), make_call("f", Json::object())});
+  chat.messages[1]["tool_calls"] = calls;
+  const ChatText text = own.render_for_training(chat, tokenizer).texts.at(0);
+  EXPECT_EQ(own.parse_answer(text.text.substr(text.turns.at(0).prompt_end), nullptr)["tool_calls"], calls);
+  return text.text;
+}
+
+TEST(ToolCalls, ThatTheTemplateSkipsAreWrittenAsTheModelLearnedThem) {
+  using testing::HasSubstr;
+  EXPECT_THAT(with_two_calls("lfm2", "{{ m.content }}"),
+              HasSubstr(R"(<|tool_call_start|>[f(a="x", b=[1]), f()]<|tool_call_end|>)"));
+  EXPECT_THAT(
+      with_two_calls("phi4mini", "{{ m.content }}{{ m.tools }}"),
+      testing::AllOf(testing::StartsWith(R"(system:[{"name": "f"}])"),
+                     HasSubstr(R"(, {"name": "f", "arguments": {}}]<|/tool_call|><|endoftext|>tool:R)")));
+  EXPECT_THAT(with_two_calls("olmo",
+                             "{{ m.content if m.role in ['user', 'assistant', 'environment'] }}{{ "
+                             "'<function_calls>' if m.function_calls }}"),
+              HasSubstr("<function_calls>f(a=\"x\", b=[1])\nf()</function_calls><|endoftext|>environment:R"));
+}
+
 }  // namespace
 }  // namespace burnish

@@ -32,6 +32,12 @@ Example TextEncoder::prompt(const std::string& text) const {
     }
     example.ids.push_back(id);
   }
+  // Unsloth's notebooks cut the BOS off Gemma's conversations, and Gemma 4's tokenizer may add none.
+  if (const std::optional<TokenId> id = tokenizer_.bos();
+      id && adds_bos_ && chat_template_.has_lost_bos(example.text)) {
+    example.ids.insert(example.ids.begin(), *id);
+    example.text.insert(0, bos);
+  }
   return example;
 }
 

@@ -7,15 +7,18 @@
 
 #include "base/json.h"
 #include "data/example.h"
+#include "text/chat_template.h"
 #include "text/tokenizer.h"
 
 namespace burnish {
 
 class TextEncoder {
  public:
-  // By default a text gets the BOS that the tokenizer puts before any, unless it has that already.
-  TextEncoder(const Tokenizer& tokenizer, const DataOptions& options)
+  // By default a text gets the BOS that the tokenizer puts before any, or the template before a conversation,
+  // unless it has that already.
+  TextEncoder(const Tokenizer& tokenizer, const ChatTemplate& chat_template, const DataOptions& options)
       : tokenizer_(tokenizer),
+        chat_template_(chat_template),
         adds_bos_(options.adds_special_tokens),
         is_as_trl_(options.rules == RowRules::kTrl) {}
 
@@ -34,6 +37,7 @@ class TextEncoder {
   bool lacks_eos(std::string_view text, std::span<const TokenId> stop_tokens = {}) const;
 
   const Tokenizer& tokenizer_;
+  const ChatTemplate& chat_template_;
   bool adds_bos_;
   bool is_as_trl_;  // to which only the EOS itself ends a text, with no white space after it
 };

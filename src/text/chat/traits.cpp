@@ -83,6 +83,10 @@ class TemplateProbe {
   }
   void add_stop_token(TokenId id) { add_once(traits_.stop_tokens, tokenizer_.token(id)); }
 
+  void add_markup(std::string_view text) {
+    for (const TokenId id : control_tokens(text)) add_once(traits_.markup, tokenizer_.token(id));
+  }
+
   std::string_view before_stop(std::string_view text) const {
     return text.substr(0, traits_.find_stop(text).value_or(ByteSpan{text.size()}).begin);
   }
@@ -150,8 +154,10 @@ class TemplateProbe {
     const Json call = traits_.shows_calls ? silent_call() : answer_;
     traits_.shows_results = mentions(render({call, result_, answer_}), probe::kResult);
     traits_.quotes_results = mentions(render({call, quoted, answer_}), fmt::format("\\\"{}", probe::kResult));
-    const Json from_environment = make_message("environment", probe::kResult);
-    if (!traits_.shows_results && mentions(render({call, from_environment, answer_}), probe::kResult))
+    const auto shows_role = [&](const char* role) {
+      return mentions(render({call, make_message(role, probe::kResult), answer_}), probe::kResult);
+    };
+    if (!traits_.shows_results && shows_role("environment") && !shows_role("unheard_of"))
       traits_.result_role = "environment";
   }
 
@@ -189,7 +195,9 @@ class TemplateProbe {
 
     const size_t header = shared_header_length(render({answer_}), with_call);
     const std::string_view turn = traits_.shows_parallel_calls ? with_two : with_call;
-    traits_.call_syntax = learn_call_syntax(before_stop(turn.substr(std::min(header, turn.size()))));
+    const std::string_view calls = before_stop(turn.substr(std::min(header, turn.size())));
+    traits_.call_syntax = learn_call_syntax(calls);
+    add_markup(calls);
   }
 
   void learn_reasoning() {
@@ -216,6 +224,7 @@ class TemplateProbe {
     std::erase_if(traits_.stop_tokens, [&](const std::string& token) {
       return mentions(traits_.reasoning_tags.close, token) && tokenizer_.find(token) != tokenizer_.eos();
     });
+    add_markup(traits_.reasoning_tags.open + traits_.reasoning_tags.close);
   }
 
   bool learn_reasoning_tags(std::string_view text, std::string_view next) {
@@ -230,6 +239,8 @@ class TemplateProbe {
 
   void learn_headers() {
     std::string prompt = render({answer_, follow_up_}, true);
+    const std::optional<TokenId> bos = tokenizer_.bos();
+    traits_.writes_bos = bos && prompt.starts_with(tokenizer_.token(*bos));
     prompt.resize(prompt.size() - traits_.reasoning_tags.prefill_of(prompt).text.size());
     const std::string before_question = probe::between(prompt, probe::kAnswer, probe::kFollowUp).value_or("");
     const std::string before_answer = probe::between(prompt, probe::kFollowUp, "").value_or("");
@@ -249,9 +260,9 @@ class TemplateProbe {
     }
     const std::string before_system = probe::between(with_system, "", probe::kSystem).value_or("");
     std::string_view start = trim(before_system);
-    if (tokenizer_.bos() && start.starts_with(tokenizer_.token(*tokenizer_.bos())) &&
-        !traits_.user_header.starts_with(tokenizer_.token(*tokenizer_.bos())))
-      start = trim(start.substr(tokenizer_.token(*tokenizer_.bos()).size()));
+    if (bos && start.starts_with(tokenizer_.token(*bos)) &&
+        !traits_.user_header.starts_with(tokenizer_.token(*bos)))
+      start = trim(start.substr(tokenizer_.token(*bos).size()));
     traits_.first_header = start.substr(0, start.find_first_of(" \n"));
     learn_turn_markers(before_question + before_answer, before_system);
   }

@@ -26,7 +26,9 @@ struct TemplateTraits {
   std::string closing;
 
   std::vector<std::string> turn_markers;  // the added tokens that begin and end turns
+  std::vector<std::string> markup;        // those that the assistant writes around its reasoning and calls
   std::string first_header;               // the first word that it writes, after any BOS
+  bool writes_bos = false;
   std::string user_header;
   std::string assistant_header;
   bool drops_system = false;                // without a word, and even from a prompt

@@ -142,11 +142,12 @@ struct Tokenizer::Pipeline {
 };
 
 Tokenizer Tokenizer::load(const fs::path& folder) {
-  return Tokenizer(std::make_unique<Pipeline>(
+  return Tokenizer(std::make_shared<Pipeline>(
       folder, tokenizing::read_tokenizer_file(tokenizing::find_tokenizer_file(folder))));
 }
 
-Tokenizer::Tokenizer(std::unique_ptr<const Pipeline> pipeline) : pipeline_(std::move(pipeline)) {}
+Tokenizer::Tokenizer(std::shared_ptr<const Pipeline> pipeline, std::vector<TokenId> never_skipped)
+    : pipeline_(std::move(pipeline)), never_skipped_(std::move(never_skipped)) {}
 Tokenizer::~Tokenizer() = default;
 Tokenizer::Tokenizer(Tokenizer&&) noexcept = default;
 Tokenizer& Tokenizer::operator=(Tokenizer&&) noexcept = default;
@@ -177,6 +178,10 @@ std::string Tokenizer::decode(std::span<const TokenId> ids, bool skip_special_to
   std::string text;
   for (const TokenId id : ids) text += decoder.push(id);
   return text += decoder.finish();
+}
+
+Tokenizer Tokenizer::never_skipping(std::vector<TokenId> ids) const {
+  return Tokenizer(pipeline_, std::move(ids));
 }
 
 std::optional<TokenId> Tokenizer::find(std::string_view token) const { return pipeline_->find(token); }
@@ -215,11 +220,12 @@ size_t Tokenizer::memory_bytes() const {
 struct StreamDecoder::State {
   const Tokenizer::Pipeline& pipeline;
   bool skip_special_tokens;
+  std::vector<TokenId> never_skipped;
   tokenizing::Decoder decoder;
 };
 
 StreamDecoder::StreamDecoder(const Tokenizer& tokenizer, bool skip_special_tokens)
-    : state_(new State{*tokenizer.pipeline_, skip_special_tokens,
+    : state_(new State{*tokenizer.pipeline_, skip_special_tokens, tokenizer.never_skipped_,
                        tokenizing::Decoder(tokenizer.pipeline_->decoder)}) {}
 StreamDecoder::~StreamDecoder() = default;
 StreamDecoder::StreamDecoder(StreamDecoder&&) noexcept = default;
@@ -227,7 +233,9 @@ StreamDecoder& StreamDecoder::operator=(StreamDecoder&&) noexcept = default;
 
 std::string StreamDecoder::push(TokenId id) {
   const Tokenizer::Pipeline::Added* added = state_->pipeline.find_added(id);
-  if (added != nullptr && added->special && state_->skip_special_tokens) return "";
+  if (added != nullptr && added->special && state_->skip_special_tokens &&
+      std::ranges::count(state_->never_skipped, id) == 0)
+    return "";
   const std::string_view spelling =
       added != nullptr ? added->matched : state_->pipeline.model.vocabulary().spelling(id);
   return spelling.empty() ? "" : state_->decoder.push(spelling);
