@@ -1,5 +1,6 @@
 """Unsloth's `train_on_responses_only`: labels only between the headers of the assistant and of the user."""
 
+import re
 from typing import Any, TypeVar
 
 import numpy as np
@@ -10,8 +11,21 @@ from .examples import IGNORED, Example, Examples, shared_start
 from .sft import SFTTrainer
 from .tokenizer import Tokenizer
 
-MASKING = Others(idle="force_match num_proc tokenizer", lacking="return_function last_response_only")
+MASKING = Others(
+    idle="force_match num_proc tokenizer", lacking="return_function last_response_only mask_out_tokens"
+)
 AnyTrainer = TypeVar("AnyTrainer", bound=SFTTrainer)
+
+
+def _any_stop_token(tokenizer: Tokenizer) -> str:
+    """A regular expression for the tokens that end the assistant's turns."""
+    core, template = tokenizer.as_it_is_now()
+    return "|".join(re.escape(core.token(id)) for id in template.end_of_turn_tokens(core)) or "(?!)"
+
+
+def _as_decoded(text: str, tokenizer: Tokenizer) -> bytes:
+    """As it comes back from the tokenizer, which may take the white space beside a special token."""
+    return tokenizer.core.decode_with_ends(tokenizer.ids_of(text, False))[0]
 
 
 def _headers_of_template(tokenizer: Tokenizer) -> tuple[str, str]:
@@ -24,7 +38,8 @@ def _headers_of_template(tokenizer: Tokenizer) -> tuple[str, str]:
     question_end, answer_end, next_question_end, last_end = (text.partition(mark)[2] for mark in marks)
     before_answer, before_question = question_end.partition(marks[1])[0], answer_end.partition(marks[2])[0]
     # Each starts with what ends the turn before it, which is no part of a header.
-    instruction = before_question[shared_start(before_question, last_end) :]
+    stop = re.match(rf"\s*(?:{_any_stop_token(tokenizer)})\s*", before_question)
+    instruction = before_question[stop.end() if stop else shared_start(before_question, last_end) :]
     user_end = tokenizer.apply_chat_template(turns[:3], tokenize=False).partition(marks[2])[2]
     response = before_answer.removeprefix(user_end)
     if not response.strip():  # as in Mistral's, where the end of the question is the only header
@@ -34,7 +49,39 @@ def _headers_of_template(tokenizer: Tokenizer) -> tuple[str, str]:
     return instruction, response
 
 
-def _only_responses(example: Example, tokenizer: Tokenizer, instruction: bytes, response: bytes) -> Example:
+def _results_of_template(tokenizer: Tokenizer, response: bytes) -> re.Pattern[bytes] | None:
+    """Its group is a run of tools' results, which most templates write with no header of the user's."""
+    name, id = "NAME1", "CALL00001"
+    call = {"id": id, "type": "function", "function": {"name": name, "arguments": {}}}
+    turns = [
+        {"role": "user", "content": "QUESTION1"},
+        {"role": "assistant", "content": "", "tool_calls": [call]},
+        {"role": "tool", "content": "RESULT1", "name": name, "tool_call_id": id},
+        {"role": "assistant", "content": "ANSWER1"},
+    ]
+    try:
+        text = _as_decoded(tokenizer.apply_chat_template(turns, tokenize=False), tokenizer).decode()
+    except InputError:
+        return None
+    before, result, after = text.partition("QUESTION1")[2].partition("ANSWER1")[0].partition("RESULT1")
+    stop = _any_stop_token(tokenizer)
+    *ended, opening = re.split(stop, before.rpartition(response.decode())[2])
+    opening = re.escape(re.split(f"{name}|{id}", opening)[0].strip())
+    last_tag = re.search(r"[<\[][^<\[]*$", after.rstrip())
+    if not (result and ended and opening and last_tag):
+        return None
+    closing = re.escape(response.decode() if response.decode() in after else last_tag[0])
+    pattern = rf"(?:{stop})\s*({opening}.*?(?:{closing}(?!\s*(?:{stop})?{opening})|\Z))"
+    return re.compile(pattern.encode(), re.DOTALL)
+
+
+def _only_responses(
+    example: Example,
+    tokenizer: Tokenizer,
+    instruction: bytes,
+    response: bytes,
+    results: re.Pattern[bytes] | None,
+) -> Example:
     text, ends = tokenizer.core.decode_with_ends(example.ids.tolist())
     is_trained = np.zeros(len(ends), bool)
     position = text.find(response)
@@ -46,6 +93,9 @@ def _only_responses(example: Example, tokenizer: Tokenizer, instruction: bytes, 
         first, last = np.searchsorted(ends, [begin, end], side="right")
         is_trained[first:last] = True
         position = text.find(response, end)
+    for result in results.finditer(text) if results else ():
+        first, last = np.searchsorted(ends, result.span(1), side="right")
+        is_trained[first:last] = False
     return example.only_where(is_trained)
 
 
@@ -61,19 +111,16 @@ def train_on_responses_only(
         raise InputError(f"{owner} needs a tokenizer. Give the trainer a processing_class")
     if instruction_part is None and response_part is None:
         instruction_part, response_part = _headers_of_template(tokenizer)
-    # As they come back from the tokenizer, which may take the white space beside a special token.
-    instruction, response = (
-        tokenizer.core.decode_with_ends(tokenizer.ids_of(part or "", False))[0]
-        for part in (instruction_part, response_part)
-    )
+    instruction, response = (_as_decoded(part or "", tokenizer) for part in (instruction_part, response_part))
     if not instruction or not response:
         raise InputError(f"{owner} takes both instruction_part and response_part, or neither")
+    results = _results_of_template(tokenizer, response) if tokenizer.chat_template else None
 
     def masked(rows: Examples | None) -> Examples | None:
         if rows is None:
             return None
         kept = Examples(
-            _only_responses(example, tokenizer, instruction, response) for example in rows.examples
+            _only_responses(example, tokenizer, instruction, response, results) for example in rows.examples
         )
         if all((example.labels == IGNORED).all() for example in kept.examples):
             raise InputError(

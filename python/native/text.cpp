@@ -79,6 +79,10 @@ void bind_chat_template(nb::module_& module) {
           nb::arg(), nb::arg().none(), nb::arg().none())
       .def_prop_ro("source", [](const ChatTemplate& self) { return to_python(self.source()); })
       .def_prop_ro("tool_source", &ChatTemplate::tool_use_source)
+      .def("end_of_turn_tokens",
+           [](const ChatTemplate& self, const TextFiles& text) {
+             return self.end_of_turn_tokens(text.tokenizer);
+           })
       .def("parse_answer", [](const ChatTemplate& self, const std::string& answer, const std::string& tools) {
         return dump_json(self.parse_answer(answer, parse_json(tools, "tools")));
       });

@@ -92,6 +92,9 @@ def test_packing_strategies(model, strategy, tokens):
         ("llama3", "llama-3.1", "Héllo 🙂<|eot_id|>See you<|eot_id|>"),
         ("phi3", "phi-3.5", "Héllo 🙂<|end|> See you<|end|><|endoftext|>"),
         ("mistral", "mistral", "Héllo 🙂</s> See you</s>"),
+        ("gemma4", "gemma-4", "Héllo 🙂<turn|>\nSee you<turn|>\n<eos>"),
+        ("lfm2", "lfm-2.5", "Héllo 🙂<|im_end|>\nSee you<|im_end|>\n<|im_end|>"),
+        ("phi4mini", "phi-4", "Héllo 🙂<|end|>See you<|end|><|endoftext|>"),
     ],
 )
 def test_responses_are_found_from_the_template(model, fixture, name, trained):
@@ -100,6 +103,45 @@ def test_responses_are_found_from_the_template(model, fixture, name, trained):
     trainer = train_on_responses_only(SFTTrainer(model, train_dataset=rows, processing_class=tokenizer))
     assert trained_text(trainer) == trained
     assert trainer.train_dataset[0]["input_ids"].count(tokenizer.bos_token_id) <= 1
+
+
+def rendered_and_masked(model, fixture, template, messages, *parts):
+    tokenizer = AutoTokenizer.from_pretrained(FIXTURES / "tokenizers" / fixture, chat_template=template)
+    rows = [{"text": tokenizer.apply_chat_template(messages, tokenize=False).removeprefix("<bos>")}]
+    return train_on_responses_only(SFTTrainer(model, train_dataset=rows, processing_class=tokenizer), *parts)
+
+
+TOOL_USE = [
+    {"role": "user", "content": "Q"},
+    {"role": "assistant", "content": "CALL"},
+    {"role": "tool", "content": "R1"},
+    {"role": "tool", "content": "R2"},
+    {"role": "assistant", "content": "A"},
+]
+RESULTS_IN_THE_TURN = (
+    "<bos>{% for m in messages %}{% if m.role == 'tool' %}<|tool_response>got:{{ m.content }}<tool_response|>"
+    "{% else %}{% if loop.first or loop.previtem.role != 'tool' %}{{ '<|turn>' + m.role + '\\n' }}{% endif %}"
+    "{{ m.content }}{% if m.tool_calls %}{{ m.tool_calls[0].function.name }}"
+    "{{ '<|tool_response>' if loop.last }}"
+    "{% elif loop.last or loop.nextitem.role != 'tool' %}<turn|>{% endif %}{% endif %}{% endfor %}"
+)
+RESULTS_AS_TURNS = (
+    "{% for m in messages %}{{ '<|im_start|>' + m.role + '\\n' + m.content }}"
+    "{{ eos_token if loop.last and m.role == 'assistant' else '<|im_end|>\\n' }}{% endfor %}"
+)
+
+
+def test_results_of_tools_are_no_part_of_a_response(model):
+    parts = "<|turn>user\n", "<|turn>assistant\n"
+    trainer = rendered_and_masked(model, "gemma4", RESULTS_IN_THE_TURN, TOOL_USE, *parts)
+    assert trained_text(trainer) == "CALL<|tool_response>A<turn|><eos>"
+    trainer = rendered_and_masked(model, "olmo", RESULTS_AS_TURNS, TOOL_USE * 2)
+    assert trained_text(trainer) == "CALL<|im_end|>\nA<|im_end|>\nCALL<|im_end|>\nA<|endoftext|>"
+
+
+def test_a_conversation_gets_back_the_bos_that_a_notebook_cut_off(model):
+    trainer = rendered_and_masked(model, "gemma4", RESULTS_IN_THE_TURN, TWO_TURNS)
+    assert trainer.processing_class.decode(trainer.train_dataset[0]["input_ids"]).startswith("<bos><|turn>")
 
 
 def test_wrong_headers_are_refused(model):
