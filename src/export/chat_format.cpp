@@ -23,6 +23,7 @@ std::string ChatFormat::sample_prompt() const {
 }
 
 bool ChatFormat::starts_with_bos() const {
+  if (is_for_chat && has_gemma4_vocabulary()) return false;  // Ollama writes it, and would then add a second
   const std::vector<TokenId> ids = tokenizer.encode("a", true).ids;
   return !ids.empty() && ids.front() == tokenizer.bos() &&
          (!is_for_chat || sample_prompt().starts_with(tokenizer.token(ids.front())));

@@ -23,6 +23,9 @@ struct ChatFormat {
   // A short conversation's prompt, or a plain text if the template takes none.
   std::string sample_prompt() const;
 
+  // llama.cpp and Ollama have a tokenizer for it alone, and Ollama has its own way to write the prompts.
+  bool has_gemma4_vocabulary() const { return tokenizer.find("<|turn>") && tokenizer.find("<0x00>"); }
+
   // Whether a server should put the BOS before a text: the tokenizer would, and so does the template.
   // Training adds none to a conversation.
   bool starts_with_bos() const;

@@ -4,6 +4,7 @@
 
 #include "base/strings.h"
 #include "export/gguf_splitter.h"
+#include "export/gguf_template.h"
 
 namespace burnish {
 namespace {
@@ -74,6 +75,13 @@ void check_tokens_past_rows(const ChatFormat& chat, int64_t rows, const Log& log
   }
   log.info("The model has no row for {} of the tokenizer, such as {}, which the GGUF leaves out",
            counted(tokenizer.size() - rows, "added token"), excerpt(tokenizer.token(rows)));
+}
+
+void describe_merges(const Tokenizer& tokenizer, std::span<const tokenizing::Merge> merges,
+                     GgufMetadata& metadata) {
+  metadata.add_texts("tokenizer.ggml.merges", merges.size(), [&](size_t rank) {
+    return fmt::format("{} {}", tokenizer.token(merges[rank].left), tokenizer.token(merges[rank].right));
+  });
 }
 
 // SentencePiece joins the two neighbours that make the token of the highest score. So a token scores by the
@@ -152,12 +160,21 @@ void describe_tokenizer(const ChatFormat& chat, int64_t rows, GgufMetadata& meta
   const std::span<const tokenizing::Merge> merges = file.model.merges();
   std::vector<int32_t> kinds(rows);
   for (TokenId id = 0; id < rows; ++id) kinds[id] = kind_of(id, chat, file.model.options());
+  for (const TokenId id : chat.chat_template.markup_tokens(tokenizer)) {
+    if (id < rows && !is_stop_token(chat, id)) kinds[id] = kUserDefined;
+  }
   if (is_byte_level(file)) {
     metadata.add_text("tokenizer.ggml.model", "gpt2");
     metadata.add_text("tokenizer.ggml.pre", gguf_splitter_name(file, log));
-    metadata.add_texts("tokenizer.ggml.merges", merges.size(), [&](size_t rank) {
-      return fmt::format("{} {}", tokenizer.token(merges[rank].left), tokenizer.token(merges[rank].right));
-    });
+    describe_merges(tokenizer, merges, metadata);
+  } else if (chat.has_gemma4_vocabulary()) {
+    check_sentencepiece_style(file, log);
+    metadata.add_text("tokenizer.ggml.model", "gemma4");
+    describe_merges(tokenizer, merges, metadata);
+    metadata.add_numbers("tokenizer.ggml.scores", scores_from_merges(merges, rows));
+    metadata.add_flag("tokenizer.ggml.add_space_prefix", false);
+    if (!chat.sample_prompt().starts_with(tokenizer.token(tokenizer.bos().value_or(0))))
+      log.warn("llama.cpp puts a BOS before Gemma 4's prompts, and training put none there");
   } else {
     check_sentencepiece_style(file, log);
     metadata.add_text("tokenizer.ggml.model", "llama");
@@ -175,9 +192,10 @@ void describe_tokenizer(const ChatFormat& chat, int64_t rows, GgufMetadata& meta
   describe_special_tokens(chat, file.model.options().unknown, rows, metadata, log);
 
   if (!chat.is_for_chat) return;
-  metadata.add_text("tokenizer.chat_template", chat.chat_template.source());
+  metadata.add_text("tokenizer.chat_template",
+                    template_for_llama_cpp(chat.chat_template.source(), tokenizer, log));
   if (const std::optional<std::string> source = chat.chat_template.tool_use_source()) {
-    metadata.add_text("tokenizer.chat_template.tool_use", *source);
+    metadata.add_text("tokenizer.chat_template.tool_use", template_for_llama_cpp(*source, tokenizer, {}));
     metadata.add_texts("tokenizer.chat_templates", 1, [](size_t) { return "tool_use"; });
   }
 }

@@ -4,6 +4,37 @@
 #include "export/sampling.h"
 
 namespace burnish {
+namespace {
+
+// The system message that the template gives a conversation which has none.
+std::optional<std::string> default_system(const ChatFormat& chat) {
+  constexpr std::string_view kMarker = "8420000";
+  const std::vector<std::string> question = {"Who are you?"};
+  const std::string without = chat.prompt(std::nullopt, question).value_or("");
+  const std::string with = chat.prompt(std::string(kMarker), question).value_or("");
+  const size_t before = with.find(kMarker);
+  if (before == std::string::npos) return std::nullopt;
+  const std::string after = with.substr(before + kMarker.size());
+  if (without.size() <= before + after.size() || !without.starts_with(with.substr(0, before)) ||
+      !without.ends_with(after))
+    return std::nullopt;
+  return without.substr(before, without.size() - before - after.size());
+}
+
+// Ollama passes over the TEMPLATE of a Gemma 4, and so over the defaults that it holds.
+std::string gemma4_defaults(const ChatFormat& chat, const Log& log) {
+  const bool thinks = chat.sample_prompt().find("<|think|>") != std::string::npos;
+  log.info("Ollama writes Gemma 4's prompts itself, whatever the TEMPLATE says{}",
+           thinks ? "" : ", and turns thinking on. For the prompt of training, run it with --think=false");
+  const std::optional<std::string> system = default_system(chat);
+  if (!system) return "";
+  if (system->find(R"(""")") == std::string::npos && !system->ends_with('"'))
+    return fmt::format("SYSTEM \"\"\"{}\"\"\"\n\n", *system);
+  log.warn("a Modelfile cannot quote the system message of training, so give it with each request");
+  return "";
+}
+
+}  // namespace
 
 std::string ollama_modelfile(const std::string& gguf_name, const ChatFormat& chat,
                              const JsonFields& generation, const Log& log) {
@@ -17,6 +48,7 @@ std::string ollama_modelfile(const std::string& gguf_name, const ChatFormat& cha
         "the chat template refuses a plain question, or does not show it, so the Modelfile has no TEMPLATE. "
         "@model.chat_template takes another");
   }
+  if (chat.is_for_chat && chat.has_gemma4_vocabulary()) text += gemma4_defaults(chat, log);
   std::vector<std::string> stops = generation.raw("stop_strings").is_string()
                                        ? std::vector{generation.text("stop_strings")}
                                        : generation.texts("stop_strings");

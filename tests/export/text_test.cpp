@@ -4,6 +4,7 @@
 #include "export/modelfile.h"
 #include "export/ollama_template.h"
 #include "support/gguf_reader.h"
+#include "text/jinja/template.h"
 
 namespace burnish {
 namespace {
@@ -47,11 +48,10 @@ std::string turns_between(const std::string& before, const std::string& after) {
 }
 
 TEST(GgufTokenizer, AByteLevelOneIsNamedByHowItSplits) {
-  const std::pair<const char*, const char*> names[] = {{"gpt2", "gpt-2"},
-                                                       {"smollm2", "smollm"},
-                                                       {"llama3", "llama-bpe"},
-                                                       {"qwen", "qwen2"},
-                                                       {"nemo", "tekken"}};
+  const std::pair<const char*, const char*> names[] = {
+      {"gpt2", "gpt-2"}, {"smollm2", "smollm"}, {"llama3", "llama-bpe"},
+      {"qwen", "qwen2"}, {"nemo", "tekken"},    {"qwen35", "qwen35"},
+      {"lfm2", "dbrx"},  {"olmo", "dbrx"},      {"phi4mini", "gpt-4o"}};
   for (const auto& [fixture, name] : names) {
     ExportedText text(fixture, turns_between("", "{{ eos_token }}"));
     EXPECT_EQ(text.metadata()["tokenizer.ggml.pre"], name);
@@ -87,6 +87,25 @@ TEST(GgufTokenizer, TokensHaveTheirKindsAndScores) {
   EXPECT_EQ(metadata["tokenizer.chat_template"], text.chat_template.source());
 }
 
+TEST(GgufTokenizer, Gemma4sHasMergesAndVisibleTags) {
+  ExportedText text(
+      "gemma4", "<bos>" + turns_between("<|turn>{{ '<|channel>' ~ m.thinking ~ '<channel|>' if m.thinking }}",
+                                        "<turn|>"));
+  const Json metadata = text.metadata();
+  EXPECT_EQ(metadata["tokenizer.ggml.model"], "gemma4");
+  EXPECT_THAT(metadata["tokenizer.ggml.merges"], testing::Contains("▁ t"));
+  const auto kind = [&](const char* token) {
+    return metadata["tokenizer.ggml.token_type"][text.tokenizer.find(token).value_or(-1)];
+  };
+  EXPECT_THAT((std::array{kind("<|turn>"), kind("<|channel>"), kind("<channel|>")}), ElementsAre(3, 4, 4));
+  EXPECT_EQ(metadata["tokenizer.ggml.add_bos_token"], false);  // or Ollama would have two
+  EXPECT_THAT(text.log.warnings, IsEmpty());
+
+  ExportedText without_bos("gemma4", turns_between("<|turn>", "<turn|>"));
+  without_bos.metadata();
+  EXPECT_THAT(without_bos.log.warnings, ElementsAre(HasSubstr("llama.cpp puts a BOS")));
+}
+
 TEST(GgufTokenizer, ConversationsDecideTheBosAndTheLeadingSpace) {
   const auto flags = [](const char* name, const std::string& source) {
     const Json metadata = ExportedText(name, source).metadata();
@@ -118,13 +137,33 @@ TEST(GgufTokenizer, TheNameMentionsPhi3JustWhereTokensSwallowSpaces) {
   EXPECT_EQ(gguf_model_name("Dolphi3-Phi-3", other.chat, {}), "Dolphi 3-Phi -3");
 }
 
+TEST(GgufTemplate, KeepsThePromptOfTrainingUnderLlamaCppsVariables) {
+  const auto served = [](const std::string& ending, const Json& variables) {
+    ExportedText text("qwen", turns_between("", "<|im_end|>") + ending);
+    Json given = {{"messages", Json::array()}, {"enable_thinking", true}};
+    given.update(variables);
+    return jinja::Template(text.metadata()["tokenizer.chat_template"].get<std::string>(), "served")
+        .render(given, 0)
+        .text;
+  };
+  const std::string off_by_default = "{{ 'think' if enable_thinking else 'answer' }}";
+  EXPECT_EQ(served(off_by_default, Json::object()), "answer");
+  EXPECT_EQ(served(off_by_default, {{"force_thinking", true}}), "think");
+  const std::string on_by_default = "{{ 'answer' if enable_thinking is false else 'think' }}";
+  EXPECT_EQ(served(on_by_default, Json::object()), "think");
+  EXPECT_EQ(served(on_by_default, {{"enable_thinking", false}}), "answer");
+  EXPECT_EQ(served("{{ 'no tools' if tools is none else 'tools' }}", Json::object()), "no tools");
+}
+
 TEST(OllamaTemplate, EveryPublishedTemplateIsCarriedExactly) {
-  SAMPLE_OR_SKIP(templates, "templates");
-  for (const fs::path& file : fs::directory_iterator(templates)) {
-    SCOPED_TRACE(file);
-    ExportedText text("mistral", read_file(file));
-    EXPECT_THAT(text.go_template(), HasSubstr("{{- .Content }}"));
-    EXPECT_THAT(text.log.warnings, IsEmpty());
+  for (const char* folder : {"templates", "next/templates"}) {
+    SAMPLE_OR_SKIP(templates, folder);
+    for (const fs::path& file : fs::directory_iterator(templates)) {
+      SCOPED_TRACE(file);
+      ExportedText text("mistral", read_file(file));
+      EXPECT_THAT(text.go_template(), HasSubstr("{{- .Content }}"));
+      EXPECT_THAT(text.log.warnings, IsEmpty());
+    }
   }
 }
 
@@ -148,6 +187,16 @@ TEST(OllamaTemplate, WhatItCannotFollowIsWarnedOf) {
     text.go_template();
     EXPECT_THAT(text.log.warnings, ElementsAre(HasSubstr("does more than Ollama's can")));
   }
+}
+
+TEST(Modelfile, HasGemma4sSystemMessageOutsideTheTemplate) {
+  const std::string turns = turns_between("<|turn>", "<turn|>");
+  ExportedText text("gemma4", "{{ '<|turn>Be brief.<turn|>' if messages[0].role != 'system' }}" + turns);
+  EXPECT_THAT(ollama_modelfile("a.gguf", text.chat, {Json::object(), ""}, text.log.log),
+              HasSubstr("\nSYSTEM \"\"\"Be brief.\"\"\"\n"));
+  EXPECT_THAT(text.log.notes, ElementsAre(HasSubstr("--think=false")));
+  EXPECT_THAT(ollama_modelfile("a.gguf", ExportedText("gemma4", turns).chat, {Json::object(), ""}, {}),
+              Not(HasSubstr("SYSTEM")));
 }
 
 TEST(Modelfile, CarriesTheStopTokensAndTheModelsSampling) {
