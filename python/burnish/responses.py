@@ -49,8 +49,8 @@ def _headers_of_template(tokenizer: Tokenizer) -> tuple[str, str]:
     return instruction, response
 
 
-def _results_of_template(tokenizer: Tokenizer, response: bytes) -> re.Pattern[bytes] | None:
-    """Its group is a run of tools' results, which most templates write with no header of the user's."""
+def _run_of_results(tokenizer: Tokenizer, response: str, stop: str) -> str | None:
+    """A regular expression for the results of tools, if the model goes on from them with no header."""
     name, id = "NAME1", "CALL00001"
     call = {"id": id, "type": "function", "function": {"name": name, "arguments": {}}}
     turns = [
@@ -64,23 +64,25 @@ def _results_of_template(tokenizer: Tokenizer, response: bytes) -> re.Pattern[by
     except InputError:
         return None
     before, result, after = text.partition("QUESTION1")[2].partition("ANSWER1")[0].partition("RESULT1")
-    stop = _any_stop_token(tokenizer)
-    *ended, opening = re.split(stop, before.rpartition(response.decode())[2])
+    *ended, opening = re.split(stop, before.rpartition(response)[2])
     opening = re.escape(re.split(f"{name}|{id}", opening)[0].strip())
-    last_tag = re.search(r"[<\[][^<\[]*$", after.rstrip())
-    if not (result and ended and opening and last_tag):
+    closing = re.search(r"[<\[][^<\[]*$", after.rstrip())
+    if not (result and ended and opening and closing) or response in after:
         return None
-    closing = re.escape(response.decode() if response.decode() in after else last_tag[0])
-    pattern = rf"(?:{stop})\s*({opening}.*?(?:{closing}(?!\s*(?:{stop})?{opening})|\Z))"
-    return re.compile(pattern.encode(), re.DOTALL)
+    return rf"{opening}.*?(?:{re.escape(closing[0])}(?!\s*(?:{stop})?{opening})|\Z)"
+
+
+def _between_turns(tokenizer: Tokenizer, response: str) -> re.Pattern[bytes]:
+    """Its group is what others write after a turn of the model's, such as tools and their results."""
+    stop = _any_stop_token(tokenizer)
+    results = _run_of_results(tokenizer, response, stop) if tokenizer.chat_template else None
+    header = re.escape(response)  # which may begin with the token that ends the user's turn
+    gap = rf"{results or '(?!)'}|(?=\S).*?{header}"
+    return re.compile(rf"(?!{header})(?:{stop})\s*({gap})".encode(), re.DOTALL)
 
 
 def _only_responses(
-    example: Example,
-    tokenizer: Tokenizer,
-    instruction: bytes,
-    response: bytes,
-    results: re.Pattern[bytes] | None,
+    example: Example, tokenizer: Tokenizer, instruction: bytes, response: bytes, between: re.Pattern[bytes]
 ) -> Example:
     text, ends = tokenizer.core.decode_with_ends(example.ids.tolist())
     is_trained = np.zeros(len(ends), bool)
@@ -93,8 +95,8 @@ def _only_responses(
         first, last = np.searchsorted(ends, [begin, end], side="right")
         is_trained[first:last] = True
         position = text.find(response, end)
-    for result in results.finditer(text) if results else ():
-        first, last = np.searchsorted(ends, result.span(1), side="right")
+    for gap in between.finditer(text):
+        first, last = np.searchsorted(ends, gap.span(1), side="right")
         is_trained[first:last] = False
     return example.only_where(is_trained)
 
@@ -114,13 +116,13 @@ def train_on_responses_only(
     instruction, response = (_as_decoded(part or "", tokenizer) for part in (instruction_part, response_part))
     if not instruction or not response:
         raise InputError(f"{owner} takes both instruction_part and response_part, or neither")
-    results = _results_of_template(tokenizer, response) if tokenizer.chat_template else None
+    between = _between_turns(tokenizer, response.decode())
 
     def masked(rows: Examples | None) -> Examples | None:
         if rows is None:
             return None
         kept = Examples(
-            _only_responses(example, tokenizer, instruction, response, results) for example in rows.examples
+            _only_responses(example, tokenizer, instruction, response, between) for example in rows.examples
         )
         if all((example.labels == IGNORED).all() for example in kept.examples):
             raise InputError(

@@ -139,6 +139,12 @@ def test_results_of_tools_are_no_part_of_a_response(model):
     assert trained_text(trainer) == "CALL<|im_end|>\nA<|im_end|>\nCALL<|im_end|>\nA<|endoftext|>"
 
 
+def test_a_header_may_begin_with_the_end_of_the_question(model):
+    template = "{% for m in messages %}<|{{ m.role }}|>{{ m.content }}<|end|>{% endfor %}{{ eos_token }}"
+    trainer = rendered_and_masked(model, "phi4mini", template, TWO_TURNS, "<|user|>", "<|end|><|assistant|>")
+    assert trained_text(trainer) == "Héllo 🙂<|end|>See you<|end|><|endoftext|>"
+
+
 def test_a_conversation_gets_back_the_bos_that_a_notebook_cut_off(model):
     trainer = rendered_and_masked(model, "gemma4", RESULTS_IN_THE_TURN, TWO_TURNS)
     assert trainer.processing_class.decode(trainer.train_dataset[0]["input_ids"]).startswith("<bos><|turn>")

@@ -1,13 +1,14 @@
 """A model is asked as it was trained, by the command and by the package."""
 
 import json
+import shutil
 import sys
 from pathlib import Path
 
 import pytest
 from burnish import AutoTokenizer, FastLanguageModel, get_chat_template
 from round_trip import CASES, follow
-from tiny import chat, command, sft
+from tiny import FIXTURES, chat, command, sft
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -62,3 +63,14 @@ def test_a_qlora_adapter_loads_in_16_bits_when_asked(models):
         command("evaluate", f"model={one}", "data=rows.jsonl") for one in ("merged", models["llama"])
     )
     assert merged["loss"] == base["loss"]
+
+
+def test_an_answer_keeps_special_tokens_that_mark_its_reasoning(models):
+    shutil.copytree(models["llama"], "model")
+    tokenizer = get_chat_template(AutoTokenizer.from_pretrained(FIXTURES / "tokenizers/gemma4"), "gemma-4")
+    tokenizer.save_pretrained("model")
+    Path("rows.jsonl").write_text(json.dumps({"messages": chat("Hello", "<think>one</think>two")}))
+    steps = ["training.num_epochs=60", "optimizer.learning_rate=2e-2", "data.eval_fraction=0"]
+    command("sft", "model=model", "data=rows.jsonl", "output_dir=run", "threads=1", *steps)
+    answer = command("generate", "run=run", "prompt=Hello", "threads=1")
+    assert answer["completion"] == "<|channel>thought\none\n<channel|>two"
