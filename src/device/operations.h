@@ -305,8 +305,8 @@ struct ConvolveBackward {
 // The gated delta rule. Each head has a state S, fp32 [key_size, value_size], and does for each token
 //   S = exp(g) S;   S += k (beta (v - S^T k))^T;   y = S^T q
 // where beta = sigmoid(strength) and g = -exp(log_rate) * softplus(decay + decay_bias). First, q and k are
-// divided by sqrt(their sum of squares + kEpsilon), and q by sqrt(key_size) too. Neighbouring heads share
-// them.
+// divided by sqrt(their sum of squares + kEpsilon), and q by sqrt(key_size) too. Neighbouring heads
+// have the same q and k.
 struct DeltaInputs {
   static constexpr int64_t kMaxSize = 128;  // of a head's keys, and of its values
   static constexpr int64_t kChunk = 64;     // tokens that training takes at once, from a segment's start on

@@ -89,8 +89,7 @@ std::vector<int64_t> interleaved_order(int64_t rows, int64_t head_size) {
   return order;
 }
 
-// In llama.cpp, a delta net's head h uses the key head h mod key heads. `values` is the last section of
-// `size`.
+// In llama.cpp, a delta net's head h uses key head h mod key heads. `values` is the axis's last section.
 std::vector<int64_t> tiled_order(int64_t size, const Section& values) {
   const int64_t first = size - values.size;
   const int64_t key_heads = values.size / values.grain / values.heads_per_key;

@@ -16,8 +16,7 @@ std::vector<StreamedTensor> tensors_of(const Encoder& encoder, const Parameter& 
              }}};
   }
   if (!is_written_in_nf4(model, weight, format)) {
-    // Such as a delta net's rates, which are published in fp32 because rounding them changes every later
-    // token.
+    // A delta net's rates are published in fp32, since an error in one grows with every token.
     const bool stays_wide = weight.role == Parameter::Role::kVector && weight.stored_type == DType::kF32;
     const DType type = stays_wide ? DType::kF32 : format.type;
     return {{weight.name, type, weight.shape, [&encoder, &weight, type](const ByteSink& sink) {
@@ -41,6 +40,8 @@ Json bitsandbytes_config(const Json& stored, const MergedModel& model, DType typ
   Json skipped = {"lm_head"};
   for (const std::string_view part : model.other_parts())  // as old and new versions of Transformers name it
     skipped.insert(skipped.end(), {std::string(part), fmt::format("model.{}", part)});
+  for (const std::string& module : model.spec.idle_modules)
+    skipped.push_back(model.spec.module_prefix + module);
   return {{"quant_method", "bitsandbytes"},
           {"load_in_4bit", true},
           {"load_in_8bit", false},
@@ -101,12 +102,14 @@ void Shards::write(const fs::path& folder) const {
 }
 
 Json exported_config(Json config, const MergedModel& model, const TransformersFormat& format) {
-  const Json stored_quantization = config.value("quantization_config", Json());
+  Json stored_quantization;
   // auto_map points at Python files beside the base, and Transformers has every family built in.
-  for (const char* key : {"quantization_config", "auto_map", "_name_or_path"}) config.erase(key);
+  for (const char* key : {"auto_map", "_name_or_path"}) config.erase(key);
   if (!config.contains("dtype")) config["torch_dtype"] = nullptr;
 
   const auto update = [&](Json& section) {
+    if (stored_quantization.is_null()) stored_quantization = section.value("quantization_config", Json());
+    section.erase("quantization_config");
     for (const char* key : {"dtype", "torch_dtype"}) {
       if (section.contains(key)) section[key] = torch_name(format.type);
     }

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/strings.h"
+#include "model/module_pattern.h"
 
 namespace burnish {
 namespace {
@@ -92,13 +93,24 @@ std::set<std::string> select_modules(const ModelSpec& model, const std::vector<s
   std::vector<std::string> renamed;
   bool fuses = false;
   for (const std::string& target : targets) {
-    const auto is_named = [&](const std::string& path, const Parameter& /*projection*/) {
-      return target == "all-linear" || ends_in(path, target);
+    const bool is_pattern = target.find_first_of("*+?|[(\\") != std::string::npos;
+    const std::optional<std::regex> pattern = is_pattern ? read_module_pattern(target) : std::nullopt;
+    const auto names = [&](const std::string& path) {
+      return pattern ? std::regex_match(path, *pattern) : ends_in(path, target);
+    };
+    const auto is_named = [&](const std::string& path, const Parameter& projection) {
+      return target == "all-linear" || names(path) || names("model." + projection.module);
     };
     if (choose(is_named) != nullptr) continue;
     const Parameter* alike = choose([&](const std::string& path, const Parameter& projection) {
       return ends_in_llamas_name(path, projection, target);
     });
+    if (alike == nullptr && std::ranges::any_of(model.idle_modules, [&](const std::string& idle) {
+          return names(model.module_prefix + idle);
+        }))
+      throw InputError(
+          "@model.lora_targets: '{}' is not used, since its layer borrows keys and values. Leave it out",
+          excerpt(target));
     if (alike == nullptr) refuse_target(table, target);
     renamed.push_back(fmt::format("{} adapts {}{}", target,
                                   target.substr(0, target.size() - last_name(target).size()),
@@ -120,13 +132,13 @@ std::set<std::string> target_names(const ModelSpec& model, const AdapterSpec& sp
   std::set<std::string> paths;
   for (const std::string& module : spec.modules) {
     short_names.emplace(last_name(module));
-    paths.insert(model.module_prefix + module);
+    paths.insert(spec.module_prefix(model) + module);
   }
   const bool selects_more = std::ranges::any_of(list_parameters(model), [&](const Parameter& parameter) {
     return parameter.may_adapt && !spec.adapts(parameter) &&
            short_names.contains(std::string(last_name(parameter.module)));
   });
-  return !selects_more && model.module_prefix == "model." ? short_names : paths;
+  return !selects_more && spec.module_prefix(model) == "model." ? short_names : paths;
 }
 
 int64_t adapter_parameters(const ModelSpec& model, const AdapterSpec& spec) {

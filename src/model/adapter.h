@@ -20,15 +20,22 @@ struct AdapterSpec {
   bool rank_stabilized = false;   // rsLoRA
   std::set<std::string> modules;  // the adapted projections: "layers.0.self_attn.q_proj"
   bool freezes_up = false;        // as MiCA does; such an adapter can be used, but not trained
+  // Its modules are named as in the text model alone, even if the checkpoint wraps that. It keeps those
+  // names, so that it goes on loading where it was made.
+  bool is_of_text_model = false;
 
+  std::string module_prefix(const ModelSpec& model) const {
+    return is_of_text_model ? "model." : model.module_prefix;
+  }
   float scale() const { return alpha / (rank_stabilized ? std::sqrt(rank) : rank); }
   bool adapts(const Parameter& parameter) const {
     return parameter.may_adapt && modules.contains(parameter.module);
   }
 };
 
-// The modules that `targets` name: "q_proj", "self_attn.q_proj", "layers.3.mlp.up_proj" or "all-linear".
-// Llama's names work in every family, and naming one section of a fused projection adapts the whole of it.
+// The modules that `targets` name: "q_proj", "self_attn.q_proj", "layers.3.mlp.up_proj", "all-linear", or a
+// pattern. Llama's names work in every family, and naming one section of a fused projection adapts the whole
+// of it.
 std::set<std::string> select_modules(const ModelSpec& model, const std::vector<std::string>& targets,
                                      const Log& log);
 // Every projection of the layers, which is the default.

@@ -44,8 +44,7 @@ bool is_idle_tensor(const ModelSpec& spec, std::string_view name) {
 Checkpoint::Checkpoint(std::span<const fs::path> files, std::string name, ModelSpec spec)
     : files_(files), name_(std::move(name)), spec_(spec) {
   files_.widen_fp8(spec.storage.type, spec.storage.fp8_block);
-  // Versions of Transformers differ in the decoder's prefix. The first layer's first tensor shows which it
-  // is.
+  // Versions of Transformers differ in the decoder's prefix. The tensor after the embedding shows which.
   const std::string first = list_parameters(spec)[1].module + ".weight";
   for (const std::string prefix :
        {"model.", "language_model.model.", "model.language_model.", "language_model.", ""}) {

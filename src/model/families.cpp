@@ -42,17 +42,25 @@ const Family& find_family(const JsonFields& config) {
                             join(types)));
 }
 
-StorageSpec read_storage(const JsonFields& config) {
+// An image-text model's config may have a key at its top, or in text_config.
+JsonFields section_with(const JsonFields& config, const std::string& key) {
+  return config.has(key) ? config : config.section("text_config");
+}
+
+DType read_stored_type(const JsonFields& whole) {
+  const JsonFields config = whole.has("torch_dtype") ? whole : section_with(whole, "dtype");
   const std::string type = config.text(config.has("dtype") ? "dtype" : "torch_dtype", "bfloat16");
-  StorageSpec storage{.type = type == "float32"   ? DType::kF32
-                              : type == "float16" ? DType::kF16
-                                                  : DType::kBf16};
+  return type == "float32" ? DType::kF32 : type == "float16" ? DType::kF16 : DType::kBf16;
+}
+
+StorageSpec read_storage(const JsonFields& whole) {
+  StorageSpec storage{.type = read_stored_type(whole)};
+  const JsonFields config = section_with(whole, "quantization_config");
   if (!config.has("quantization_config")) return storage;
 
   const std::string remedy = phrase(
-      "this quantization is not supported. Supported: NF4 from bitsandbytes, and fp8. Use the 16-bit model "
-      "with "
-      "@model.quantization=nf4");
+      "this quantization is not supported. Supported: NF4 from bitsandbytes, and fp8. Use the 16-bit "
+      "model with @model.quantization=nf4");
   const JsonFields quantization = config.section("quantization_config");
   if (ascii_lower(dump_json(config.raw("quantization_config"))).find("nvfp4") != std::string::npos)
     quantization.refuse("quant_method", "the weights are in NVFP4, and " + remedy);
@@ -88,7 +96,7 @@ ModelSpec read_model_spec(const JsonFields& config, const Log& log) {
     for (const TokenId id : section.ids("eos_token_id")) spec.stop_tokens.push_back(id);
   }
   for (const char* key : {"attention_dropout", "resid_pdrop", "embd_pdrop"}) {
-    const JsonFields text = config.has("text_config") ? config.section("text_config") : config;
+    const JsonFields text = section_with(config, key);
     if (text.has(key) && text.raw(key) != 0) {
       log.warn(
           "the model's config sets {}, which Burnish does not apply. model.lora_dropout is its only dropout",

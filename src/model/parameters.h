@@ -85,8 +85,7 @@ struct ParameterLister {
   // The same, with each projection's own sections.
   void add_projections(const std::vector<std::string_view>& names,
                        const std::vector<std::vector<Section>>& sections, Axis split_axis, bool has_bias);
-  // Here `name` is the tensor's, with its ".weight" if it has one. It is split along its first axis, if at
-  // all.
+  // Here `name` is the tensor's own, with any ".weight". Only its first axis can be split.
   Parameter& add_vector(std::string_view name, Shape shape, std::vector<Section> sections, Axis split_axis);
   Parameter& add(Parameter::Role role, std::string_view name, Shape shape, std::vector<Section> sections);
 

@@ -26,8 +26,7 @@ struct Model {
   std::vector<Json> pool(const Json& own) const;
 };
 
-// What one layer keeps while decoding, with a row for each slot. It has keys and values, or states, or
-// neither.
+// What one layer keeps while decoding, if anything: keys and values, or states. A row is a slot.
 struct LayerCache {
   Tensor keys;
   Tensor values;

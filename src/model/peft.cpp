@@ -1,11 +1,11 @@
 #include "model/peft.h"
 
 #include <algorithm>
-#include <regex>
 
 #include "base/error.h"
 #include "base/strings.h"
 #include "model/checkpoint.h"
+#include "model/module_pattern.h"
 
 namespace burnish {
 namespace {
@@ -76,16 +76,11 @@ void refuse_shallower_base(const JsonFields& config, const AdapterSpec& adapter,
 // whole path.
 struct ModuleNames {
   ModuleNames(const JsonFields& config, const std::string& key) {
-    constexpr size_t kLongestPattern = 2000;
     if (!config.raw(key).is_string()) {
       ends = config.texts(key);
     } else if (const std::string text = config.text(key); text != "all-linear") {
-      if (text.size() > kLongestPattern) config.refuse(key, "the pattern is too long. Give a list of names");
-      try {
-        pattern.emplace(text);
-      } catch (const std::regex_error&) {
-        config.refuse(key, "the pattern cannot be read. Give a list of names");
-      }
+      pattern = read_module_pattern(text);
+      if (!pattern) config.refuse(key, "the pattern is too long, or cannot be read. Give a list of names");
     }
   }
 
@@ -198,6 +193,7 @@ int64_t PeftAdapter::find_tensors(const Safetensors& file, const ModelSpec& mode
     tensor.float_type();
     tensors_.emplace(key, tensor);
     spec_.modules.insert(module);
+    spec_.is_of_text_model = name.substr(path, start - path) == "model.";
   }
   for (const auto& [key, tensor] : tensors_) {
     const std::string other = key.substr(0, key.size() - 1) + (key.ends_with('A') ? "B" : "A");
@@ -242,7 +238,7 @@ void save_peft_adapter(const fs::path& folder, const Device& device, const Model
   std::vector<StreamedTensor> tensors;
   for (const auto& [index, linear] : adapter.linears()) {
     for (const LoraPair& pair : linear.pairs) {
-      const std::string name = "base_model.model." + model.module_prefix + pair.module;
+      const std::string name = "base_model.model." + adapter.spec().module_prefix(model) + pair.module;
       const auto write_a = [&](const ByteSink& sink) { sink(device.download<std::byte>(pair.down)); };
       const auto write_b = [&](const ByteSink& sink) {
         const std::vector<float> values = transposed(device.download(pair.up), pair.up.rows, pair.up.columns);

@@ -35,8 +35,7 @@ struct RopeSpec {
   std::optional<Yarn> yarn;  // only with YaRN's usual ramp
 };
 
-// A layer is a few blocks in turn, each of which adds to the residual stream. model/blocks/block.h says what
-// a block is.
+// A layer is a few blocks in turn, each of which adds to the residual stream. See model/blocks/block.h.
 struct LayerSpec {
   std::variant<AttentionSpec, ShortConvolutionSpec, DeltaNetSpec> mixer;
   std::variant<MlpSpec> feed_forward;

@@ -84,7 +84,7 @@ TEST(GgufArchitecture, WindowsAreCarriedOrWarnedOf) {
 }
 
 TEST(GgufArchitecture, TheScaleOfScoresIsFoldedInOnlyWhereItDiffers) {
-  const auto factor = [](const std::string& json) { return query_factor(spec_from(json)); };
+  const auto factor = [](const std::string& json) { return query_factor(spec_from(json), 0); };
   EXPECT_EQ(factor(R"({"model_type": "gemma2"})"), 1);
   EXPECT_EQ(factor(R"({"model_type": "gemma2", "query_pre_attn_scalar": 64})"), 2);
   EXPECT_EQ(factor(R"({"model_type": "gemma2", "num_hidden_layers": 46, "hidden_size": 4608, "head_dim": 128,

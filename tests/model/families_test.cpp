@@ -101,6 +101,9 @@ TEST(Families, KeysOfNewerFamiliesThatWouldChangeTheMathsAreRefused) {
        "per_layer_config.2.sliding_window"},
       {R"("gemma4_text", "vocab_size_per_layer_input": 9)", "vocab_size_per_layer_input"},
       {R"("gemma4_text", "global_head_dim": 1024)", "global_head_dim"},
+      {R"("gemma4_text", "partial_rotary_factor": 0.25)", "partial_rotary_factor"},
+      {R"("gemma4_text", "rope_parameters": {"rope_theta": 9})", "rope_parameters"},
+      {R"("gemma4", "text_config": {"quantization_config": {"quant_algo": "NVFP4"}})", "NVFP4"},
       {R"("gemma3_text", "rope_scaling": {"rope_type": "proportional"})", "proportional"},
       {R"("qwen3_5", "text_config": {"output_gate_type": "sigmoid"})", "text_config.output_gate_type"},
       {R"("qwen3_5_text", "attn_output_gate": false)", "attn_output_gate"},
@@ -202,6 +205,24 @@ TEST(Targets, APartOfAFusedProjectionAdaptsAllOfIt) {
   EXPECT_THAT(log.notes, ElementsAre(HasSubstr("q_proj adapts qkv_proj")));
   EXPECT_THAT(test::input_error([&] { select_modules(phi, {"lm_head"}, {}); }),
               AllOf(HasSubstr("lm_head"), HasSubstr("qkv_proj, o_proj")));
+}
+
+TEST(Families, AWrapperWithNoHeadIsTiedOnlyWhereTransformersWouldTieIt) {
+  EXPECT_TRUE(spec_of(R"({"model_type": "mistral3", "text_config": {}})").ties_if_headless);
+  for (const char* json :
+       {R"({"model_type": "gemma4", "tie_word_embeddings": false})", R"({"model_type": "qwen3_5"})"})
+    EXPECT_FALSE(spec_of(json).ties_if_headless || spec_of(json).tied_head) << json;
+}
+
+TEST(Targets, APatternMatchesWholePathsAndAnAdapterKeepsItsNames) {
+  const ModelSpec qwen = spec_of(R"({"model_type": "qwen3_5", "text_config": {"num_hidden_layers": 4}})");
+  const std::set<std::string> modules = select_modules(qwen, {R"(.*language_model.*\.3\..*[qv]_proj\Z)"}, {});
+  EXPECT_THAT(target_names(qwen, {.modules = modules}),
+              ElementsAre("model.language_model.layers.3.self_attn.q_proj",
+                          "model.language_model.layers.3.self_attn.v_proj"));
+  EXPECT_THAT(target_names(qwen, {.modules = modules, .is_of_text_model = true}),
+              ElementsAre("q_proj", "v_proj"));
+  EXPECT_THAT(test::input_error([&] { select_modules(qwen, {"q_pro(j"}, {}); }), HasSubstr("q_pro(j"));
 }
 
 TEST(Targets, TheDefaultCoversAFamilysOwnProjectionsAndLlamasNamesSayWhatTheyMiss) {

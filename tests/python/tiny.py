@@ -18,6 +18,9 @@ FAMILIES = {
     "gemma3": ("gemma3", "gemma", None),
     "gemma2": ("gemma2", "gemma", "gemma2"),
     "phi_4bit": ("nf4_nested", "phi3", "phi-3.5"),
+    "gemma4": ("gemma4", "gemma4", "gemma-4"),
+    "lfm2": ("lfm2", "lfm2", "lfm-2.5"),
+    "qwen3_5": ("qwen3_5", "qwen35", "qwen3.5"),
 }
 ROWS = [{"text": f"Row {i} says {'yes ' * (i % 5)}and ends."} for i in range(24)]
 
@@ -59,6 +62,8 @@ def write_model(name, folder):
     config.update(
         vocab_size=len(tokenizer), max_position_embeddings=2048, eos_token_id=tokenizer.eos_token_id
     )
+    if "vocab_size_per_layer_input" in config:
+        config["vocab_size_per_layer_input"] = len(tokenizer)
     (folder / "config.json").write_text(json.dumps(config))
     return folder
 

@@ -8,8 +8,7 @@ namespace burnish {
 // RoPE, and the keys and values that layers share.
 class AttentionHeads {
  public:
-  // The columns of a tensor of [queries, keys, values, gates]. A layer has only those that it projects
-  // itself.
+  // The columns of [queries, keys, values, gates]. A layer has only those that it projects itself.
   struct Columns {
     Columns(const AttentionSpec& spec, const Tensor& whole);
 

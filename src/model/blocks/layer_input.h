@@ -10,8 +10,7 @@ namespace burnish {
 
 class Adapter;
 
-// Makes the inputs of all the layers at once. Its projection and its norm travel with the first layer's
-// weights.
+// Makes the inputs of all the layers at once. Its weights are held with the first layer's.
 struct InputTableSpec {
   int64_t vocabulary = 0;
   int64_t width = 0;  // for one layer

@@ -98,11 +98,10 @@ ModelSpec DenseModel::finish() const {
   return whole;
 }
 
-// The two configs may disagree on tying, or be silent, as Mistral Small 3's are. The weights then decide.
-ModelSpec as_text_half(ModelSpec text, const JsonFields& config) {
+// Mistral Small 3's configs are both silent on tying. Transformers then ties, unless it finds a head.
+ModelSpec as_text_half(ModelSpec text, const JsonFields& config, bool wrapper_ties) {
   text.module_prefix = "model.language_model.";
-  text.ties_if_headless =
-      !config.has("tie_word_embeddings") || config.section("text_config").flag("tie_word_embeddings", false);
+  text.ties_if_headless = wrapper_ties && !config.has("tie_word_embeddings");
   text.tied_head = config.flag("tie_word_embeddings", text.tied_head);
   return text;
 }

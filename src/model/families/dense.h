@@ -35,8 +35,7 @@ struct DenseModel {
   // Reads two tables: the first for full layers, and the second for sliding ones. An older `rope_scaling`
   // that is not empty describes the first.
   void read_rope_by_layer_type(const Log& log, double full_theta, double sliding_theta);
-  // Fills `is_global`. The other layers are those of the type `local` in `layer_types`, or else of
-  // `is_local`.
+  // Fills `is_global`. The other layers have the type `local` in `layer_types`, or else are `is_local`.
   void read_layer_types(std::string_view local, const std::function<bool(int64_t layer)>& is_local);
   // Reads `sliding_window`, and which layers have it: those that `layer_types` names, or else `slides`.
   void read_windows(const std::function<bool(int64_t layer)>& slides, int64_t usual_window = 4096);
@@ -62,10 +61,12 @@ struct DenseModel {
 };
 
 // Makes `text`, which was read from the text_config of an image-text model, that model's decoder.
-ModelSpec as_text_half(ModelSpec text, const JsonFields& config);
+// `wrapper_ties` is the default of the outer config's tie_word_embeddings.
+ModelSpec as_text_half(ModelSpec text, const JsonFields& config, bool wrapper_ties = true);
 
-// Gemma's layout from its second version on, for its fourth.
-DenseModel read_gemma_layout(const JsonFields& config, const FamilyDefaults& defaults);
+// Gemma's layout from its second version on, with the defaults that differ between versions.
+DenseModel read_gemma_layout(const JsonFields& config, int64_t vocabulary, int64_t layers,
+                             int64_t context_length);
 // Here null means "no cap", and not "the default".
 float read_softcap(const JsonFields& config, const std::string& key, double fallback);
 

@@ -8,13 +8,15 @@
 namespace burnish {
 namespace {
 
-DenseModel read_any_gemma(const JsonFields& config, const FamilyDefaults& defaults) {
+DenseModel read_any_gemma(const JsonFields& config, FamilyDefaults defaults) {
   // In Gemma 4, "vision" lets only the tokens of one image see each other.
   const Json two_way = config.raw("use_bidirectional_attention");
   if (!two_way.is_null() && two_way != false && two_way != "vision") {
     config.refuse("use_bidirectional_attention",
                   "this is an embedding model, and only causal models are supported");
   }
+  defaults.tied_head = true;
+  defaults.activation = "gelu_pytorch_tanh";
   DenseModel model(config, defaults);
   model.read_attention_bias();
   model.spec.norm_offset = 1;
@@ -23,8 +25,7 @@ DenseModel read_any_gemma(const JsonFields& config, const FamilyDefaults& defaul
 }
 
 DenseModel read_gemma_2_or_3(const JsonFields& config, int64_t vocabulary, int64_t context_length) {
-  DenseModel model = read_gemma_layout(config, {vocabulary, 2304, 9216, 26, 8, 4, 256, context_length, 1e-6,
-                                                true, "hidden_activation", "gelu_pytorch_tanh"});
+  DenseModel model = read_gemma_layout(config, vocabulary, 26, context_length);
   model.attention.scale = 1 / std::sqrt(config.positive("query_pre_attn_scalar", 256));
   return model;
 }
@@ -43,7 +44,10 @@ float read_softcap(const JsonFields& config, const std::string& key, double fall
   return config.is_explicit_null(key) ? 0 : config.positive(key, fallback);
 }
 
-DenseModel read_gemma_layout(const JsonFields& config, const FamilyDefaults& defaults) {
+DenseModel read_gemma_layout(const JsonFields& config, int64_t vocabulary, int64_t layers,
+                             int64_t context_length) {
+  FamilyDefaults defaults{vocabulary, 2304, 9216, layers, 8, 4, 256, context_length};
+  defaults.activation_key = "hidden_activation";
   DenseModel model = read_any_gemma(config, defaults);
   model.attention.branch.output_norm = "post_attention_layernorm";
   model.mlp.branch.input_norm = "pre_feedforward_layernorm";
@@ -53,8 +57,9 @@ DenseModel read_gemma_layout(const JsonFields& config, const FamilyDefaults& def
 
 // The published configs say gelu, and the models were trained with its tanh form.
 ModelSpec read_gemma(const JsonFields& config, const Log& log) {
-  DenseModel model = read_any_gemma(
-      config, {256000, 3072, 24576, 28, 16, 16, 256, 8192, 1e-6, true, "hidden_act", "gelu", true});
+  FamilyDefaults defaults{256000, 3072, 24576, 28, 16, 16, 256, 8192};
+  defaults.gelu_means_tanh = true;
+  DenseModel model = read_any_gemma(config, defaults);
   model.read_shared_rope(log);
   model.spec.gguf = {.name = "gemma", .activation = op::Activation::kGeluTanh, .own_head = false};
   return model.finish();

@@ -44,9 +44,10 @@ void read_gemma4_ropes(const DenseModel& model, const Log& log, ModelSpec& spec)
       {{"full_attention", {{"rope_type", "proportional"}, {"partial_rotary_factor", 0.25}}}}, "");
   const JsonFields by_type =
       model.config.has("rope_parameters") ? model.config.section("rope_parameters") : usual;
-  if (by_type.has("rope_type") || by_type.has("type"))
-    model.config.refuse("rope_parameters",
-                        "expected one entry for full_attention and one for sliding_attention");
+  for (const char* key : {"rope_scaling", "partial_rotary_factor"}) {
+    if (!model.config.raw(key).empty())
+      model.config.refuse(key, "in this family it belongs in an entry of rope_parameters");
+  }
   for (const bool is_full : {true, false}) {
     std::optional<int64_t> head_size;
     for (size_t layer = 0; layer < spec.layers.size(); ++layer) {
@@ -56,7 +57,10 @@ void read_gemma4_ropes(const DenseModel& model, const Log& log, ModelSpec& spec)
       head_size = spec.attention(layer).head_size;
     }
     if (!head_size) continue;
-    const JsonFields scaling = by_type.section(is_full ? "full_attention" : "sliding_attention");
+    const char* type = is_full ? "full_attention" : "sliding_attention";
+    if (model.config.has("rope_parameters") && !by_type.has(type))
+      model.config.refuse("rope_parameters", fmt::format("expected an entry for {}", type));
+    const JsonFields scaling = by_type.section(type);
     spec.ropes.push_back(read_rope(scaling, {.theta = is_full ? 1e6 : 1e4, .may_be_proportional = true},
                                    *head_size, spec.context_length, log));
     if (2 * std::ssize(spec.ropes.back().frequencies) != head_size)
@@ -110,8 +114,7 @@ ModelSpec read_any_gemma4(const JsonFields& config, const Log& log, int64_t cont
   if (config.flag("enable_moe_block", false))
     config.refuse("enable_moe_block",
                   "mixtures of experts are not supported. Use a dense model, such as google/gemma-4-E4B-it");
-  DenseModel model = read_gemma_layout(config, {262144, 2304, 9216, 30, 8, 4, 256, context_length, 1e-6, true,
-                                                "hidden_activation", "gelu_pytorch_tanh"});
+  DenseModel model = read_gemma_layout(config, 262144, 30, context_length);
   model.spec.norm_offset = 0;
   model.spec.logit_softcap = read_softcap(config, "final_logit_softcapping", 0);
   model.attention.query_norm = "self_attn.q_norm";

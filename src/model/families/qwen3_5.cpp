@@ -65,7 +65,7 @@ ModelSpec read_qwen3_5_text(const JsonFields& config, const Log& log) {
 }
 
 ModelSpec read_qwen3_5(const JsonFields& config, const Log& log) {
-  return as_text_half(read_qwen3_5_text(config.section("text_config"), log), config);
+  return as_text_half(read_qwen3_5_text(config.section("text_config"), log), config, false);
 }
 
 }  // namespace burnish

@@ -10,8 +10,7 @@ ModelSpec read_smollm3(const JsonFields& config, const Log& log) {
   model.read_attention_bias();
   model.mlp.branch.input_bias = model.mlp.branch.output_bias = config.flag("mlp_bias", false);
 
-  // Despite its name, no_rope_layers has a 1 for each layer that does rotate. It may be longer than the
-  // model.
+  // Despite its name, no_rope_layers has a 1 for each layer that does rotate. It may have spare entries.
   const int64_t layers = std::ssize(model.is_global);
   const int64_t interval = config.size("no_rope_layer_interval", 4);
   std::vector<int64_t> rotates(layers);

@@ -1,7 +1,6 @@
 #pragma once
 
-// One chunk of the delta rule, for one slab. With S0 the state before it, and a row for each token in Q, K,
-// V:
+// One chunk of the delta rule, for one slab. With S0 the state before it, and tokens as rows of Q, K and V:
 //
 //   D_ij = the product of exp(g) over the tokens j + 1 to i, and 0 for j > i
 //   E_i  = that over the tokens up to i          F_j = that over the tokens after j
