@@ -284,7 +284,7 @@ struct Shape {
   bool nf4 = false;
 };
 
-// SmolLM2-135M's, and Gemma 3 270M's with an eighth of its vocabulary.
+// SmolLM2-135M's, and Gemma 3 270M's with an eighth of its vocabulary. `wide` is a 9B model's.
 constexpr Shape kShapes[] = {{"qkv", kTokens, 576, 960},
                              {"gate_up", kTokens, 576, 3072},
                              {"gate_up_nf4", kTokens, 576, 3072, true},
@@ -292,6 +292,7 @@ constexpr Shape kShapes[] = {{"qkv", kTokens, 576, 960},
                              {"head", 512, 576, 49152},
                              {"gemma_gate_up", kTokens, 640, 4096},
                              {"gemma_head", 512, 640, 32768},
+                             {"wide", kTokens, 4096, 4096},
                              {"decode", 1, 576, 3072},
                              {"decode", 8, 576, 3072},
                              {"decode_nf4", 1, 576, 3072, true},

@@ -116,6 +116,21 @@ def test_the_real_model_learns_and_peft_measures_the_same_loss(quantization, tmp
     assert result["after"]["loss"] == pytest.approx(expected, rel=1e-4 if quantization == "none" else 1e-3)
 
 
+def test_the_real_granite_learns_the_built_in_task_and_peft_measures_the_same_loss(tmp_path):
+    rows = burnish("inspect", {"model": "granite4_350m", "data.limit": 100})
+    rows = [{"input_ids": row["input_ids"], "labels": row["labels"]} for row in rows]
+    oracle.write_rows(rows[:80], tmp_path / "train.jsonl")
+    oracle.write_rows(rows[80:], tmp_path / "held_out.jsonl")
+    data = {"data": tmp_path / "train.jsonl", "data.eval_dataset": tmp_path / "held_out.jsonl"}
+    settings = {"model": "granite4_350m", "optimizer.learning_rate": 1e-3, "output_dir": tmp_path / "run"}
+    [result] = burnish("sft", data | settings)
+    model = AutoPeftModelForCausalLM.from_pretrained(result["adapter"], dtype=torch.float32)
+    expected = oracle.mean_loss(model, rows[80:])
+    print(result["before"], result["after"], "PEFT:", expected)
+    assert result["after"]["loss"] < result["before"]["loss"] / 4
+    assert result["after"]["loss"] == pytest.approx(expected, rel=1e-3)
+
+
 def test_the_real_model_gives_transformers_greedy_tokens():
     prompt = "Why is the sky blue?"
     [ours] = burnish(
