@@ -41,9 +41,9 @@ Parameter& ParameterLister::add_vector(std::string_view name, Shape shape, std::
 
 void ParameterLister::add_linear(const std::vector<std::string_view>& names,
                                  const std::vector<Section>& sections, Axis split_axis, bool has_bias) {
-  std::vector<std::vector<Section>> of_each;
+  std::vector<std::vector<Section>> of_each(names.size());
   for (size_t i = 0; i < names.size(); ++i)
-    of_each.push_back(names.size() == 1 ? sections : std::vector{sections[i]});
+    of_each[i] = names.size() == 1 ? sections : std::vector{sections[i]};
   add_projections(names, of_each, split_axis, has_bias);
 }
 

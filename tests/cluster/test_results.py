@@ -134,6 +134,16 @@ def test_generate(talker, axes):
     assert (many["resumed"], many["written"], many["too_long"]) == (3, one["written"], one["too_long"])
 
 
+@pytest.mark.parametrize("model", ["gemma4", "qwen3_5"])
+def test_parts_keep_their_own_states_and_shared_keys(model):
+    Path("ids.jsonl").write_text(json.dumps({"input_ids": list(range(3, 40))}) + "\n")
+    words = ["generate", f"model={MODELS / model}", "data=ids.jsonl", "generation.max_generation_steps=12"]
+    words += ["generation.num_samples=2", "generation.temperature=0.8"]
+    run([*words, "output=one.jsonl"])
+    run_on({"tp": 2}, [*words, "output=many.jsonl"])
+    assert lines("many.jsonl") == lines("one.jsonl") != []
+
+
 def test_one_prompt_is_answered_once(talker):
     words = ["generate", talker[0], "prompt=Hello", "generation.max_generation_steps=12", "--json"]
     answer = json.loads(run(words).stdout)

@@ -11,12 +11,11 @@ namespace {
 class Fp16 : public testing::Test {
  protected:
   void enlarge(std::string_view part, float factor) {
-    write_scaled_model(fixture("models/gemma3"), folder.path(), part, factor);
+    write_scaled_model(original, folder.path(), part, factor);
   }
 
   ModelOptions on(const char* device) const {
-    return {.source = {.name = folder.path(), .adapter = fixture("models/gemma3/start")},
-            .backend = {device, "fp16"}};
+    return {.source = {.name = folder.path(), .adapter = original / "start"}, .backend = {device, "fp16"}};
   }
 
   // One step. Returns how many more passes the GPU made.
@@ -38,6 +37,7 @@ class Fp16 : public testing::Test {
     return passes[0] - passes[1];
   }
 
+  fs::path original = fixture("models/gemma3");
   const TemporaryFolder folder;
 };
 
@@ -80,6 +80,23 @@ TEST_F(Fp16, ScoresAndAnswersThatOverflowAreFoundAgainInFp32) {
   }
   EXPECT_LT(relative_error(log_probs[0], log_probs[1]), 1e-3);
   EXPECT_EQ(answers[0], answers[1]);
+}
+
+// Every pass is done twice, and the second answer starts from a snapshot.
+TEST_F(Fp16, APassThatIsDoneAgainStartsFromTheSameStates) {
+  original = fixture("models/qwen3_5");
+  enlarge("layers.2.mlp.up_proj", 5e4);
+  std::vector<std::vector<TokenId>> prompts(2);
+  for (TokenId id = 3; id < 21; ++id) prompts[0].push_back(prompts[1].emplace_back(id));
+  std::vector<std::vector<TokenId>> answers;
+  for (const char* name : {"cuda", "cpu"}) {
+    LoadedModel model(on(name), {});
+    model.load();
+    Device device(model.backend(), 4 << 20);
+    for (const Completion& answer : Generator(device, model.model(), {2, 24, 16}).complete(prompts, {4}))
+      answers.push_back(answer.ids);
+  }
+  EXPECT_THAT(answers, testing::Each(answers.back()));
 }
 
 TEST_F(Fp16, ValuesThatTheCacheCannotHoldStopGenerationWithTheRemedy) {

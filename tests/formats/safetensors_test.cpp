@@ -38,6 +38,26 @@ TEST(Safetensors, ReadsBackWhatWasWritten) {
               HasSubstr("tensor w has shape [1, 3], but the config implies [3, 1]"));
 }
 
+TEST(Safetensors, Fp8IsWidenedByTheScaleOfEachBlock) {
+  const test::TemporaryFolder folder;
+  const std::string header = R"({"p.weight":{"dtype":"F8_E4M3","shape":[2,3],"data_offsets":[0,6]},
+      "p.weight_scale_inv":{"dtype":"F32","shape":[1,2],"data_offsets":[6,14]}})";
+  const std::array scales = {2.0F, 0.5F};
+  // 1, the least subnormal and the largest value; and then -1, 1.5 and 0.
+  const std::string data = std::string("\x38\x01\x7e\xb8\x3c\x00", 6) +
+                           std::string(reinterpret_cast<const char*>(scales.data()), 8);
+  const fs::path path = folder.write("a.safetensors", with_header(header, 0) + data);
+  Safetensors file({&path, 1});
+  EXPECT_THAT(test::input_error([&] { file.find("p.weight")->read_floats(); }), HasSubstr("F8_E4M3"));
+  EXPECT_THAT(test::input_error([&] {
+                file.widen_fp8(DType::kBf16, {1, 2});
+              }),
+              HasSubstr("not one scale for each block"));
+  file.widen_fp8(DType::kBf16, {2, 2});
+  EXPECT_THAT(file.find("p.weight")->read_floats(), ElementsAre(2, 0x1p-8F, 224, -2, 3, 0));
+  EXPECT_EQ(file.tensors().size(), 1);
+}
+
 TEST(Safetensors, EveryCutIsRefused) {
   const std::string whole = with_header(R"({"w":{"dtype":"F32","shape":[2],"data_offsets":[0,8]}})", 8);
   for (size_t size = 0; size < whole.size(); ++size) {

@@ -73,7 +73,7 @@ def overrides() -> Iterator[bytes]:
 
 def safetensors() -> Iterator[bytes]:
     """Each module of the fixtures as a file of its own, so that a mutation is likely to meet the header."""
-    for name in ["llama", "nf4_plain", "nf4_nested"]:
+    for name in ["llama", "nf4_plain", "nf4_nested", "qwen3_fp8"]:
         content = (FIXTURES / "models" / name / "model.safetensors").read_bytes()
         start = 8 + struct.unpack_from("<Q", content)[0]
         tensors = json.loads(content[8:start])

@@ -286,11 +286,39 @@ def test_ollama_writes_conversations_as_training_did(name, ollama, tmp_path):
     ollama.create(name, export(tmp_path / "gguf", **source, format="gguf")["modelfile"])
     export(tmp_path / "merged", **source)
     text = TextOracle(tmp_path / "merged")
+    plain = {"think": False} if name.startswith("gemma4") else {}  # as the export advises
     for messages, prompt, ids in text.prompts():
-        rendered = ollama.chat(name, messages, _debug_render_only=True)["_debug_info"]["rendered_template"]
+        rendered = ollama.chat(name, messages, **plain, _debug_render_only=True)["_debug_info"][
+            "rendered_template"
+        ]
         assert prompt in (rendered, f"{text.renderer.bos_token}{rendered}")
-        assert ollama.chat(name, messages, options={"num_predict": 1})["prompt_eval_count"] == len(ids)
+        assert ollama.chat(name, messages, **plain, options={"num_predict": 1})["prompt_eval_count"] == len(
+            ids
+        )
     ollama.ask("api/generate", model=name, keep_alive=0)
+
+
+@pytest.mark.parametrize(
+    "name", ["gemma4", "gemma4_unified", "lfm2", "ministral3", "olmo2", "olmo3", "qwen3_5", "smollm3"]
+)
+def test_ollamas_own_engine_gives_the_models_probabilities(name, ollama, tmp_path):
+    """For most of these families it has a graph of its own, which reads other keys than llama.cpp's."""
+    window = {"sliding_window": 512} if name.startswith("gemma4") else {}  # Ollama's sees one token more
+    source = write_tiny_model(name, tmp_path / "model", max_position_embeddings=1024, **window)
+    ollama.create(name, export(tmp_path / "gguf", **source, format="gguf", quantization="f16")["modelfile"])
+    export(tmp_path / "merged", **source)
+    messages, _, ids = next(TextOracle(tmp_path / "merged").prompts())
+    asked = {"logprobs": True, "top_logprobs": 5} | ({"think": False} if name.startswith("gemma4") else {})
+    # It reports nothing for a token that is only part of a character.
+    options = ({"num_predict": 1, "temperature": 9, "seed": seed} for seed in range(1, 30))
+    reply = next(r for o in options if "logprobs" in (r := ollama.chat(name, messages, **asked, options=o)))
+    ollama.ask("api/generate", model=name, keep_alive=0)
+    model = oracle.with_adapter(source["model"], source["adapter"]).eval()
+    expected = logits_of(model, torch.tensor([ids]))[-1].log_softmax(0).topk(5).values
+    assert reply["prompt_eval_count"] == len(ids)
+    assert [top["logprob"] for top in reply["logprobs"][0]["top_logprobs"]] == pytest.approx(
+        expected.tolist(), abs=0.02
+    )
 
 
 @pytest.mark.parametrize("case", round_trip.CASES)

@@ -39,6 +39,13 @@ ModelSpec read_ministral3(const JsonFields& config, const Log& log) {
   }
   model.spec.gguf = {
       .name = "mistral3", .interleaved_rope = true, .rope_divisors = true, .single_rope_table = true};
+  // Ollama's own graph has other keys for the queries' growth, and for a YaRN that scales nothing.
+  model.spec.gguf.add_own_keys = [rope = model.spec.ropes[0]](GgufMetadata& metadata) {
+    metadata.add_number("mistral3.rope.scaling_beta", rope.query_growth);
+    if (rope.scale != 1) return;
+    metadata.add_number("mistral3.rope.scaling.mscale", 1);
+    metadata.add_number("mistral3.rope.scaling.mscale_all_dim", 1);
+  };
   return model.finish();
 }
 
