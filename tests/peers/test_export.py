@@ -299,12 +299,33 @@ def test_ollama_writes_conversations_as_training_did(name, ollama, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "name", ["gemma4", "gemma4_unified", "lfm2", "ministral3", "olmo2", "olmo3", "qwen3_5", "smollm3"]
+    "name",
+    [
+        "gemma4",
+        "gemma4_unified",
+        "lfm2",
+        "ministral3",
+        "olmo2",
+        "olmo3",
+        "qwen3_5",
+        "smollm3",
+        "gemma",
+        "gemma2",
+        "gemma3",
+        "qwen3",
+        "llama3",
+        "granite",
+    ],
 )
 def test_ollamas_own_engine_gives_the_models_probabilities(name, ollama, tmp_path):
     """For most of these families it has a graph of its own, which reads other keys than llama.cpp's."""
-    window = {"sliding_window": 512} if name.startswith("gemma4") else {}  # Ollama's sees one token more
-    source = write_tiny_model(name, tmp_path / "model", max_position_embeddings=1024, **window)
+    config = {"sliding_window": 512} if name.startswith("gemma") else {}  # Ollama's sees one token more
+    if name == "gemma3":  # Ollama knows only the published order of layers, and their local theta
+        config |= {"num_hidden_layers": 6, "layer_types": [*5 * ["sliding_attention"], "full_attention"]}
+        config["rope_parameters"] = {
+            "full_attention": CASES[name].config["rope_parameters"]["full_attention"]
+        }
+    source = write_tiny_model(name, tmp_path / "model", max_position_embeddings=1024, **config)
     ollama.create(name, export(tmp_path / "gguf", **source, format="gguf", quantization="f16")["modelfile"])
     export(tmp_path / "merged", **source)
     messages, _, ids = next(TextOracle(tmp_path / "merged").prompts())
