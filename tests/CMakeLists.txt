@@ -11,7 +11,7 @@ target_link_libraries(burnish_test_support PUBLIC burnish_base GTest::gmock GTes
 
 # Under the sanitizers and the emulator, CI takes these families, which between them have every kind of block
 # and operation. The others' tests are named matrix.*, for `./test.sh matrix`.
-set(CI_FAMILIES llama_biases phi3 gemma2 granite4 nf4_nested gemma4 lfm2_biases qwen3_5)
+set(CI_FAMILIES llama_biases granite4 nf4_nested gemma4 lfm2_biases qwen3_5)
 list(TRANSFORM CI_FAMILIES PREPEND "Families/*/")
 list(JOIN CI_FAMILIES ":" CI_FAMILIES)
 

@@ -32,7 +32,7 @@ def test_a_qlora_run_learns_and_its_merged_model_answers_alike(family, models):
     model = FastModel.get_peft_model(model, r=8)
     trainer = sft(model, [{"messages": chat("Hi", "Yes it is")}] * 4, num_train_epochs=30)
     trainer.train()
-    assert logged(trainer)[-1] < logged(trainer)[0] - 3
+    assert logged(trainer)[-1] < logged(trainer)[0] / 2
     model.save_pretrained_merged("merged", tokenizer)
     merged, _ = FastModel.from_pretrained("merged", load_in_4bit=False, threads=1)
     prompt = tokenizer.apply_chat_template(chat("Hi"), add_generation_prompt=True, return_tensors="np")

@@ -63,7 +63,8 @@ def write_model(name, folder):
         vocab_size=len(tokenizer), max_position_embeddings=2048, eos_token_id=tokenizer.eos_token_id
     )
     if "vocab_size_per_layer_input" in config:
-        config["vocab_size_per_layer_input"] = len(tokenizer)
+        # The fixture's cap is so low that no answer could become likely.
+        config.update(vocab_size_per_layer_input=len(tokenizer), final_logit_softcapping=30)
     (folder / "config.json").write_text(json.dumps(config))
     return folder
 
