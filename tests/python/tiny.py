@@ -65,6 +65,7 @@ def write_model(name, folder):
     if "vocab_size_per_layer_input" in config:
         # The fixture's cap is so low that no answer could become likely.
         config.update(vocab_size_per_layer_input=len(tokenizer), final_logit_softcapping=30)
+        config["eos_token_id"] = tokenizer.convert_tokens_to_ids(["<eos>", "<turn|>"])  # as published
     (folder / "config.json").write_text(json.dumps(config))
     return folder
 
