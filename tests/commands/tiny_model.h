@@ -12,7 +12,7 @@
 
 namespace burnish::test {
 
-// A folder for each case in the table of tests/peers/oracle.py, as make_model_fixtures.py writes them.
+// A folder for each case in tests/peers/tiny_models.py, as make_model_fixtures.py writes them.
 inline auto tiny_model_names() {
   std::set<std::string> names;
   for (const fs::directory_entry& entry : fs::directory_iterator(fixture("models"))) {

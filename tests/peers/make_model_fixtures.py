@@ -1,6 +1,6 @@
 """Rewrites tests/fixtures/models, so that the usual test run needs no PyTorch.
 
-Given names of cases in oracle.py, it writes only those.
+Given names of cases in tiny_models.py, it writes only those.
 """
 
 import json
@@ -12,6 +12,7 @@ from pathlib import Path
 import bitsandbytes
 import oracle
 import policy_oracle
+import tiny_models
 import torch
 from safetensors.torch import save_file
 
@@ -116,7 +117,7 @@ def write_all(cases, rows):
 
 
 if __name__ == "__main__":
-    cases, rows = oracle.cases(HEAD_DIM), oracle.make_rows(longest=75)
+    cases, rows = tiny_models.cases(HEAD_DIM), oracle.make_rows(longest=75)
     for name in sys.argv[1:]:
         write_case(name, cases[name], rows)
     if not sys.argv[1:]:

@@ -10,6 +10,7 @@ import numpy as np
 import oracle
 import pytest
 import servers
+import tiny_models
 import tokenizers
 import torch
 import transformers
@@ -22,7 +23,7 @@ import round_trip
 
 REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 HEAD_DIM = 24
-CASES = oracle.cases(HEAD_DIM)
+CASES = tiny_models.cases(HEAD_DIM)
 # llama.cpp has no biased convolution, and no state that is not square.
 GGUF_CASES = [name for name in CASES if name not in ("lfm2_biases", "qwen3_5_multimodal")]
 PROMPT = torch.tensor([oracle.make_rows(longest=60)[0]["input_ids"]])
@@ -65,7 +66,7 @@ def load_whole(folder, **options):
 
 def write_tiny_model(name, folder, head_dim=HEAD_DIM, mlp_width=328, **config):
     """With a vocabulary larger than its tokenizer's, as real models have."""
-    case = oracle.cases(head_dim)[name]
+    case = tiny_models.cases(head_dim)[name]
     sizes = {key: 520 for key in ["vocab_size", *case.config] if key.startswith("vocab_size")}
     case = dataclasses.replace(case, config=case.config | sizes | config)
     oracle.write_model(case, folder, head_dim, mlp_width)
@@ -209,7 +210,7 @@ def test_llama_cpp_runs_each_family(name, tmp_path):
 def test_llama_cpp_reads_text_as_each_real_tokenizer_does(name, tmp_path):
     folder = sample(f"tokenizers/{name}")
     text = TextOracle(folder)
-    case = oracle.Case("llama", {"vocab_size": text.tokenizer.get_vocab_size() + 5})
+    case = tiny_models.Case("llama", {"vocab_size": text.tokenizer.get_vocab_size() + 5})
     oracle.write_model(case, tmp_path / "model", 8, 32)
     export(tmp_path / "model.gguf", model=tmp_path / "model", format="gguf", **{"model.tokenizer": folder})
     rows = json.loads(sample("datasets/alpaca/instruction-data.json").read_text())[:200]

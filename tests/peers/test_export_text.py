@@ -6,6 +6,7 @@ import burnish as package
 import oracle
 import pytest
 import servers
+import tiny_models
 from burnish.encoding import RowEncoder
 from burnish.keys import Keys
 from make_tokenizer_fixtures import FIXTURES, TEXTS
@@ -46,7 +47,7 @@ def folder(request, tmp_path_factory):
     encoder.keep_template_as_trained()
     tokenizer.save_pretrained(folder)
     config = {"vocab_size": 520, "max_position_embeddings": 2048, "eos_token_id": tokenizer.eos_token_id}
-    oracle.write_model(oracle.Case("llama", config), folder, 8, 32)
+    oracle.write_model(tiny_models.Case("llama", config), folder, 8, 32)
     export(folder / "model.gguf", model=folder, format="gguf")
     return folder
 

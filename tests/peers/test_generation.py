@@ -10,6 +10,7 @@ import time
 
 import oracle
 import pytest
+import tiny_models
 import torch
 import transformers
 from program import BUILD, ROOT, burnish, json_lines, sample
@@ -17,7 +18,7 @@ from program import BUILD, ROOT, burnish, json_lines, sample
 REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TINY_GEMMA2 = ROOT / "tests/fixtures/models/gemma2"
 HEAD_DIM = 24
-CASES = oracle.cases(HEAD_DIM)
+CASES = tiny_models.cases(HEAD_DIM)
 
 
 def random_rows(lengths):

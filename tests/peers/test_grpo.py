@@ -7,6 +7,7 @@ import datasets
 import oracle
 import policy_oracle as policy
 import pytest
+import tiny_models
 import tokenizers
 import transformers
 import trl
@@ -82,7 +83,7 @@ def assert_same_training(ours, theirs, model, run, keys):
 )
 def test_against_plain_pytorch(name, loss_type, scaling, tokens_per_pass, tmp_path):
     folder = tmp_path / "model"
-    oracle.write_model(oracle.cases(24)[name], folder, 24, mlp_width=104)
+    oracle.write_model(tiny_models.cases(24)[name], folder, 24, mlp_width=104)
     settings = {
         "grpo.loss_type": loss_type,
         "grpo.scale_rewards": scaling,
@@ -99,7 +100,7 @@ def test_against_plain_pytorch(name, loss_type, scaling, tokens_per_pass, tmp_pa
 def test_against_trl(loss_type, tmp_path, monkeypatch):
     monkeypatch.setenv("TRL_EXPERIMENTAL_SILENCE", "1")
     folder = tmp_path / "model"
-    oracle.write_model(oracle.cases(24)["llama"], folder, 24, mlp_width=104)
+    oracle.write_model(tiny_models.cases(24)["llama"], folder, 24, mlp_width=104)
     ours, batches = run_grpo(folder, tmp_path, {"grpo.loss_type": loss_type})
     assert ours[0]["kl"] == pytest.approx(0, abs=1e-8)  # the reference is the starting adapter
 

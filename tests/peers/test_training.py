@@ -4,6 +4,7 @@ import json
 
 import oracle
 import pytest
+import tiny_models
 import torch
 import transformers
 from peft import AutoPeftModelForCausalLM
@@ -13,7 +14,7 @@ from safetensors.torch import load_file
 REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 ALPACA = "datasets/alpaca/instruction-data.json"
 HEAD_DIM = 24
-CASES = oracle.cases(HEAD_DIM)
+CASES = tiny_models.cases(HEAD_DIM)
 
 
 def train(model, start, rows, output, **more):
