@@ -1,5 +1,5 @@
 defaults:
-  - dpo_keys  # made from the keys that src/commands/dpo_options.cpp declares
+  - dpo_keys  # made from the keys that src/commands/training/dpo_options.cpp declares
   - _self_
   - model: smollm2_135m
   - data: builtin_pairs

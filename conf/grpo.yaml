@@ -1,5 +1,5 @@
 defaults:
-  - grpo_keys  # made from the keys that src/commands/grpo.cpp declares
+  - grpo_keys  # made from the keys that src/commands/training/grpo_options.cpp declares
   - _self_
   - model: gemma3_270m
   - data: gsm8k

@@ -1,5 +1,5 @@
 defaults:
-  - sft_keys  # made from the keys that src/commands/sft.cpp declares
+  - sft_keys  # made from the keys that src/commands/training/sft.cpp declares
   - _self_
   - model: smollm2_135m
   - data: builtin

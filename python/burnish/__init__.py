@@ -6,7 +6,15 @@ from . import _native, chat_templates, cuda, rewards
 from .callbacks import EarlyStoppingCallback, TrainerCallback, TrainerControl, TrainerState
 from .chat_templates import get_chat_template, standardize_data_formats, standardize_sharegpt
 from .completions import SamplingParams
-from .configs import DPOConfig, GRPOConfig, ORPOConfig, SFTConfig, TrainingArguments
+from .configs import (
+    DistillationConfig,
+    DPOConfig,
+    GRPOConfig,
+    KTOConfig,
+    ORPOConfig,
+    SFTConfig,
+    TrainingArguments,
+)
 from .cuda import is_bf16_supported
 from .devices import (
     bfloat16,
@@ -18,11 +26,13 @@ from .devices import (
     no_grad,
     set_seed,
 )
+from .distillation import DistillationTrainer
 from .dpo import DPOTrainer, ORPOTrainer, PatchDPOTrainer
 from .errors import BurnishError, BurnishWarning, InputError, ResourceError, RunError, UnsupportedError
 from .generation import StoppingCriteria, StoppingCriteriaList
 from .generation_config import GenerationConfig
 from .grpo import GRPOTrainer
+from .kto import KTOTrainer
 from .loading import (
     AutoModelForCausalLM,
     AutoPeftModelForCausalLM,
@@ -55,6 +65,8 @@ __all__ = [
     "DPOTrainer",
     "DataCollatorForLanguageModeling",
     "DataCollatorForSeq2Seq",
+    "DistillationConfig",
+    "DistillationTrainer",
     "EarlyStoppingCallback",
     "FastLanguageModel",
     "FastModel",
@@ -62,6 +74,8 @@ __all__ = [
     "GRPOTrainer",
     "GenerationConfig",
     "InputError",
+    "KTOConfig",
+    "KTOTrainer",
     "LoraConfig",
     "Model",
     "ORPOConfig",

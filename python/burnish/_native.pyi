@@ -1,5 +1,6 @@
 """The C++ core. Whatever is called `keys`, and every `str` that a job returns, is JSON."""
 
+import enum
 from collections.abc import Callable, Sequence
 from os import PathLike
 from pathlib import Path
@@ -28,8 +29,16 @@ class Model:
     def lending(self, body: Callable[[], _Result], /) -> _Result: ...
     def train(self, command: str, keys: str, making: str, listener: Listener, /) -> str: ...
     def grpo(self, keys: str, making: str, rewards: str, listener: Listener, /) -> str: ...
+    def distill(self, teacher: Model, keys: str, making: str, listener: Listener, /) -> str: ...
+    def attempt(self, rows: str, keys: str, with_adapter: bool, listener: Listener, /) -> str: ...
     def evaluate(
-        self, keys: str, with_adapter: bool, is_own_reference: bool, listener: Listener, /
+        self,
+        keys: str,
+        with_adapter: bool,
+        is_own_reference: bool,
+        teacher: Model | None,
+        listener: Listener,
+        /,
     ) -> str: ...
     def generate(
         self,
@@ -71,8 +80,12 @@ class ChatTemplate:
     # With no source, the plain one.
     def __init__(self, text: Text, source: str | None, tool_source: str | None, /) -> None: ...
     def end_of_turn_tokens(self, text: Text, /) -> list[int]: ...
-    def markup_tokens(self, text: Text, /) -> list[int]: ...
     def parse_answer(self, answer: str, tools: str, /) -> str: ...
+
+class RowUse(enum.Enum):
+    ANSWERS = 0
+    PAIRS = 1
+    MARKED = 2
 
 class RowEncoder:
     def __init__(
@@ -81,14 +94,14 @@ class RowEncoder:
         chat_template: ChatTemplate | None,
         has_template: bool,
         keys: str,
-        reads_pairs: bool,
+        use: RowUse,
         /,
     ) -> None: ...
-    # Each example's ids and labels; the keys of the row's prompts; the length of the longest example that
-    # was cut, or 0; and remarks on the row.
+    # Each example's ids, labels and whether it is marked as bad; the keys of the row's prompts; the length
+    # of the longest example that was cut, or 0; and remarks on the row.
     def encode(
         self, row: str, where: str, as_prompt: bool, /
-    ) -> tuple[list[tuple[list[int], list[int]]], list[int], int, list[str]]: ...
+    ) -> tuple[list[tuple[list[int], list[int], bool]], list[int], int, list[str]]: ...
     def prompting(self) -> str: ...
     # None unless a row went through it.
     def template_as_trained(self) -> ChatTemplate | None: ...

@@ -144,11 +144,22 @@ class ORPOConfig(PairConfig):
 
 
 @dataclasses.dataclass(init=False)
-class GRPOConfig(TrainingArguments):
+class KTOConfig(PairConfig):
+    train_sampling_strategy: str = "sequential"  # the rows are shuffled once, as they are read
+    loss_type: str = "kto"
+    desirable_weight: float = 1.0
+    undesirable_weight: float = 1.0
+
+    _others: ClassVar[Others] = PairConfig._others + Others(
+        idle="precompute_ref_* ref_model_*", lacking="sync_ref_model"
+    )
+
+
+@dataclasses.dataclass(init=False)
+class RolloutConfig(TrainingArguments):
     learning_rate: float = 1e-6
     logging_steps: float = 10
     model_init_kwargs: Mapping[str, Any] | None = None
-    num_generations: int = 8
     max_prompt_length: int | None = None
     max_completion_length: int = 512
     shuffle_dataset: bool = True
@@ -160,6 +171,31 @@ class GRPOConfig(TrainingArguments):
     generation_kwargs: Mapping[str, Any] | None = None
     vllm_sampling_params: SamplingParams | None = None
     chat_template_kwargs: Mapping[str, Any] | None = None
+    disable_dropout: bool = False
+
+    _others: ClassVar[Others] = TrainingArguments._others + Others(
+        idle="use_vllm vllm_* use_transformers_* cache_implementation ds3_gather_for_generation "
+        "log_unique_prompts",
+        lacking="vllm_structured_outputs_regex vllm_guided_decoding_regex",
+    )
+
+
+@dataclasses.dataclass(init=False)
+class DistillationConfig(RolloutConfig):
+    beta: float = 1.0
+    teacher_model_name_or_path: str | os.PathLike[str] | None = None
+    teacher_model_revision: str | None = None
+    teacher_model_init_kwargs: Mapping[str, Any] | None = None
+
+    _others: ClassVar[Others] = RolloutConfig._others + Others(
+        idle="log_completions num_completions_to_print max_tool_calling_iterations"
+    )
+
+
+@dataclasses.dataclass(init=False)
+class GRPOConfig(RolloutConfig):
+    num_generations: int = 8
+    max_tool_calling_iterations: int | None = None
     steps_per_generation: int | None = None  # only as the default, which is one optimizer step
     generation_batch_size: int | None = None
 
@@ -173,16 +209,13 @@ class GRPOConfig(TrainingArguments):
     loss_type: str = "dapo"
     scale_rewards: str | bool = "group"
     reward_weights: Sequence[float] | None = None
-    disable_dropout: bool = False
     log_completions: bool = False
     num_completions_to_print: int | None = None
 
-    _others: ClassVar[Others] = TrainingArguments._others + Others(
-        idle="use_vllm vllm_* use_transformers_* cache_implementation ds3_gather_for_generation "
-        "cast_lm_head_to_fp32 ref_model_* sapo_* vespo_* log_unique_prompts wandb_log_unique_prompts",
+    _others: ClassVar[Others] = RolloutConfig._others + Others(
+        idle="cast_lm_head_to_fp32 ref_model_* sapo_* vespo_* wandb_log_unique_prompts",
         lacking="sync_ref_model entropy_coef use_adaptive_entropy "
-        "off_policy_mask_threshold vllm_structured_outputs_regex vllm_guided_decoding_regex "
-        "use_bias_correction_kl",
+        "off_policy_mask_threshold use_bias_correction_kl",
         multi_objective_aggregation="sum_then_normalize",
         top_entropy_quantile=1.0,
         num_generations_eval=1,

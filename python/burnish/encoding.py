@@ -34,6 +34,7 @@ class Encoded(NamedTuple):
     ids: list[int]
     labels: list[int]  # none, for a prompt
     prompt_keys: list[int]  # hashes of the row's prompts, by which the core tells held-out rows from trained
+    is_bad: bool  # as a rejected answer is
 
 
 def _readable(value: object) -> object:
@@ -56,11 +57,13 @@ def _row_to_json(row: Row, where: str) -> str:
 
 
 class RowEncoder:
-    def __init__(self, tokenizer: Tokenizer | None, keys: Keys, reads_pairs: bool = False) -> None:
+    def __init__(
+        self, tokenizer: Tokenizer | None, keys: Keys, use: _native.RowUse = _native.RowUse.ANSWERS
+    ) -> None:
         self._tokenizer = tokenizer
         self._template = None if tokenizer is None else tokenizer.chat_template
         core, chat = (None, None) if tokenizer is None else tokenizer.as_it_is_now()
-        self._core = _native.RowEncoder(core, chat, self._template is not None, keys.json(), reads_pairs)
+        self._core = _native.RowEncoder(core, chat, self._template is not None, keys.json(), use)
         self.cut_lengths: list[int] = []  # of the rows that were cut, before it
 
     def encode(self, rows: Iterable[Row], name: str, as_prompts: bool = False) -> Iterator[list[Encoded]]:
@@ -79,7 +82,7 @@ class RowEncoder:
             remarks.update(own)
             if cut_from:
                 self.cut_lengths.append(cut_from)
-            yield [Encoded(ids, labels, keys) for ids, labels in examples]
+            yield [Encoded(ids, labels, keys, is_bad) for ids, labels, is_bad in examples]
         for remark, count in remarks.items():
             warn(f"{name}: in {count:,} rows, {remark}")
 

@@ -47,6 +47,8 @@ _ARGUMENTS = {
     "generation.stop": "stop_strings",
     "generation.temperature": "temperature",
     "grpo.num_generations": "num_generations",
+    "kto.desirable_weight": "desirable_weight",
+    "kto.undesirable_weight": "undesirable_weight",
     "model=NAME": "the base given to PeftModel.from_pretrained",
     "model.chat_template": "tokenizer.chat_template",
     "model.lora_alpha": "lora_alpha",

@@ -1,13 +1,11 @@
 """Calls reward functions as TRL does."""
 
-import asyncio
+import copy
 import functools
-import inspect
 import json
 import math
 import statistics
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 from .answers import AnswerReader
@@ -18,21 +16,17 @@ from .conversations import is_conversation
 from .errors import InputError
 from .events import TrainerEvents
 from .progress import Progress
+from .rollouts import Prompt
 from .rows import Row
 from .tensors import as_list
-
-
-class Prompt(NamedTuple):
-    row: Row
-    ids: list[int]
-    keys: list[int]  # hashes, by which the core tells held-out prompts from trained ones
+from .tools import Tools, awaited
 
 
 class Completion(NamedTuple):
     row: Row
     text: str
     ids: list[int]
-    fields: dict[str, Any]  # of its message, beside the text
+    messages: list[dict[str, Any]]  # the same, with any results of tools between its turns
 
 
 def _name_of(function: Any) -> str:
@@ -92,9 +86,7 @@ class Judge:
         arguments = columns | {
             "prompts": prompts,
             "completions": [
-                [{"role": "assistant", "content": one.text, **one.fields}]
-                if is_conversation(prompt)
-                else one.text
+                copy.deepcopy(one.messages) if is_conversation(prompt) else one.text
                 for prompt, one in zip(prompts, batch, strict=True)
             ],
             "completion_ids": [list(one.ids) for one in batch],
@@ -102,10 +94,7 @@ class Judge:
             "log_extra": lambda column, values: self.table.update({column: list(values)}),
             "log_metric": lambda metric, value: figures.setdefault(metric, []).append(float(value)),
         }
-        result = self._functions[index](**arguments)
-        if inspect.iscoroutine(result):
-            with ThreadPoolExecutor(1) as pool:  # a notebook's own thread has a loop already
-                result = pool.submit(asyncio.run, result).result()
+        result = awaited(self._functions[index](**arguments))
         self.table[name] = scores = _checked(name, result, len(batch))
         if applied := [score for score in scores if score is not None]:
             figures.setdefault(f"rewards/{name}/mean", []).append(statistics.fmean(applied))
@@ -123,9 +112,11 @@ class Judging(Progress):
         judge: Judge,
         prompts: list[Prompt],
         reader: AnswerReader,
+        tools: Tools,
     ) -> None:
         super().__init__(trainer)
         self._args, self._judge, self._prompts, self._reader = args, judge, prompts, reader
+        self._tools, self.has_tools = tools, bool(tools.schemas)
         self._is_scoring = True  # held-out prompts, whose rewards are no part of the logs
 
     def on_start(self, steps: int, steps_per_epoch: int, resumed_steps: int) -> None:
@@ -136,10 +127,18 @@ class Judging(Progress):
         self._is_scoring = True
         return super().wants_score(step)
 
-    def score(self, index: int, completions: list[tuple[str, str, list[int]]]) -> list[float]:
+    def call_tool(self, function: str) -> tuple[str, bool]:
+        return self._trainer.model.core.lending(lambda: self._tools.call(function))
+
+    def score(self, index: int, completions: list[tuple[str, str, list[int], str]]) -> list[float]:
         batch = [
-            Completion(self._prompts[json.loads(line)["index"]].row, text, ids, self._reader.fields(ids))
-            for line, text, ids in completions
+            Completion(
+                self._prompts[json.loads(line)["index"]].row,
+                text,
+                ids,
+                json.loads(messages) or [self._reader.message(text, ids)],
+            )
+            for line, text, ids, messages in completions
         ]
         figures = {} if self._is_scoring else self.extras
         return self._trainer.model.core.lending(

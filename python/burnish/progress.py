@@ -23,6 +23,8 @@ _MEANS = {
     "cut_fraction": "completions/clipped_ratio",
     "no_signal_fraction": "frac_reward_zero_std",
     "clip_fraction": "clip_ratio/region_mean",
+    "tools/call_frequency": "tools/call_frequency",
+    "tools/failure_frequency": "tools/failure_frequency",
 }
 
 

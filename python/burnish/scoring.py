@@ -19,7 +19,12 @@ class _Scoring(Listener):
 
 
 def score_lines(
-    model: Model, lines: Iterable[object], keys: Keys, redraws: bool, is_own_reference: bool = False
+    model: Model,
+    lines: Iterable[object],
+    keys: Keys,
+    redraws: bool,
+    is_own_reference: bool = False,
+    teacher: Model | None = None,
 ) -> tuple[dict[str, float], dict[str, Any]]:
     """The loss under the trainer's names, and all of the command's results."""
     with tempfile.TemporaryDirectory() as folder, _Scoring(redraws=redraws) as listener:
@@ -29,7 +34,15 @@ def score_lines(
         keys.set("data.eval_dataset", file)
         keys.set("output_dir", Path(folder, "scores"))
         keys.set("data.cache_dir", None)
-        scores = json.loads(model.core.evaluate(keys.json(), model.uses_adapter, is_own_reference, listener))
+        scores = json.loads(
+            model.core.evaluate(
+                keys.json(),
+                model.uses_adapter,
+                is_own_reference,
+                None if teacher is None else teacher.core,
+                listener,
+            )
+        )
     figures = {"loss": scores["loss"]}
     if scores["overlapping"]:
         warn(f"eval_dataset: {scores['overlapping']:,} rows were trained on, and are not in eval_loss")

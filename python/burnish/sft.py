@@ -164,7 +164,7 @@ class SFTTrainer(Trainer):
         by_row = [
             [
                 Example(np.array(ids, np.int32), np.array(labels, np.int32), row, keys)
-                for ids, labels, keys in own
+                for ids, labels, keys, _ in own
             ]
             for row, own in enumerate(encoder.encode(rows, name))
         ]

@@ -17,6 +17,7 @@ from .hub import HubAccess, Upload
 from .keys import to_json
 from .listener import Listener
 from .tensors import BatchEncoding, Tensor, as_list, ids_and_encoding, token_ids
+from .tool_schemas import tool_schema
 
 _ROLES = ("bos_token", "eos_token", "unk_token", "pad_token")
 _NO_LIMIT = 10**30
@@ -298,6 +299,7 @@ class Tokenizer:
             )
         if tools:
             source = self._tool_templates.get(source) or source
+            tools = [tool_schema(tool) if callable(tool) else tool for tool in tools]
         variables = self.special_tokens_map | variables | {"tools": tools}
         is_batch = (
             hasattr(conversation, "__len__")

@@ -14,13 +14,13 @@ class PythonRowEncoder {
  public:
   // Without a tokenizer there is no template either, and it takes only rows of ids.
   PythonRowEncoder(const TextFiles* text, const ChatTemplate* chat, bool has_template,
-                   const std::string& keys, bool reads_pairs)
+                   const std::string& keys, RowUse use)
       : text_(text),
         has_template_(has_template),
         chat_(chat != nullptr ? std::optional(*chat) : std::nullopt),
         encoder_(text != nullptr && chat != nullptr
-                     ? RowEncoder(text->tokenizer, *chat, INT32_MAX, options_from(keys, reads_pairs))
-                     : RowEncoder(INT32_MAX, options_from(keys, reads_pairs))) {}
+                     ? RowEncoder(text->tokenizer, *chat, INT32_MAX, options_from(keys, use))
+                     : RowEncoder(INT32_MAX, options_from(keys, use))) {}
 
   nb::tuple encode(const std::string& row, const std::string& where, bool as_prompt) {
     const Json values = parse_json(row, where);
@@ -29,7 +29,7 @@ class PythonRowEncoder {
     needs_.add(encoded.needs);
     nb::list examples;
     for (const Example* example : examples_to_show(encoded.examples))
-      examples.append(nb::make_tuple(example->ids, example->labels));
+      examples.append(nb::make_tuple(example->ids, example->labels, is_bad(example->mark)));
     int64_t cut_from = 0;
     for (const Example& example : encoded.examples)
       cut_from = std::max(cut_from, example.was_cut() ? example.full_length : 0);
@@ -47,9 +47,9 @@ class PythonRowEncoder {
   }
 
  private:
-  static DataOptions options_from(const std::string& keys, bool reads_pairs) {
+  static DataOptions options_from(const std::string& keys, RowUse use) {
     DataOptions options = read_data_options(settings_from("sft", keys));
-    if (reads_pairs) options.pairs = PairRows::kAll;
+    options.use = use;
     return options;
   }
 
@@ -79,8 +79,12 @@ std::string read_all_rows(const std::string& dataset, const std::optional<std::s
 }  // namespace
 
 void bind_rows(nb::module_& module) {
+  nb::enum_<RowUse>(module, "RowUse")
+      .value("ANSWERS", RowUse::kAnswers)
+      .value("PAIRS", RowUse::kPairs)
+      .value("MARKED", RowUse::kMarked);
   nb::class_<PythonRowEncoder>(module, "RowEncoder")
-      .def(nb::init<const TextFiles*, const ChatTemplate*, bool, const std::string&, bool>(),
+      .def(nb::init<const TextFiles*, const ChatTemplate*, bool, const std::string&, RowUse>(),
            nb::arg().none(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg(), nb::keep_alive<1, 2>())
       .def("encode", &PythonRowEncoder::encode)
       .def("prompting", &PythonRowEncoder::prompting)

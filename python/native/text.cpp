@@ -84,8 +84,6 @@ void bind_chat_template(nb::module_& module) {
              return self.end_of_turn_tokens(text.tokenizer);
            })
       .def_prop_ro("has_channels", [](const ChatTemplate& self) { return self.channels() != nullptr; })
-      .def("markup_tokens",
-           [](const ChatTemplate& self, const TextFiles& text) { return self.markup_tokens(text.tokenizer); })
       .def("parse_answer", [](const ChatTemplate& self, const std::string& answer, const std::string& tools) {
         return dump_json(self.parse_answer(answer, parse_json(tools, "tools")));
       });

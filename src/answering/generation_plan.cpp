@@ -34,7 +34,8 @@ GeneratorLimits preferred_limits(const LoadedModel& model, const GenerationDeman
 
 MemoryTally measure_generator(const LoadedModel& model, const GeneratorLimits& limits, bool quantize) {
   return model.measure(
-      [&](Device& device, const Model& counted) { Generator(device, counted, limits).rehearse(); }, quantize);
+      [&](Device& device, const Model& counted) { Generator(device, counted, limits).rehearse(); },
+      {quantize});
 }
 
 GenerationPlan first_limits_that_fit(const LoadedModel& model, const GenerationDemand& demand,

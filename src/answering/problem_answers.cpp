@@ -9,53 +9,45 @@
 namespace burnish {
 namespace {
 
-// A prompt may have opened the reasoning, and an answer that is cut off in it then has no tag at all.
-size_t start_of_answer(const Attempt& attempt, std::span<const TokenId> prompt, const AnswerRules& rules) {
-  constexpr size_t kLongestPrefill = 16;
-  if (!rules.chat_template) return 0;
-  const size_t start = rules.chat_template->start_of_answer(attempt.text);
-  if (start > 0 || !attempt.was_cut) return start;
-  const std::string ending =
-      rules.tokenizer->decode(prompt.last(std::min(kLongestPrefill, prompt.size())), false);
-  return rules.chat_template->opens_reasoning(ending) ? attempt.text.size() : 0;
-}
-
-// Unlike an answer's text, it keeps a stop string, which may be the very tag that a reward looks for.
-Attempt attempt_of(const Answer& answer, const Problem& problem, const AnswerRules& rules) {
-  std::span<const TokenId> written = answer.ids;
-  if (std::ranges::count(rules.generation.stop_tokens, written.back()) > 0)
-    written = written.first(written.size() - 1);
-  Attempt attempt{.ids = answer.ids, .was_cut = answer.was_cut()};
-  if (!problem.calls.is_null()) attempt.tool_calls = rules.with_calls(answer, problem.tools).tool_calls;
-  if (answer.channels) {
-    attempt.text = answer.channels->text;
-    attempt.reasoning = answer.channels->reasoning;
-  } else if (rules.tokenizer != nullptr) {
-    attempt.text = rules.tokenizer->decode(written, true);
-  }
-  attempt.answer_start = start_of_answer(attempt, problem.prompt, rules);
-  return attempt;
+// Of an attempt and its judgement, for other ranks.
+auto fields_of(auto& attempt, auto& judgement) {
+  return std::tie(attempt.text, attempt.ids, attempt.was_cut, attempt.tool_calls, attempt.reasoning,
+                  attempt.answer_start, attempt.messages, attempt.is_given, attempt.calls,
+                  attempt.failed_calls, judgement.scores, judgement.total, judgement.is_right,
+                  judgement.abstentions);
 }
 
 Json trial_to_json(size_t place, const Trial& trial, std::span<const Judgement> judgements) {
   Json attempts = Json::array();
-  for (size_t i = 0; i < judgements.size(); ++i) {
-    const auto& [text, ids, was_cut, tool_calls, reasoning, answer_start] = trial.attempts[i];
-    const auto& [scores, total, is_right, abstentions] = judgements[i];
-    attempts.push_back(
-        {text, ids, was_cut, scores, total, is_right, abstentions, tool_calls, reasoning, answer_start});
-  }
+  for (size_t i = 0; i < judgements.size(); ++i)
+    attempts.push_back(std::apply([](const auto&... field) { return Json::array({Json(field)...}); },
+                                  fields_of(trial.attempts[i], judgements[i])));
   return {{"place", place}, {"attempts", attempts}};
 }
 
 JudgedTrial trial_from_json(const Problem* problem, const Json& attempts) {
   JudgedTrial judged{{problem}};
   for (const Json& one : attempts) {
-    judged.trial.attempts.push_back(
-        {one[0], one[1].get<std::vector<TokenId>>(), one[2], one[7], one[8], one[9]});
-    judged.judgements.push_back({one[3].get<std::vector<double>>(), one[4], one[5], one[6]});
+    auto next = one.begin();
+    std::apply([&]<typename... Field>(Field&... field) { ((field = next++->get<Field>()), ...); },
+               fields_of(judged.trial.attempts.emplace_back(), judged.judgements.emplace_back()));
   }
   return judged;
+}
+
+// The parts of a layer must go on from the same result, so only the first of them calls the tool.
+Toolbox called_once(Toolbox toolbox, const Ranks& ranks) {
+  if (!toolbox.call || ranks.mesh().tp == 1) return toolbox;
+  toolbox.call = [&ranks, call = toolbox.call](const Problem& problem, const Json& function) {
+    const ToolResult own = ranks.part() == 0 ? call(problem, function) : ToolResult();
+    const std::vector<int32_t> head =
+        ranks.from_first_part({static_cast<int32_t>(own.content.size()), own.failed ? 1 : 0});
+    std::vector<int32_t> bytes(own.content.begin(), own.content.end());
+    bytes.resize(head[0]);
+    bytes = ranks.from_first_part(std::move(bytes));
+    return ToolResult{{bytes.begin(), bytes.end()}, head[1] != 0};
+  };
+  return toolbox;
 }
 
 int64_t drop_long_prompts_of(std::vector<Problem>& problems, const AnswerRules& rules, size_t source,
@@ -89,32 +81,29 @@ void attempt_problems(Generator& generator, const AnswerRules& rules, const Atte
                       const std::function<void(const Problem&, std::span<const Attempt>)>& visit) {
   const int64_t total = std::ssize(request.problems) * request.samples;
   const int64_t batch = generator.limits().sequences;
-  std::deque<AnswerBuilder> open;  // of the sequences from `passed` on
+  std::deque<Episode> open;  // of the sequences from `passed` on
   int64_t passed = 0;
   int64_t finished = 0;
   const auto front_is_whole = [&] {
-    return std::ssize(open) >= request.samples && std::all_of(open.begin(), open.begin() + request.samples,
-                                                              std::mem_fn(&AnswerBuilder::is_finished));
+    return std::ssize(open) >= request.samples &&
+           std::all_of(open.begin(), open.begin() + request.samples, std::mem_fn(&Episode::is_finished));
   };
   while (passed < total) {
     const int64_t end = std::min(total, passed + std::max(request.samples, batch * kWaitingAnswers));
     for (int64_t id = passed + std::ssize(open); id < end && generator.size() < batch; ++id) {
       const Problem& problem = *request.problems[id / request.samples];
-      generator.add(id, problem.prompt, rules.generation,
-                    rules.generation.random(problem.row, id % request.samples).fork(request.round));
-      open.push_back(rules.start_answer());
+      open.emplace_back(generator, id, problem, rules, request.toolbox,
+                        rules.generation.random(problem.row, id % request.samples).fork(request.round));
     }
     for (const Draw& draw : generator.step()) {
       open[draw.id - passed].push(draw);
-      if (!open[draw.id - passed].is_finished()) continue;
-      generator.remove(draw.id);
-      ++finished;
+      finished += open[draw.id - passed].is_finished() ? 1 : 0;
     }
     for (; front_is_whole(); passed += request.samples) {
       const Problem& problem = *request.problems[passed / request.samples];
       std::vector<Attempt> attempts;
       for (; std::ssize(attempts) < request.samples; open.pop_front())
-        attempts.push_back(attempt_of(open.front().answer(), problem, rules));
+        attempts.push_back(open.front().attempt());
       visit(problem, attempts);
     }
     progress(static_cast<double>(finished) / total);
@@ -129,7 +118,9 @@ std::vector<JudgedTrial> try_problems(const Model& model, Generator& generator, 
   for (const Problem* problem : request.problems)
     costs.push_back(std::ssize(problem->prompt) + request.samples * rules.generation.max_new_tokens);
   const std::vector<size_t> places = model.ranks().share_of(costs);
-  AttemptRequest own{.samples = request.samples, .round = request.round};
+  AttemptRequest own{.samples = request.samples,
+                     .round = request.round,
+                     .toolbox = called_once(request.toolbox, model.ranks())};
   for (const size_t place : places) own.problems.push_back(request.problems[place]);
 
   std::vector<Trial> trials;

@@ -1,7 +1,6 @@
 #pragma once
 
-#include "answering/answer_rules.h"
-#include "rewards/reward.h"
+#include "answering/episode.h"
 
 namespace burnish {
 
@@ -9,6 +8,7 @@ struct AttemptRequest {
   std::vector<const Problem*> problems;
   int64_t samples = 1;  // of each
   uint64_t round = 0;   // a row that is met again gets other random numbers in another round
+  Toolbox toolbox;
 };
 
 // Answers with an idle generator, keeping its batch full, and passes on each problem's attempts in order.

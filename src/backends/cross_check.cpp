@@ -259,6 +259,10 @@ void byte_adam_trial(Workbench& b) {
   }
 }
 
+op::DivergenceInputs divergence_inputs(Workbench& b, int64_t size, float beta) {
+  return {{b.operand(3, size), 30, b.random(3, 1)}, {b.operand(3, size), 0, b.random(3, 1)}, 2, beta};
+}
+
 std::vector<KernelTrial> loss_trials() {
   constexpr int64_t kSize = 2501;
   static constexpr int64_t kVocabularies[] = {kSize, 2504};  // a GPU has other kernels for whole eights
@@ -276,6 +280,17 @@ std::vector<KernelTrial> loss_trials() {
            b.run(op::LogSoftmaxBackward{b.indices(3, size), 30, b.random(3, 1), b.random(3, 1),
                                         b.operand(3, size), 4, 0.6});
          }
+       }},
+      {"Divergence",
+       [](Workbench& b) {
+         for (const float beta : {0.0F, 0.3F, 1.0F})
+           b.run(op::Divergence{divergence_inputs(b, kSize, beta), b.random(3, 1), b.random(3, 1)});
+       }},
+      {"DivergenceBackward",
+       [](Workbench& b) {
+         for (const float beta : {0.0F, 0.3F, 1.0F})
+           b.run(
+               op::DivergenceBackward{divergence_inputs(b, kSize, beta), b.random(3, 1), b.random(3, 1), 4});
        }},
       {"PolicyGradient",
        [](Workbench& b) {

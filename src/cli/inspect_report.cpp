@@ -29,11 +29,11 @@ std::string describe_tally(std::string_view name, const RowTally& rows) {
 }  // namespace
 
 std::string describe(const Example& example, const std::vector<MarkedStretch>& stretches, bool colour) {
-  std::string text =
-      fmt::format("--- row {}{}{}: {}{}, {} trained ({})\n", example.row, example.side.empty() ? "" : ", ",
-                  example.side, counted(std::ssize(example.ids), "token"),
-                  example.was_cut() ? fmt::format(" (cut from {})", example.full_length) : "",
-                  count_targets(example.labels), colour ? "in green" : "in double brackets");
+  std::string text = fmt::format("--- row {}{}{}: {}{}, {} trained ({})\n", example.row,
+                                 example.mark == Mark::kNone ? "" : ", ", name_of(example.mark),
+                                 counted(std::ssize(example.ids), "token"),
+                                 example.was_cut() ? fmt::format(" (cut from {})", example.full_length) : "",
+                                 count_targets(example.labels), colour ? "in green" : "in double brackets");
   for (const MarkedStretch& stretch : stretches) {
     if (stretch.trained) text += colour ? "\x1b[32m" : "⟦";
     text += printable(stretch.text);

@@ -50,7 +50,7 @@ void evaluate_command(const Invocation& call) {
 void inspect_command(const Invocation& call) {
   constexpr int64_t kRowsShown = 3;
   const ModelOptions model_options = read_model_options(call.settings, call.callbacks.log);
-  const TrainingOptions options = read_training_options(call.settings, model_options, call.callbacks.log);
+  const TrainingOptions options = read_inspect_options(call.settings, model_options, call.callbacks.log);
   warn_of_unread_keys(call);
   const Inspector inspector(model_options.source, call.callbacks);
   const bool colour = call.out.width > 0 && std::getenv("NO_COLOR") == nullptr;
@@ -63,10 +63,11 @@ void inspect_command(const Invocation& call) {
                    {"labels", example.labels},
                    {"text", example.text},
                    {"row", example.row}};
-      if (!example.side.empty()) line["side"] = example.side;
+      if (example.mark != Mark::kNone)
+        line[is_of_pair(example.mark) ? "side" : "mark"] = name_of(example.mark);
       call.out.text << dump_json(line) << '\n';
     } else if (options.data.front().limit || (example.has_targets() ? shown : shown_without_targets)++ <
-                                                 kRowsShown * (example.side.empty() ? 1 : 2)) {
+                                                 kRowsShown * (is_of_pair(example.mark) ? 2 : 1)) {
       call.out.text << describe(example, inspector.mark(example), colour);
     }
   });

@@ -132,8 +132,8 @@ std::string describe_figures(const LossEvaluation& figures) {
                                      : "";
     return fmt::format("{:<12}{:>10.4f}{}\n", name, shown(figures.loss), interval);
   };
-  return line("Loss", [](double loss) { return loss; }) +
-         line("Perplexity", [](double loss) { return std::exp(loss); }) +
+  return line(figures.is_divergence ? "Divergence" : "Loss", [](double loss) { return loss; }) +
+         (figures.is_divergence ? "" : line("Perplexity", [](double loss) { return std::exp(loss); })) +
          fmt::format("Over {} of {}.\n", counted(figures.trained_tokens, "trained token"),
                      counted(figures.rows, "row"));
 }
@@ -165,7 +165,7 @@ std::string describe_figures(const AnswerEvaluation& figures) {
   return text;
 }
 
-std::string describe_figures(const PairEvaluation& figures) {
+std::string describe_figures(const PreferenceEvaluation& figures) {
   return describe_figures(AnswerEvaluation{.total = figures.loss.rows, .correct = figures.correct}) +
          fmt::format(
              "{:<12}{:>7.4f}\nLog-probability gained over the reference: {:.3f} by the chosen answers, "

@@ -3,22 +3,25 @@
 #include "base/strings.h"
 #include "commands/chat.h"
 #include "commands/doctor.h"
-#include "commands/dpo.h"
 #include "commands/evaluate.h"
 #include "commands/export.h"
 #include "commands/generate_rows.h"
-#include "commands/grpo.h"
 #include "commands/inspect.h"
 #include "commands/report.h"
-#include "commands/sft.h"
+#include "commands/training/distill.h"
+#include "commands/training/dpo.h"
+#include "commands/training/grpo.h"
+#include "commands/training/kto.h"
+#include "commands/training/sft.h"
 #include "runs/saved_runs.h"
 
 namespace burnish {
 
 std::span<const Command* const> commands() {
-  static constexpr std::array kAll = {&kSftCommand,      &kDpoCommand,    &kGrpoCommand,    &kEvaluateCommand,
-                                      &kGenerateCommand, &kChatCommand,   &kExportCommand,  &kInspectCommand,
-                                      &kReportCommand,   &kDoctorCommand, &kCheckGpuCommand};
+  static constexpr std::array kAll = {
+      &kSftCommand,      &kDpoCommand,      &kKtoCommand,     &kDistillCommand, &kGrpoCommand,
+      &kEvaluateCommand, &kGenerateCommand, &kChatCommand,    &kExportCommand,  &kInspectCommand,
+      &kReportCommand,   &kDoctorCommand,   &kCheckGpuCommand};
   return kAll;
 }
 

@@ -14,6 +14,7 @@ enum class OnRanks { kRefuses, kRepeats, kCooperates };
 struct RunJudge {
   std::string task = "loss";      // empty if the run does not say
   Json options = Json::object();  // of the reward that tells right from wrong
+  std::string section;            // of the keys that define its loss, if it has any
 };
 
 struct Command {

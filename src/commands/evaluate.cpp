@@ -49,13 +49,15 @@ class AnswerEvaluator {
     }
     drop_long_prompts(problems_, rules_, options.data, callbacks.log);
     check_problems(judge_, problems_, options.data);
+    check_tools(options.toolbox, problems_, options.data);
     if (judges_calls() &&
         std::ranges::all_of(problems_, [](const Problem& problem) { return problem.calls.empty(); }))
       throw InputError(
           "{}: none of the rows to score has a tool call, so evaluation.task=tool_calls has nothing to "
           "compare. End each row with the assistant's message that makes the right calls",
           describe_sources(options.data));
-    if (options.task == "exact_match" && !options.answer.max_new_tokens && !options.match.contains("extract"))
+    if (options.task == "exact_match" && !options.answer.max_new_tokens && !options.toolbox.call &&
+        !options.match.contains("extract"))
       limit_to_answers();
     if (options.passes > 1 && rules_.generation.sampling.temperature == 0)
       callbacks.log.warn(
@@ -82,6 +84,7 @@ class AnswerEvaluator {
   }
 
   void run(const RunFolder& folder, EvaluateResult& result) const {
+    if (options_.toolbox.start) options_.toolbox.start(callbacks_.log, callbacks_.cancelled);
     const GenerationPlan plan = fit_generation_and_load(model_, demand());
     Device device(model_.backend(), plan.memory.job_bytes());
     Generator generator(device, model_.model(), plan.limits);
@@ -148,10 +151,10 @@ class AnswerEvaluator {
     const int64_t round =
         ranks == 1 ? all : ranks * divide_up(generator.limits().sequences * kWaitingAnswers, options_.passes);
     for (int64_t first = 0; first < all; first += round) {
-      AttemptRequest request{.samples = options_.passes};
+      AttemptRequest request{.samples = options_.passes, .toolbox = options_.toolbox};
       for (int64_t i = first; i < std::min(all, first + round); ++i)
         request.problems.push_back(&problems_[i]);
-      if (ranks == 1) {
+      if (ranks == 1 && (!options_.toolbox.call || !model_.ranks().is_linked())) {
         return attempt_problems(generator, rules_, request, progress,
                                 [&](const Problem& problem, std::span<const Attempt> attempts) {
                                   visit(problem, attempts, judge_attempts(judge_, problem, attempts));
@@ -181,8 +184,7 @@ class AnswerEvaluator {
       figures.cut += attempts[i].was_cut ? 1 : 0;
       line["completions"].push_back(
           {{"text", attempts[i].text}, {"correct", judgements[i].is_right}, {"cut", attempts[i].was_cut}});
-      if (!attempts[i].reasoning.empty())
-        line["completions"].back()["reasoning_content"] = attempts[i].reasoning;
+      line["completions"].back().update(attempts[i].asides());
       if (!problem.calls.is_null()) line["completions"].back()["tool_calls"] = attempts[i].tool_calls;
     }
     ++figures.total;
@@ -243,14 +245,22 @@ EvaluationPlan dry_run_evaluate(LoadedModel& model, const EvaluateOptions& optio
   if (guesses)
     callbacks.log.info("The model has no tokenizer, so every row counts as @data.max_length = {} tokens",
                        length);
+  EvaluateOptions unwritten = options;
+  unwritten.data = without_cache_writes(options.data);
+  if (options.task == "divergence") {
+    const Distillation distillation(model, options.distill, options.answer, callbacks.log);
+    const TrainingDemand demand =
+        guesses ? distillation.guess_demand(length, std::min(rows, kRowsScoredAtOnce),
+                                            [](TrainingDemand& /*demand*/) {})
+                : DivergenceEvaluator(model, distillation, unwritten, callbacks).demand();
+    return TrainingDryRun(model, 0, fit_training(model, demand, {}, true));
+  }
   if (options.task == "loss" || options.task == "preference") {
-    EvaluateOptions unwritten = options;
-    unwritten.data = without_cache_writes(options.data);
     const int64_t sides = options.task == "loss" ? 1 : 2;
     const int64_t at_once = std::min(sides * rows, kRowsScoredAtOnce * model.ranks().mesh().data_ranks());
     const TrainingDemand demand = guesses      ? LossEvaluator::demand({sides * length, length * at_once})
                                   : sides == 1 ? LossEvaluator(model, unwritten, callbacks).demand()
-                                               : PairEvaluator(model, unwritten, callbacks).demand();
+                                               : PreferenceEvaluator(model, unwritten, callbacks).demand();
     return TrainingDryRun(model, 0, fit_training(model, demand, {}, true));
   }
   if (!guesses) return fit_generation(model, AnswerEvaluator(model, options, callbacks).demand(), true);
@@ -267,7 +277,12 @@ EvaluateResult run_evaluate(LoadedModel& model, const EvaluateOptions& options,
   if (options.task == "loss")
     return evaluate_with(LossEvaluator(model, options, callbacks), options, model.ranks());
   if (options.task == "preference")
-    return evaluate_with(PairEvaluator(model, options, callbacks), options, model.ranks());
+    return evaluate_with(PreferenceEvaluator(model, options, callbacks), options, model.ranks());
+  if (options.task == "divergence") {
+    const Distillation distillation(model, options.distill, options.answer, callbacks.log);
+    return evaluate_with(DivergenceEvaluator(model, distillation, options, callbacks), options,
+                         model.ranks());
+  }
   return evaluate_with(AnswerEvaluator(model, options, callbacks), options, model.ranks());
 }
 

@@ -5,6 +5,8 @@
 #include "answering/generation_plan.h"
 #include "commands/command.h"
 #include "commands/evaluation_figures.h"
+#include "commands/training/distillation.h"
+#include "rewards/toolbox.h"
 
 namespace burnish {
 
@@ -19,8 +21,10 @@ struct EvaluateOptions {
   bool scores_only_unseen = false;           // of a source that has any
   int64_t passes = 1;                        // a row counts if any of this many samples does
   AnswerOptions answer;
-  PairLossOptions pair_loss;
-  bool is_own_reference = false;  // for pairs: training has yet to begin, from the model as it is
+  Toolbox toolbox;
+  PreferenceLoss preference_loss;
+  DistillOptions distill;
+  bool is_own_reference = false;  // for preferences: training has yet to begin, from the model as it is
   std::optional<int64_t> batch_size;
   RunPlace place;
   Json config = Json::object();  // for the folder's config.yaml

@@ -1,7 +1,8 @@
 #include "base/strings.h"
-#include "commands/dpo.h"
 #include "commands/earlier_runs.h"
 #include "commands/evaluate.h"
+#include "commands/training/dpo.h"
+#include "commands/training/kto.h"
 #include "data/sources/source_reader.h"
 #include "rewards/gsm8k.h"
 
@@ -11,7 +12,8 @@ namespace {
 constexpr const char* kGsm8kOnTheHub = "openai/gsm8k";
 
 Field task_name(std::string& task) {
-  return {choice(task, {"auto", "loss", "exact_match", "numeric_match", "gsm8k", "tool_calls", "preference"})
+  return {choice(task, {"auto", "loss", "exact_match", "numeric_match", "gsm8k", "tool_calls", "preference",
+                        "divergence"})
               .read,
           "auto"};
 }
@@ -28,7 +30,8 @@ void declare_evaluate_keys(Keys& key, EvaluateOptions& evaluate) {
   key("output_dir", path(evaluate.place.output_dir, "a folder"), "for the predictions and the results",
       kDestination);
   key("evaluation.task", task_name(evaluate.task),
-      "loss, exact_match, numeric_match, gsm8k, tool_calls or preference; auto: as the run was trained, or "
+      "loss, exact_match, numeric_match, gsm8k, tool_calls, preference or divergence; auto: as the run was "
+      "trained, or "
       "loss");
   key("evaluation.match", evaluate.match,
       "for the two matches: {extract: PATTERN, ignore_case: true, tolerance: 0.01}");
@@ -40,7 +43,9 @@ void declare_evaluate_keys(Keys& key, EvaluateOptions& evaluate) {
   key("evaluation.num_passes", whole(evaluate.passes, 1, 1 << 16),
       "a row counts if any of this many answers does");
   declare_answer_keys(key, evaluate.answer);
-  declare_dpo_keys(key, evaluate.pair_loss);
+  key("evaluation.marked", read_apart(false),
+      "for preference: the rows and the loss are kto's, and not dpo's");
+  declare_distill_keys(key, evaluate.distill);
   declare_batch_size(key, evaluate.batch_size);
   key("training.micro_batch_size", whole(batch_size, 1, 1 << 14), "the same as generation.batch_size");
   if (!evaluate.batch_size) evaluate.batch_size = batch_size;
@@ -50,6 +55,9 @@ Keys evaluate_keys() {
   return trained_model_keys()
       .add(declare_data_keys)
       .add(declare_evaluate_keys)
+      .add(declare_dpo_keys)
+      .add(declare_kto_keys)
+      .add(declare_tool_keys)
       .add(declare_log_level)
       .add(declare_timeout_key)
       .accept(training_keys(), "data");
@@ -115,6 +123,18 @@ void take_data_settings(Settings& settings, const RunConfig& run, const SavedMod
       "the run held out no rows, so these are the rows that it trained on. data=FILE would score others");
 }
 
+// A run's folder may have come from anyone, so its program is not started.
+void take_tools(const Settings& settings, const RunConfig& run) {
+  for (const char* key : {"tools.schemas", "tools.max_turns", "tools.timeout_seconds"}) {
+    if (!run.value(key).is_null()) run.take(key);
+  }
+  if (run.value("tools.command").is_null() || settings.was_set("tools.command")) return;
+  throw InputError(
+      "the run's model called tools, by tools.command={}. No program is started on a run's word: give that "
+      "key again, or tools.command=null to score one turn",
+      excerpt(dump_json(run.value("tools.command")), 200));
+}
+
 // Returns the task that suits the run, if any does.
 std::string take_run_to_evaluate(Settings& settings, const SavedModel& saved, const Log& log) {
   const RunConfig run(settings, *saved.record, log);
@@ -124,14 +144,25 @@ std::string take_run_to_evaluate(Settings& settings, const SavedModel& saved, co
   run.take("evaluation.trained_by", fs::absolute(*saved.record).lexically_normal().string());
   if (settings.was_set("data.dataset")) take_prompting(settings, prompting_of(saved, settings));
   const Json task = settings.json("evaluation.task");
-  if (judge.task == "preference" && task != "auto" && task != "preference" &&
-      !settings.was_set("data.dataset"))
+  if (judge.section == "dpo" && task != "auto" && task != "preference" && !settings.was_set("data.dataset"))
     run.take("data.completion_column", "chosen");
   take_data_settings(settings, run, saved, log);
+  for (const std::string& key :
+       judge.section.empty() ? std::vector<std::string>() : run.keys_of(judge.section))
+    run.take_or_announce(key);
   if (judge.task == "preference") {
-    for (const std::string& key : run.keys_of("dpo")) run.take_or_announce(key);
+    if (judge.section == "kto") run.take("evaluation.marked", true);
+    if (judge.section == "kto" && task != "auto" && task != "preference" &&
+        !settings.was_set("data.undesirable"))
+      settings.inherit("data.undesirable", "skip", "the run");
     return judge.task;
   }
+  if (judge.task == "divergence" && (task == "auto" || task == "divergence")) {
+    for (const char* key : {"teacher", "seed", "generation.temperature", "generation.top_k",
+                            "generation.top_p", "generation.min_p"})
+      run.take_or_announce(key);
+  }
+  if (task != "loss") take_tools(settings, run);
   for (const char* key : {"generation.max_generation_steps", "generation.eos_tokens", "generation.stop",
                           "generation.repetition_penalty"}) {
     if (judge_of != nullptr && settings.json("evaluation.task") != "loss") run.take_or_announce(key);
@@ -180,11 +211,19 @@ EvaluateOptions read_evaluate_options(const Settings& settings, const ModelOptio
   if (options.data.empty()) options.data = data.sources();
   if (options.finds_held_out && !options.trained_by)
     settings.refuse("evaluation.rows", "it only for a run, or with evaluation.trained_by");
+  const ToolOptions tools = read_keys(settings, declare_tool_keys);
+  options.toolbox = make_toolbox(tools);
+  const bool is_marked = settings.boolean("evaluation.marked");
+  options.preference_loss = read_keys(settings, declare_dpo_keys);
+  if (is_marked) options.preference_loss = read_keys(settings, declare_kto_keys);
+  keep_teacher(options.distill, options.config);
   for (DataOptions& source : options.data) {
     source.is_held_out = source.is_held_out || (!options.rows && !options.finds_held_out);
     source.asks_for_calls = options.task == "tool_calls";
+    source.tools = tools.schemas;
+    if (options.task == "preference") source.use = is_marked ? RowUse::kMarked : RowUse::kPairs;
+    if (options.task == "divergence") source.use = options.distill.row_use();
   }
-  if (options.task == "preference") options.data = with_pairs(std::move(options.data));
   if (options.task != "loss" && options.task != "preference") return options;
   warn_if_set(
       settings,

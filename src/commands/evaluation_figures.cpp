@@ -8,12 +8,12 @@ namespace {
 constexpr double kErrorsFor95 = 1.959964;
 
 Json json_of(const LossEvaluation& figures) {
-  return {{"loss", figures.loss},
-          {"loss_interval", {figures.interval.low, figures.interval.high}},
-          {"perplexity", std::exp(figures.loss)},
-          {"perplexity_interval", {std::exp(figures.interval.low), std::exp(figures.interval.high)}},
-          {"trained_tokens", figures.trained_tokens},
-          {"rows", figures.rows}};
+  Json json = {{"loss", figures.loss}, {"loss_interval", {figures.interval.low, figures.interval.high}}};
+  if (!figures.is_divergence)
+    json.update({{"perplexity", std::exp(figures.loss)},
+                 {"perplexity_interval", {std::exp(figures.interval.low), std::exp(figures.interval.high)}}});
+  json.update({{"trained_tokens", figures.trained_tokens}, {"rows", figures.rows}});
+  return json;
 }
 
 Json json_of(const AnswerEvaluation& figures) {
@@ -33,7 +33,7 @@ Json json_of(const AnswerEvaluation& figures) {
   return json;
 }
 
-Json json_of(const PairEvaluation& figures) {
+Json json_of(const PreferenceEvaluation& figures) {
   const int64_t total = figures.loss.rows;
   const Interval interval = interval_of_share(figures.correct, total);
   return {{"loss", figures.loss.loss},
@@ -74,14 +74,26 @@ LossEvaluation evaluate_losses(std::span<const RowLoss> rows) {
   return score;
 }
 
-PairEvaluation evaluate_pairs(std::span<const PairVerdict> pairs) {
-  PairEvaluation figures;
+LossEvaluation evaluate_divergences(std::span<const RowLoss> rows) {
+  LossEvaluation score = evaluate_losses(rows);
+  score.is_divergence = true;
+  return score;
+}
+
+PreferenceEvaluation evaluate_preferences(std::span<const PreferenceVerdict> rows) {
+  PreferenceEvaluation figures;
   std::vector<RowLoss> losses;
-  for (const PairVerdict& pair : pairs) {
-    losses.push_back({pair.row, pair.loss, 1});
-    figures.correct += pair.is_right() ? 1 : 0;
-    for (size_t side = 0; side < 2; ++side) figures.gains[side] += pair.gains[side] / std::ssize(pairs);
+  std::array<double, 2> answers{};
+  for (const PreferenceVerdict& row : rows) {
+    losses.push_back({row.row, row.loss, 1});
+    figures.correct += row.is_right() ? 1 : 0;
+    for (size_t side = 0; side < 2; ++side) {
+      figures.gains[side] += row.gains[side].value_or(0);
+      answers[side] += row.gains[side] ? 1 : 0;
+    }
   }
+  for (size_t side = 0; side < 2; ++side)
+    figures.gains[side] = answers[side] > 0 ? figures.gains[side] / answers[side] : NAN;
   figures.loss = evaluate_losses(losses);
   return figures;
 }

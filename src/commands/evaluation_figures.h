@@ -7,7 +7,7 @@
 
 #include "base/json.h"
 #include "train/held_out.h"
-#include "train/held_out_pairs.h"
+#include "train/held_out_preferences.h"
 
 namespace burnish {
 
@@ -25,9 +25,11 @@ struct LossEvaluation {
   Interval interval;  // NaN for one row
   int64_t rows = 0;
   int64_t trained_tokens = 0;
+  bool is_divergence = false;  // which has no perplexity
 };
 
 LossEvaluation evaluate_losses(std::span<const RowLoss> rows);
+LossEvaluation evaluate_divergences(std::span<const RowLoss> rows);
 
 // Of the turns that should call tools. The rest of the total should call none.
 struct CallCounts {
@@ -47,15 +49,15 @@ struct AnswerEvaluation {
   int64_t too_long = 0;  // prompts, which are no part of the total
 };
 
-struct PairEvaluation {
-  LossEvaluation loss;            // the mean over pairs
-  int64_t correct = 0;            // of those: the chosen answer has gained more than the rejected one
-  std::array<double, 2> gains{};  // the means, in log-probability
+struct PreferenceEvaluation {
+  LossEvaluation loss;            // the mean over rows
+  int64_t correct = 0;            // of those
+  std::array<double, 2> gains{};  // the means over good answers and over bad ones, in log-probability
 };
 
-PairEvaluation evaluate_pairs(std::span<const PairVerdict> pairs);
+PreferenceEvaluation evaluate_preferences(std::span<const PreferenceVerdict> rows);
 
-using EvaluationFigures = std::variant<LossEvaluation, AnswerEvaluation, PairEvaluation>;
+using EvaluationFigures = std::variant<LossEvaluation, AnswerEvaluation, PreferenceEvaluation>;
 
 Json figures_to_json(const EvaluationFigures& figures);
 

@@ -63,6 +63,8 @@ constexpr std::pair<const char*, const char*> kForeignKeys[] = {
     {"optimizer.epsilon", "adam_epsilon"},
     {"scheduler.name", "lr_scheduler lr_scheduler_type"},
     {"generation.max_generation_steps", "max_new_tokens max_completion_length max_tokens"},
+    {"teacher", "teacher_model teacher_model_name_or_path"},
+    {"tools.max_turns", "max_tool_calling_iterations"},
     {"grpo.rewards", "reward_funcs"}};
 
 }  // namespace

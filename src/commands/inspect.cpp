@@ -1,15 +1,20 @@
 #include "commands/inspect.h"
 
+#include "commands/training/distillation.h"
+#include "commands/training/dpo.h"
+#include "commands/training/kto.h"
 #include "data/loading.h"
 #include "model/json_fields.h"
 
 namespace burnish {
 namespace {
 
-// It takes every key of sft, so that the same overrides show what that would train on. Pairs are shown as dpo
-// reads them.
+// It takes the keys of the commands that train on rows, so that the same overrides show what they would read.
 Keys inspect_keys() {
   return training_keys()
+      .add(declare_dpo_keys)
+      .add(declare_kto_keys)
+      .add(declare_distill_keys)
       .set_shown(false, {""})
       .set_shown(true, {"seed", "threads", "memory_limit", "adapter", "system", "model.name",
                         "model.revision", "model.tokenizer", "model.chat_template", "data",
@@ -18,6 +23,15 @@ Keys inspect_keys() {
 }
 
 }  // namespace
+
+TrainingOptions read_inspect_options(const Settings& settings, const ModelOptions& model, const Log& log) {
+  TrainingOptions options = read_training_options(settings, model, log);
+  const DistillOptions distill = read_keys(settings, declare_distill_keys);
+  const RowUse use = distill.teacher || distill.on_policy ? distill.row_use() : RowUse::kAsGiven;
+  for (DataSources* sources : {&options.data, &options.held_out})
+    *sources = used_as(use, std::move(*sources));
+  return options;
+}
 
 Inspector::Inspector(const ModelSource& source, JobCallbacks callbacks) : callbacks_(std::move(callbacks)) {
   Repository repository = open_repository(source.name, source.revision, callbacks_);
@@ -39,16 +53,15 @@ DataStatistics Inspector::run(const TrainingOptions& options,
     for (const Example* example : examples_to_show(row)) visit(*example);
   };
   statistics.skipped_rows =
-      for_each_row(row_encoders(text_, vocabulary_, with_pairs(options.data, PairRows::kWhereGiven)),
-                   callbacks_.for_data(), add_row)
+      for_each_row(row_encoders(text_, vocabulary_, options.data), callbacks_.for_data(), add_row)
           .skipped_rows;
   if (options.held_out.empty()) {
     std::move(repeats).count(options.eval_fraction, options.row_seed(), statistics);
     return statistics;
   }
   RepeatFinder held_out;
-  for_each_row(row_encoders(text_, vocabulary_, with_pairs(options.held_out, PairRows::kWhereGiven)),
-               callbacks_.for_data(), [&](std::span<const Example> row) { held_out.add(row); });
+  for_each_row(row_encoders(text_, vocabulary_, options.held_out), callbacks_.for_data(),
+               [&](std::span<const Example> row) { held_out.add(row); });
   std::move(repeats).count(held_out, statistics);
   return statistics;
 }

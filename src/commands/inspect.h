@@ -26,6 +26,9 @@ class Inspector {
   int64_t vocabulary_ = INT32_MAX;
 };
 
+// With each source read as the command that suits its rows would: distill, if there is a teacher.
+TrainingOptions read_inspect_options(const Settings& settings, const ModelOptions& model, const Log& log);
+
 extern const Command kInspectCommand;
 
 }  // namespace burnish

@@ -1,7 +1,6 @@
 #include "commands/row_evaluators.h"
 
-#include "commands/dpo.h"
-#include "commands/reference_adapter.h"
+#include "commands/training/preference_task.h"
 #include "data/digest.h"
 
 namespace burnish {
@@ -55,43 +54,58 @@ TrainingDemand LossEvaluator::demand(const BatchBounds& bounds) {
           }};
 }
 
-TrainingDemand LossEvaluator::demand() const {
-  return demand(batch_bounds(rows_, kRowsScoredAtOnce * model_.ranks().mesh().data_ranks()));
+std::vector<RowLoss> RowEvaluator::score(Device& device, const Dataset& rows, const PassPlan& plan,
+                                         const RunFolder& folder) const {
+  std::vector<RowLoss> losses =
+      score_rows(device, model_.model(), rows, plan, callbacks_.phase("Scoring rows"));
+  require_finite_loss(evaluate_losses(losses).loss);
+  for (const RowLoss& row : losses) {
+    Json line = place_of_row(options_.data, reading_, row.row);
+    line.update({{"loss", row.sum / row.targets}, {"trained_tokens", row.targets}});
+    folder.append(kPredictionsFile, line);
+  }
+  return losses;
 }
+
+TrainingDemand LossEvaluator::demand() const { return demand(batch_bounds(rows_, rows_at_once())); }
 
 void LossEvaluator::run(const RunFolder& folder, EvaluateResult& result) const {
   const TrainingPlan plan = fit_training_or_refuse(model_, demand(), {});
   model_.load();
   Device device(model_.backend(), plan.memory.job_bytes());
-  const std::vector<RowLoss> rows =
-      score_rows(device, model_.model(), rows_, plan.pass, callbacks_.phase("Scoring rows"));
-  require_finite_loss(evaluate_losses(rows).loss);
-  for (const RowLoss& row : rows) {
-    Json line = place_of_row(options_.data, reading_, row.row);
-    line.update({{"loss", row.sum / row.targets}, {"trained_tokens", row.targets}});
-    folder.append(kPredictionsFile, line);
-  }
-  sum_up<RowLoss>(rows, evaluate_losses, result);
+  sum_up<RowLoss>(score(device, rows_, plan.pass, folder), evaluate_losses, result);
 }
 
-std::optional<fs::path> PairEvaluator::record_of_reference() const {
+TrainingDemand DivergenceEvaluator::demand() const {
+  return distillation_.demand({&rows_}, rows_at_once(), [](TrainingDemand& /*demand*/) {});
+}
+
+void DivergenceEvaluator::run(const RunFolder& folder, EvaluateResult& result) const {
+  const TrainingPlan plan = fit_training_or_refuse(model_, demand(), {});
+  model_.load();
+  Device device(model_.backend(), plan.memory.job_bytes());
+  const Dataset answered =
+      distillation_.answer_all(device, plan.generator, rows_, callbacks_.phase("Answering prompts"));
+  sum_up<RowLoss>(score(device, answered, plan.pass, folder), evaluate_divergences, result);
+}
+
+std::optional<fs::path> PreferenceEvaluator::record_of_reference() const {
   return model_.adapter_spec() && !options_.is_own_reference ? options_.trained_by : std::nullopt;
 }
 
-TrainingDemand PairEvaluator::demand() const {
-  const int64_t at_once = kRowsScoredAtOnce / 2 * model_.ranks().mesh().data_ranks();
+TrainingDemand PreferenceEvaluator::demand() const {
   const bool has_reference = ReferenceAdapter(record_of_reference()).exists();
-  return demand_of_pairs(PairLayout{model_.spec(), rows_}.bounds(at_once),
-                         batch_bounds(rows_, 1).longest_example,
-                         [=](TrainingDemand& demand) { demand.copies_adapter = has_reference; });
+  return demand_of_preferences(
+      HeldOutPreferences(model_.spec(), rows_, options_.preference_loss).bounds(rows_at_once() / 2), 2,
+      batch_bounds(rows_, 1).longest_example,
+      [=](TrainingDemand& demand) { demand.copies_adapter = has_reference; });
 }
 
-void PairEvaluator::run(const RunFolder& folder, EvaluateResult& result) const {
+void PreferenceEvaluator::run(const RunFolder& folder, EvaluateResult& result) const {
   if (!model_.adapter_spec() && !options_.trained_by) {
     throw InputError(
         "evaluation.task=preference measures what an adapter has gained over its reference, and this model "
-        "has "
-        "none. Give run=FOLDER or adapter=FOLDER, from before any merging");
+        "has none. Give run=FOLDER or adapter=FOLDER, from before any merging");
   }
   const TrainingPlan plan = fit_training_or_refuse(model_, demand(), {});
   model_.load();
@@ -102,20 +116,20 @@ void PairEvaluator::run(const RunFolder& folder, EvaluateResult& result) const {
   if (model.adapter != nullptr && !options_.is_own_reference)
     callbacks_.log.info("Gains are over {}", reference.exists() ? "the adapter that the run began with"
                                                                 : "the base model, with no adapter");
-  const std::vector<PairVerdict> pairs =
-      HeldOutPairs(model_.spec(), rows_, options_.pair_loss)
+  const std::vector<PreferenceVerdict> rows =
+      HeldOutPreferences(model_.spec(), rows_, options_.preference_loss)
           .judge(device, model, options_.is_own_reference ? model.adapter : reference.get(), plan.pass,
-                 callbacks_.phase("Scoring pairs"));
-  require_finite_loss(evaluate_pairs(pairs).loss.loss);
-  for (const PairVerdict& pair : pairs) {
-    Json line = place_of_row(options_.data, reading_, pair.row);
-    line.update({{"loss", pair.loss},
-                 {"chosen_gain", pair.gains[0]},
-                 {"rejected_gain", pair.gains[1]},
-                 {"correct", pair.is_right()}});
+                 callbacks_.phase("Scoring rows"));
+  require_finite_loss(evaluate_preferences(rows).loss.loss);
+  for (const PreferenceVerdict& row : rows) {
+    Json line = place_of_row(options_.data, reading_, row.row);
+    line.update({{"loss", row.loss},
+                 {"chosen_gain", value_or_null(row.gains[0])},
+                 {"rejected_gain", value_or_null(row.gains[1])},
+                 {"correct", row.is_right()}});
     folder.append(kPredictionsFile, line);
   }
-  sum_up<PairVerdict>(pairs, evaluate_pairs, result);
+  sum_up<PreferenceVerdict>(rows, evaluate_preferences, result);
 }
 
 }  // namespace burnish

@@ -51,6 +51,26 @@ Dataset Dataset::select(std::span<const int64_t> indices) const {
   return chosen;
 }
 
+Dataset Dataset::renumbered(std::span<const int64_t> indices) const {
+  Dataset copy;
+  for (const int64_t index : indices) {
+    Tokens tokens = read(index);
+    copy.add({.ids = std::move(tokens.ids),
+              .labels = std::move(tokens.labels),
+              .row = copy.size(),
+              .mark = mark(index)});
+  }
+  return copy;
+}
+
+Dataset Dataset::select_marks(const std::function<bool(Mark)>& wanted) const {
+  Dataset selected;
+  for (int64_t index = 0; index < size_; ++index) {
+    if (wanted(mark(index))) selected.add_from(*this, index);
+  }
+  return selected;
+}
+
 Dataset::Place Dataset::place(int64_t index) const {
   const Stretch& stretch = *std::prev(std::ranges::upper_bound(stretches_, index, {}, &Stretch::index));
   return {stretch.first.source, stretch.first.position + (index - stretch.index)};

@@ -33,6 +33,7 @@ class Dataset {
   bool starts_row(int64_t index) const { return index == 0 || row(index) != row(index - 1); }
   int64_t target_count(int64_t index) const { return stored(index).target_count; }
   int64_t first_target(int64_t index) const { return stored(index).first_target; }
+  Mark mark(int64_t index) const { return static_cast<Mark>(stored(index).mark); }
   bool was_cut(int64_t index) const { return stored(index).was_cut != 0; }
 
   // Each of these appends.
@@ -44,6 +45,9 @@ class Dataset {
 
   // The examples at `indices`, in that order.
   Dataset select(std::span<const int64_t> indices) const;
+  // A copy in which each of those is a row of its own, numbered from 0.
+  Dataset renumbered(std::span<const int64_t> indices) const;
+  Dataset select_marks(const std::function<bool(Mark)>& wanted) const;
   // The examples of the rows whose numbers are `wanted`.
   Dataset select_rows(const std::function<bool(int64_t)>& wanted) const;
 

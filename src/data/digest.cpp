@@ -14,7 +14,7 @@ void DataDigest::add_row(std::span<const TokenId> ids, std::span<const TokenId> 
 void DataDigest::add_rows(const Dataset& rows) {
   for (int64_t i = 0; i < rows.size(); ++i) {
     const Tokens row = rows.read(i);
-    add_row(row.ids, row.labels);
+    add_row(row.ids, row.labels, name_of(rows.mark(i)));
     if (!rows.starts_row(i)) --rows_;
   }
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 #include <span>
 #include <string>
@@ -20,6 +21,16 @@ constexpr int64_t count_targets(std::span<const TokenId> labels) {
   return count;
 }
 
+// What an example is to its objective, if more than tokens to be trained on.
+enum class Mark : uint8_t { kNone, kChosen, kRejected, kDesirable, kUndesirable, kUnanswered };
+
+constexpr bool is_of_pair(Mark mark) { return mark == Mark::kChosen || mark == Mark::kRejected; }
+constexpr bool is_bad(Mark mark) { return mark == Mark::kRejected || mark == Mark::kUndesirable; }
+constexpr std::string_view name_of(Mark mark) {
+  return std::array{
+      "", "chosen", "rejected", "desirable", "undesirable", "unanswered"}[static_cast<size_t>(mark)];
+}
+
 // A row, or a part of one, as the model sees it.
 struct Example {
   std::vector<TokenId> ids;
@@ -28,20 +39,22 @@ struct Example {
   int64_t row = 0;              // among the chosen rows, from 1
   int64_t full_length = 0;      // in tokens, before the cut
   bool has_empty_text = false;  // as its text, or as a message of the user or the assistant
-  std::string_view side;        // in a pair: chosen or rejected
+  Mark mark = Mark::kNone;
   RowKeys keys;
   std::vector<uint64_t> earlier_prompts;  // the keys of the row's other turns, on its first trained example
 
   // Of a row that is read as a prompt: the user's last message, the assistant's that followed it, the row's
-  // tools, and the calls of that message if they were asked for.
+  // tools and template variables, and the calls of that message if they were asked for.
   std::string question;
   std::optional<std::string> closing_message;
   bool closing_has_reasoning = false;
   Json tools;
+  Json variables;
   Json calls;
 
   bool was_cut() const { return full_length > std::ssize(ids); }
-  bool has_targets() const { return count_targets(labels) > 0; }
+  // Those of a prompt are still to be written, by the model.
+  bool has_targets() const { return mark == Mark::kUnanswered || count_targets(labels) > 0; }
 };
 
 // What a row becomes. It has several examples if it is a long document, is packed, or has turns whose prompts

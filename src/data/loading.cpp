@@ -181,9 +181,12 @@ int64_t count_rows(const DataSources& sources, const DataCallbacks& callbacks) {
   for (const DataOptions& options : sources) {
     const RowShaper shaper(options);
     const PairShaper pairs(options);
+    const MarkShaper marked(options);
     const auto recognize = [&](const Json& values) {
       if (pairs.takes(values)) return RowExamples{.form = pairs.shape(values).form};
-      const ShapedRow shaped = shaper.for_training(values);
+      if (const std::optional<MarkedRow> row = marked.shape(values)) return RowExamples{.form = row->form};
+      const ShapedRow shaped =
+          shaper.is_prompt(values) ? shaper.for_answering(values) : shaper.for_training(values);
       return RowExamples{.form = describe_form(shaped.form, shaped.row())};
     };
     RowPass pass(options, callbacks);

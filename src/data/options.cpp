@@ -21,8 +21,8 @@ DataSources without_cache_writes(DataSources sources) {
   return sources;
 }
 
-DataSources with_pairs(DataSources sources, PairRows pairs) {
-  for (DataOptions& source : sources) source.pairs = pairs;
+DataSources used_as(RowUse use, DataSources sources) {
+  for (DataOptions& source : sources) source.use = use;
   return sources;
 }
 

@@ -19,9 +19,15 @@ enum class RowRules { kBurnish, kTrl };
 enum class Truncation { kAuto, kKeepStart, kKeepEnd, kSplit };
 // What becomes of a row whose label marks its answer as bad, as in KTO's data.
 enum class Undesirable { kStop, kSkip, kTrain };
-// Which rows are read as a better and a worse answer to one prompt. Such a row gives two examples, in that
-// order.
-enum class PairRows { kNone, kAll, kWhereGiven };
+// What an objective takes a row for.
+enum class RowUse {
+  kAnswers,           // to be trained on
+  kPairs,             // a better and a worse answer to one prompt, which give two examples in that order
+  kMarked,            // an answer that is marked as good or bad, or a pair
+  kPrompts,           // for the model to answer
+  kAnswersOrPrompts,  // the latter, where it has no answer
+  kAsGiven,           // a pair or a marked answer where it looks like one, and else kAnswers
+};
 
 // Which rows of one source are read, and what each becomes. option_keys.cpp declares the keys.
 struct DataOptions {
@@ -58,7 +64,8 @@ struct DataOptions {
   std::optional<std::string> system;  // for conversations that have no system message of their own
   Json template_variables = Json::object();
   std::optional<std::string> day;  // that the chat template takes for today
-  PairRows pairs = PairRows::kNone;
+  RowUse use = RowUse::kAnswers;
+  Json tools;                   // schemas, for rows that have none of their own
   bool asks_for_calls = false;  // a row to be answered gives a prompt for each of its turns with tool calls
 
   // These change no token.
@@ -78,7 +85,7 @@ using DataSources = std::vector<DataOptions>;
 std::string describe_sources(std::span<const DataOptions> sources);
 int64_t longest_max_length(std::span<const DataOptions> sources);
 DataSources without_cache_writes(DataSources sources);
-DataSources with_pairs(DataSources sources, PairRows pairs = PairRows::kAll);
+DataSources used_as(RowUse use, DataSources sources);
 
 // How reading speaks to its caller. Each may be empty, and all are called on the caller's thread.
 struct DataCallbacks : HubCallbacks {

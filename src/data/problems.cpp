@@ -47,6 +47,7 @@ LoadedProblems load_problems(std::span<const RowEncoder> sources, const DataCall
         Problem{question.row, std::move(question.ids), std::move(question.question),
                 std::move(question.closing_message), dump_json(row.values), std::move(question.tools),
                 std::move(question.calls), question.keys, row.source});
+    problem.variables = std::move(question.variables);
     const auto set_reasoning_apart = [&](bool was_in_a_field) {
       problem.after_reasoning = sources[row.source].after_reasoning(problem.answer.value_or(""));
       if (was_in_a_field && !problem.after_reasoning) problem.after_reasoning = problem.answer;

@@ -21,6 +21,7 @@ struct Problem {
   size_t source = 0;
   int64_t row_in_source = 0;
   std::optional<std::string> after_reasoning;  // the answer without its reasoning, if the row has any
+  Json variables;                              // of the chat template
 };
 
 struct LoadedProblems {

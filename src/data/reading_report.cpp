@@ -58,7 +58,7 @@ void ReadingReport::count_targets_and_cuts(const EncodedRow& row) {
   const bool has_targets = std::ranges::any_of(examples, &Example::has_targets);
   if (was_cut) tally(cut_, row);
   if (!has_targets && !examples.empty()) tally(was_cut ? cut_before_targets_ : without_targets_, row);
-  if (examples.size() > 1 && examples.front().side.empty()) {
+  if (examples.size() > 1 && !is_of_pair(examples.front().mark)) {
     tally(split_, row);
     split_examples_ += std::ssize(examples);
   }
@@ -104,7 +104,7 @@ void ReadingReport::refuse_without_targets() const {
         "row whole",
         options_.dataset, format_count(options_.max_length), longest_);
   }
-  if (options_.pairs == PairRows::kAll) {
+  if (options_.use == RowUse::kPairs) {
     throw InputError(
         "{}: no row has two answers that differ within its first {} tokens. Check the columns chosen and "
         "rejected, and @data.max_length",
@@ -113,8 +113,7 @@ void ReadingReport::refuse_without_targets() const {
   throw InputError(
       "{}: no row has a token to train. Give conversations a turn of the assistant, or set "
       "@data.train_on=all; name the answers to prompts with @data.completion_column; give text some words, "
-      "and "
-      "ids a label other than -100",
+      "and ids a label other than -100",
       options_.dataset);
 }
 

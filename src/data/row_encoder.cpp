@@ -6,24 +6,16 @@
 #include "base/error.h"
 #include "base/strings.h"
 #include "data/rows/chat_examples.h"
+#include "data/rows/encoding_notes.h"
 #include "data/rows/text_examples.h"
 #include "data/rows/token_rows.h"
-#include "data/rows/tool_rows.h"
 #include "data/rows/truncation.h"
-#include "data/sources/builtin_task.h"
 #include "hub/digest.h"
 #include "text/chat/days.h"
 #include "text/chat/named.h"
-#include "text/jinja/template.h"
 
 namespace burnish {
 namespace {
-
-bool has_empty_message(const Chat& chat, std::string_view role) {
-  return std::any_of(chat.messages.begin(), chat.messages.end(), [&](const Json& message) {
-    return role_of(message) == role && !calls_tools(message) && trim(text_field(message, "content")).empty();
-  });
-}
 
 // ms-swift writes a document for pre-training as one message of the assistant.
 const Json* text_of_document(const Json& row, const RowForm& form) {
@@ -33,11 +25,6 @@ const Json* text_of_document(const Json& row, const RowForm& form) {
                               value.is_array() && value.size() == 1 && value[0].size() == 2 &&
                               role_of(value[0]) == "assistant" && !text_field(value[0], "content").empty();
   return is_lone_answer ? &value[0]["content"] : nullptr;
-}
-
-bool is_trls_exchange(const RowForm& form, const DataOptions& options) {
-  return options.rules == RowRules::kTrl && form.kind == RowForm::Kind::kExchange &&
-         same_column(form.main, "prompt");
 }
 
 // By TRL's rules a conversation is trained whole, and an exchange from its prompt on. Marks overrule both.
@@ -71,76 +58,6 @@ void read_written_channels(Json& messages, const ChatTemplate& chat_template) {
   }
 }
 
-void take_notes(RenderedChat& rendered, RowExamples& encoded) {
-  std::ranges::move(rendered.remarks, std::back_inserter(encoded.remarks));
-  encoded.needs.add(rendered.needs);
-  encoded.needs.used = true;
-}
-
-RowExamples start_reading(const ShapedRow& shaped, std::string_view others) {
-  RowExamples encoded{.form = describe_form(shaped.form, shaped.row(), others), .remarks = shaped.remarks};
-  for (const std::string* column : {&shaped.form.main, &shaped.form.completion}) {
-    const std::string_view text = column->empty() ? "" : text_field(shaped.row(), column->c_str());
-    if (text.starts_with(R"([{"role")") || text.starts_with("[{'role'") || text.starts_with("[{'content'")) {
-      encoded.remarks.push_back(column_place(*column) +
-                                " looks like a list of messages, but is text, and is taken as that. Save the "
-                                "rows as JSON Lines or Parquet");
-    }
-  }
-  return encoded;
-}
-
-// A row of ids may bring the keys of the text that it was made from, as those of the Python package do.
-std::vector<uint64_t> given_prompt_keys(const Json& row) {
-  const Json keys = row.value("prompt_keys", Json::array());
-  const bool are_keys = keys.is_array() && std::ranges::all_of(keys, &Json::is_number_unsigned);
-  return are_keys ? keys.get<std::vector<uint64_t>>() : std::vector<uint64_t>();
-}
-
-// A question's prompt is all of its ids. A row with no text is known by its ids alone.
-void key_tokens(RowExamples& encoded) {
-  if (encoded.examples.empty()) return;
-  std::vector<uint64_t>& keys = encoded.token_keys;
-  for (const Example& example : encoded.examples) {
-    if (example.labels.empty()) keys.push_back(sequence_key(example.ids));
-    std::ranges::copy(prompt_keys(example.ids, example.labels), std::back_inserter(keys));
-  }
-  if (keys.empty()) keys.push_back(sequence_key(encoded.examples.back().ids));
-  if (encoded.prompt_keys.empty()) encoded.prompt_keys = {keys.back()};
-}
-
-void give_keys(const Json& row, const DataOptions& options, RowExamples& encoded) {
-  if (encoded.examples.empty()) return;
-  const char* problem = builtin_problem_column(options.dataset);
-  const RowKeys keys{problem != nullptr ? content_key(row.at(problem)) : encoded.prompt_keys.back(),
-                     content_key(row), encoded.token_keys.back()};
-  for (Example& example : encoded.examples) example.keys = keys;
-  const auto trained = std::ranges::find_if(encoded.examples, &Example::has_targets);
-  if (trained == encoded.examples.end()) return;
-  for (const std::vector<uint64_t>* turns : {&encoded.prompt_keys, &encoded.token_keys})
-    trained->earlier_prompts.insert(trained->earlier_prompts.end(), turns->begin(), turns->end() - 1);
-}
-
-template <typename Encode>
-RowExamples with_keys_and_place(const Json& row, const DataOptions& options, std::string_view where,
-                                const Encode& encode) {
-  try {
-    RowExamples encoded = encode();
-    give_keys(row, options, encoded);
-    std::ranges::sort(encoded.remarks);
-    encoded.remarks.erase(std::unique(encoded.remarks.begin(), encoded.remarks.end()), encoded.remarks.end());
-    return encoded;
-  } catch (const jinja::RaisedError& error) {
-    throw InputError(
-        "{}: the chat template refuses this row: {}. Change the row, or set @model.chat_template", where,
-        error.what());
-  } catch (const InputError& error) {
-    throw InputError(error.at(where));
-  } catch (const ResourceError& error) {
-    throw ResourceError(error.at(where));
-  }
-}
-
 }  // namespace
 
 RowEncoder::RowEncoder(const Tokenizer& tokenizer, ChatTemplate chat_template, int64_t vocabulary_size,
@@ -155,7 +72,8 @@ RowEncoder::RowEncoder(int64_t vocabulary_size, DataOptions options)
     : vocabulary_size_(vocabulary_size),
       options_(std::move(options)),
       shaper_(options_),
-      pair_shaper_(options_) {
+      pair_shaper_(options_),
+      mark_shaper_(options_) {
   if (options_.day) now_ = noon_of(*options_.day);
 }
 
@@ -173,6 +91,8 @@ std::optional<std::string> RowEncoder::describe_model() const {
 RowExamples RowEncoder::encode(const Json& row, std::string_view where) const {
   return with_keys_and_place(row, options_, where, [&] {
     if (pair_shaper_.takes(row)) return encode_pair(row);
+    if (const std::optional<MarkedRow> marked = mark_shaper_.shape(row)) return encode_marked(row, *marked);
+    if (shaper_.is_prompt(row)) return encode_to_be_answered(row);
     const ShapedRow shaped = shaper_.for_training(row);
     RowExamples encoded = start_reading(shaped, "not used");
     if (shaped.is_left_out) return encoded;
@@ -191,53 +111,11 @@ RowExamples RowEncoder::encode(const Json& row, std::string_view where) const {
   });
 }
 
-// The row is known by the prompt of its chosen side.
-RowExamples RowEncoder::encode_pair(const Json& row) const {
-  const ShapedPair pair = pair_shaper_.shape(row);
-  RowExamples encoded;
-  if (pair.kind == ShapedPair::Kind::kIds) {
-    encoded.examples = examples_of_pair_ids(row, vocabulary_size_);
-    encoded.prompt_keys = given_prompt_keys(row);
-    for (Example& example : encoded.examples)
-      example.text = tokenizer_ != nullptr ? tokenizer_->decode(example.ids) : "";
-  } else {
-    encoded = encode_side(pair, 0);
-    RowExamples rejected = encode_side(pair, 1);
-    encoded.examples.push_back(std::move(rejected.examples.front()));
-    std::ranges::move(rejected.remarks, std::back_inserter(encoded.remarks));
-    encoded.needs.add(rejected.needs);
-  }
-  encoded.form = pair.form;
-  key_tokens(encoded);
-  check_vocabulary(encoded.examples);
-  fit_pair(encoded, options_);
-  return encoded;
-}
-
-RowExamples RowEncoder::encode_side(const ShapedPair& pair, size_t side) const {
-  require_tokenizer();
-  RowExamples encoded;
-  if (pair.kind == ShapedPair::Kind::kTexts) {
-    const Json& row = *pair.row;
-    require_memory({.original = &row, .form = {.main = "prompt", .completion = kSides[side]}});
-    encoded.examples = {
-        TextEncoder(*tokenizer_, *chat_template_, options_)
-            .completion(row["prompt"], row[kSides[side]], chat_template_->end_of_turn_tokens(*tokenizer_))};
-    encoded.prompt_keys = {prompt_key(text_field(row, "prompt"))};
-    note_bare_text(encoded.examples.front(), encoded.needs.bare_prompts, encoded.needs);
-    return encoded;
-  }
-  encoded = start_reading(pair.sides[side], "");
-  require_memory(pair.sides[side]);
-  encode_whole(pair.sides[side], encoded);
-  if (encoded.examples.size() > 1) {
-    throw InputError(
-        "{} has several turns of the assistant, which this chat template gives prompts of their own. Move "
-        "all "
-        "but the last into the prompt",
-        column_place(kSides[side]));
-  }
-  return encoded;
+void RowEncoder::take_ids(const Json& row, std::vector<Example> examples, RowExamples& encoded) const {
+  encoded.examples = std::move(examples);
+  encoded.prompt_keys = given_prompt_keys(row);
+  for (Example& example : encoded.examples)
+    example.text = tokenizer_ != nullptr ? tokenizer_->decode(example.ids) : "";
 }
 
 void RowEncoder::encode_whole(const ShapedRow& shaped, RowExamples& encoded) const {
@@ -253,10 +131,7 @@ void RowEncoder::encode_whole(const ShapedRow& shaped, RowExamples& encoded) con
         column_place(form.main));
   }
   if (form.kind == RowForm::Kind::kTokens) {
-    encoded.examples = examples_of_ids(row, form, vocabulary_size_);
-    encoded.prompt_keys = given_prompt_keys(row);
-    for (Example& example : encoded.examples)
-      example.text = tokenizer_ != nullptr ? tokenizer_->decode(example.ids) : "";
+    take_ids(row, examples_of_ids(row, form, vocabulary_size_), encoded);
     if (options_.train_on == TrainOn::kAll && !form.labels.empty())
       encoded.remarks.emplace_back(phrase("labels are used as given, whatever @data.train_on says"));
     return;
@@ -312,8 +187,8 @@ bool RowEncoder::is_taken_as_written(const ShapedRow& shaped, RowExamples& encod
     if (!is_in_named_format(trim(text))) return false;
     throw InputError(
         "{} is written in a chat format that is not this model's. @data.wrap_prompts=false takes it as it "
-        "is, "
-        "and @data.wrap_prompts=true as a message of the user; @model.chat_template names another template",
+        "is, and @data.wrap_prompts=true as a message of the user; @model.chat_template names another "
+        "template",
         column_place(form.main));
   }
   encoded.form += ", with no chat template around it";
@@ -357,126 +232,6 @@ void RowEncoder::encode_chat(const ShapedRow& shaped, RowExamples& encoded) cons
   take_notes(rendered, encoded);
   encoded.examples = examples_of_chat(std::move(rendered.texts), *tokenizer_, targets, max_tokens);
   encoded.examples.front().has_empty_text = lacks_question || lacks_answer;
-}
-
-RowExamples RowEncoder::encode_question(const Json& row, std::string_view where) const {
-  return with_keys_and_place(row, options_, where, [&] {
-    const ShapedRow shaped = shaper_.for_answering(row);
-    RowExamples encoded = start_reading(shaped, "not in the prompt");
-    require_memory(shaped);
-    options_.asks_for_calls ? ask_for_calls(row, encoded) : encode_unanswered(shaped, encoded);
-    key_tokens(encoded);
-    if (!encoded.examples.empty() && encoded.examples.front().ids.empty())
-      throw InputError("{}: the prompt has no tokens. Fill it in, or remove the row",
-                       column_place(shaped.form.main));
-    check_vocabulary(encoded.examples);
-    return encoded;
-  });
-}
-
-void RowEncoder::encode_unanswered(const ShapedRow& shaped, RowExamples& encoded) const {
-  const Json& row = shaped.row();
-  const RowForm& form = shaped.form;
-  if (form.kind == RowForm::Kind::kTokens) {
-    const RowForm prompt{.kind = form.kind, .main = form.main, .attention_mask = form.attention_mask};
-    const std::vector<TokenId> ids = examples_of_ids(row, prompt, vocabulary_size_).front().ids;
-    encoded.prompt_keys = given_prompt_keys(row);
-    encoded.examples.push_back(
-        {.ids = ids, .question = tokenizer_ != nullptr ? tokenizer_->decode(ids) : ""});
-    return;
-  }
-  require_tokenizer();
-  if (form.kind == RowForm::Kind::kText || is_taken_as_written(shaped, encoded)) {
-    const TextEncoder text(*tokenizer_, *chat_template_, options_);
-    Example& example =
-        encoded.examples.emplace_back(text.prompt(text_in(row[form.main], column_place(form.main))));
-    example.question = example.text;
-    encoded.prompt_keys = {prompt_key(example.text)};
-    note_bare_text(example,
-                   form.kind == RowForm::Kind::kText ? encoded.needs.documents : encoded.needs.bare_prompts,
-                   encoded.needs);
-    if (options_.system)
-      encoded.remarks.emplace_back("plain text is continued as it is, with no system message");
-    return;
-  }
-
-  RowChat read = chat_in(row, form);
-  Json& messages = read.chat.messages;
-  encoded.prompt_keys = prompt_keys(messages, read.tools, options_.system);
-  if (messages.size() < 2 || role_of(messages.back()) != "assistant")
-    return add_prompt(std::move(read.chat), read.tools, encoded);
-  const std::string closing(text_field(messages.back(), "content"));
-  const Json calls = messages.back().value("tool_calls", Json());
-  const bool has_reasoning = messages.back().contains("reasoning_content");
-  messages.erase(messages.size() - 1);
-  add_prompt(std::move(read.chat), read.tools, encoded);
-  Example& example = encoded.examples.back();
-  if (is_trls_exchange(form, options_)) {
-    std::ranges::copy(encode_continuation(*tokenizer_, closing).ids, std::back_inserter(example.ids));
-    example.text += closing;
-  } else {
-    example.closing_message = closing;
-    example.closing_has_reasoning = has_reasoning;
-    example.calls = calls;
-    encoded.remarks.emplace_back("the last message is the assistant's, so it is left out and answered anew");
-  }
-}
-
-// Each turn with calls is asked after all that came before it. A row with none asks for its last answer,
-// which is right if it makes no call.
-void RowEncoder::ask_for_calls(const Json& row, RowExamples& encoded) const {
-  require_tokenizer();
-  const ShapedRow shaped = shaper_.for_training(row);
-  if (shaped.is_left_out) return;
-  if (!shaped.form.is_chat())
-    throw InputError("{} has no conversation, in which to find tool calls. Give rows of messages and tools",
-                     column_place(shaped.form.main));
-  encoded.form = describe_form(shaped.form, shaped.row());
-  RowChat read = chat_in(shaped.row(), shaped.form);
-  Json& messages = read.chat.messages;
-  encoded.prompt_keys = prompt_keys(messages, read.tools, options_.system);
-  std::vector<size_t> turns;
-  std::optional<size_t> last_answer;
-  for (size_t i = 1; i < messages.size(); ++i) {
-    if (!is_trained(messages[i])) continue;
-    last_answer = i;
-    if (const auto calls = calls_in_json_text(text_field(messages[i], "content"));
-        calls && !read.tools.is_null() && !calls_tools(messages[i]))
-      messages[i]["tool_calls"] = *calls;
-    if (calls_tools(messages[i])) turns.push_back(i);
-  }
-  if (!last_answer) {
-    throw InputError(
-        "it has no turn of the assistant, so the right calls are not known. Add that turn, or name its "
-        "column as @data.completion_column");
-  }
-  for (const size_t turn : turns.empty() ? std::vector{*last_answer} : turns) {
-    add_prompt({Json(messages.begin(), messages.begin() + static_cast<ptrdiff_t>(turn)), read.chat.tools,
-                read.chat.variables, read.chat.now},
-               read.tools, encoded);
-    encoded.examples.back().closing_message = text_field(messages[turn], "content");
-    encoded.examples.back().calls = messages[turn].value("tool_calls", Json::array());
-  }
-}
-
-void RowEncoder::add_prompt(Chat chat, const Json& tools, RowExamples& encoded) const {
-  Example example{.question = std::string(text_field(chat.messages.back(), "content")), .tools = tools};
-  if (has_empty_message(chat, "user")) encoded.remarks.emplace_back("a message of the user is empty");
-  RenderedChat rendered = chat_template_->render_prompt(std::move(chat));
-  take_notes(rendered, encoded);
-  ChatText& prompt = rendered.texts.front();
-  example.ids = tokenizer_->encode(prompt.text, false, prompt.guards).ids;
-  example.text = std::move(prompt.text);
-  encoded.examples.push_back(std::move(example));
-}
-
-std::vector<TokenId> RowEncoder::encode_prompt(const Json& messages) const {
-  require_tokenizer();
-  RowExamples encoded;
-  add_prompt(chat_in({{"prompt", messages}}, {.kind = RowForm::Kind::kExchange, .main = "prompt"}).chat, {},
-             encoded);
-  check_vocabulary(encoded.examples);
-  return std::move(encoded.examples.front().ids);
 }
 
 std::optional<std::string> RowEncoder::after_reasoning(std::string_view answer) const {

@@ -8,6 +8,7 @@
 #include "base/json.h"
 #include "data/example.h"
 #include "data/rows/chat_rows.h"
+#include "data/rows/marked_rows.h"
 #include "data/rows/pair_rows.h"
 #include "text/chat_template.h"
 #include "text/tokenizer.h"
@@ -42,9 +43,16 @@ class RowEncoder {
 
  private:
   void encode_whole(const ShapedRow& shaped, RowExamples& encoded) const;
+  void encode_chat(const ShapedRow& shaped, RowExamples& encoded) const;
+  void take_ids(const Json& row, std::vector<Example> examples, RowExamples& encoded) const;
+
   RowExamples encode_pair(const Json& row) const;
   RowExamples encode_side(const ShapedPair& pair, size_t side) const;
-  void encode_chat(const ShapedRow& shaped, RowExamples& encoded) const;
+  RowExamples encode_marked(const Json& row, const MarkedRow& marked) const;
+  RowExamples encode_one_answer(const ShapedRow& shaped) const;
+
+  RowExamples ask(const Json& row) const;
+  RowExamples encode_to_be_answered(const Json& row) const;
   void encode_unanswered(const ShapedRow& shaped, RowExamples& encoded) const;
   void ask_for_calls(const Json& row, RowExamples& encoded) const;
   void add_prompt(Chat chat, const Json& tools, RowExamples& encoded) const;
@@ -62,6 +70,7 @@ class RowEncoder {
   DataOptions options_;
   RowShaper shaper_;
   PairShaper pair_shaper_;
+  MarkShaper mark_shaper_;
   std::optional<std::time_t> now_;
   std::vector<fs::path> tokenizer_files_;
 };

@@ -9,7 +9,6 @@
 namespace burnish {
 
 void DataStatistics::add(std::span<const Example> row) {
-  const int64_t trained_before = trained_tokens;
   for (const Example& example : row) {
     ++examples_by_length[example.full_length];
     tokens += std::ssize(example.ids);
@@ -19,7 +18,7 @@ void DataStatistics::add(std::span<const Example> row) {
   examples += std::ssize(row);
   if (std::ranges::any_of(row, &Example::was_cut)) cut.add(row[0].row);
   if (row[0].has_empty_text) empty.add(row[0].row);
-  if (trained_tokens == trained_before) without_targets.add(row[0].row);
+  if (std::ranges::none_of(row, &Example::has_targets)) without_targets.add(row[0].row);
 }
 
 int64_t DataStatistics::length_percentile(int percent) const {

@@ -513,6 +513,36 @@ struct LogSoftmaxBackward {
   float temperature = 1;
 };
 
+// One model's softmax(capped logits / temperature), of which a LogSoftmaxGather has found the log_sums.
+struct Distribution {
+  Tensor logits;
+  float softcap = 0;
+  Tensor log_sums;
+};
+
+// The divergence of a student's q from a teacher's p. It is KL(p, q) for a beta of 0, and KL(q, p) for 1. In
+// between it is beta KL(p, m) + (1 - beta) KL(q, m), where m = beta p + (1 - beta) q.
+struct DivergenceInputs {
+  Distribution student;
+  Distribution teacher;
+  float temperature = 1;
+  float beta = 0;
+};
+
+struct Divergence {
+  DivergenceInputs in;
+  Tensor closeness;  // minus each row's divergence, so that it can stand for a log-probability
+  Tensor slopes;     // the sum of the divergence's derivatives by each log q
+};
+
+// Replaces the student's logits with the gradient of -scale * sum(coefficients[i] * closeness[i]).
+struct DivergenceBackward {
+  DivergenceInputs in;
+  Tensor slopes;
+  Tensor coefficients;
+  float scale = 1;
+};
+
 // coefficients = -d(loss) / d(log_probs) for GRPO's loss: the sum over rows of
 //   weight * (beta * (exp(d) - d - 1) - min(ratio * advantage, clamp(ratio, lowest, highest) * advantage))
 // where d = reference - log_prob and ratio = exp(log_prob - old). All are [targets, 1].
@@ -590,16 +620,15 @@ struct AdamW8 {
 
 namespace burnish {
 
-using Operation =
-    std::variant<op::Zero, op::Copy, op::Scale, op::CopyHeads, op::Embed, op::GatherRows, op::ScatterRows,
-                 op::Matmul, op::MatmulBackward, op::Product, op::LoraMatmul, op::LoraMatmulBackward,
-                 op::Norm, op::NormBackward, op::RotaryAngles, op::Rotate, op::RotateBackward, op::Gate,
-                 op::GateBackward, op::Dropout, op::Attend, op::AttendBackward, op::AddSinks, op::AppendKv,
-                 op::Convolve, op::ConvolveBackward, op::DeltaRule, op::DeltaRuleDecode,
-                 op::DeltaRuleBackward, op::Route, op::RouteBackward, op::Dispatch, op::Combine,
-                 op::ExpertMatmul, op::ExpertMatmulBackward, op::ExpertLower, op::ExpertGradient,
-                 op::WeightedGate, op::WeightedGateBackward, op::LogSoftmaxGather, op::LogSoftmaxBackward,
-                 op::PolicyGradient, op::Sample, op::SumOfSquares, op::AdamW, op::AdamW8>;
+using Operation = std::variant<
+    op::Zero, op::Copy, op::Scale, op::CopyHeads, op::Embed, op::GatherRows, op::ScatterRows, op::Matmul,
+    op::MatmulBackward, op::Product, op::LoraMatmul, op::LoraMatmulBackward, op::Norm, op::NormBackward,
+    op::RotaryAngles, op::Rotate, op::RotateBackward, op::Gate, op::GateBackward, op::Dropout, op::Attend,
+    op::AttendBackward, op::AddSinks, op::AppendKv, op::Convolve, op::ConvolveBackward, op::DeltaRule,
+    op::DeltaRuleDecode, op::DeltaRuleBackward, op::Route, op::RouteBackward, op::Dispatch, op::Combine,
+    op::ExpertMatmul, op::ExpertMatmulBackward, op::ExpertLower, op::ExpertGradient, op::WeightedGate,
+    op::WeightedGateBackward, op::LogSoftmaxGather, op::LogSoftmaxBackward, op::Divergence,
+    op::DivergenceBackward, op::PolicyGradient, op::Sample, op::SumOfSquares, op::AdamW, op::AdamW8>;
 
 // Calls run(op) on the operation, or on each of the steps that it is shorthand for.
 void visit_steps(const Operation& operation, const auto& run) {

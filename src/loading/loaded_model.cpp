@@ -24,9 +24,16 @@ KernelNeeds kernel_needs(const ModelSpec& spec) {
 }  // namespace
 
 LoadedModel::LoadedModel(ModelOptions options, JobCallbacks callbacks)
+    : LoadedModel(std::move(options), std::move(callbacks), nullptr) {}
+
+LoadedModel::LoadedModel(ModelSource source, bool quantize, const LoadedModel& first)
+    : LoadedModel({std::move(source), quantize, first.options_.backend}, first.callbacks_, first.backend_) {}
+
+LoadedModel::LoadedModel(ModelOptions options, JobCallbacks callbacks, std::shared_ptr<Backend> backend)
     : options_(std::move(options)),
       callbacks_(std::move(callbacks)),
-      backend_(open_backend(options_.backend, options_.cluster, callbacks_.log)),
+      backend_(backend ? std::move(backend)
+                       : open_backend(options_.backend, options_.cluster, callbacks_.log)),
       repository_(open_model(options_.source, callbacks_)),
       spec_(read_model_spec(JsonFields(repository_.require("config.json")), callbacks_.log)),
       placement_(place_rank(*backend_, spec_, options_.cluster, callbacks_.log)) {
@@ -137,7 +144,13 @@ void LoadedModel::record_prompting(Json prompting, const std::optional<TemplateN
   if (text_ && needs) text_->keep_template_as_trained(*needs, prompting_);
 }
 
+bool LoadedModel::has_local_weights() {
+  return repository_.is_local() && has_weights(repository_) &&
+         (teacher_ == nullptr || teacher_->has_local_weights());
+}
+
 void LoadedModel::open_weights() {
+  if (teacher_ != nullptr) teacher_->open_weights();
   if (checkpoint_) return;
   checkpoint_.emplace(fetch_weights(repository_), repository_.name(), spec_);
   checkpoint_->warn_of_unused(callbacks_.log);
@@ -162,6 +175,12 @@ void LoadedModel::load() {
     weights_memory_ = std::move(memory);
   }
   if (adapter_spec_ && !adapter_) load_adapter();
+  if (teacher_ != nullptr && !teaching_) {
+    if (ranks().is_linked())
+      require_same_on_all(ranks(), {{"the teacher", teacher_->identity()}}, "Give every host the same files");
+    teacher_->load();
+    teaching_.emplace(Teaching{teacher_->model(), divergence_});
+  }
   return_freed_memory();
 }
 
@@ -180,20 +199,29 @@ void LoadedModel::load_adapter() {
 }
 
 uint64_t LoadedModel::loaded_bytes() const {
-  return (weights_ ? weights_memory_->peak().total() : 0) + (adapter_ ? adapter_memory_->peak().total() : 0);
+  return (weights_ ? weights_memory_->peak().total() : 0) + (adapter_ ? adapter_memory_->peak().total() : 0) +
+         (teacher_ != nullptr ? teacher_->loaded_bytes() : 0);
 }
 
-MemoryTally LoadedModel::measure(const Job& job, bool quantize, const AdapterSpec* other_adapter) const {
-  const AdapterSpec* lora = other_adapter == nullptr && adapter_spec_ ? &*adapter_spec_ : other_adapter;
-  return dry_run(*backend_, [&](Device& device) {
-    const Weights weights(device, spec_,
-                          {.checkpoint = checkpoint_ ? &*checkpoint_ : nullptr,
-                           .quantize = options_.quantize || quantize,
-                           .ranks = ranks()});
-    std::optional<Adapter> adapter;
-    if (lora != nullptr) adapter.emplace(device, spec_, *lora);
-    job(device, {weights.spec, weights, adapter ? &*adapter : nullptr});
+void LoadedModel::count(Device& device, const Savings& savings, const Job& job) const {
+  const AdapterSpec* lora =
+      savings.other_adapter == nullptr && adapter_spec_ ? &*adapter_spec_ : savings.other_adapter;
+  const Weights weights(device, spec_,
+                        {.checkpoint = checkpoint_ ? &*checkpoint_ : nullptr,
+                         .quantize = options_.quantize || savings.quantize,
+                         .ranks = ranks()});
+  std::optional<Adapter> adapter;
+  if (lora != nullptr) adapter.emplace(device, spec_, *lora);
+  const Model counted{weights.spec, weights, adapter ? &*adapter : nullptr};
+  if (teacher_ == nullptr) return job(device, counted);
+  teacher_->count(device, {savings.quantize_teacher}, [&](Device& /*device*/, const Model& teacher) {
+    const Teaching teaching{teacher, divergence_};
+    job(device, {counted.spec, weights, counted.adapter, &teaching});
   });
+}
+
+MemoryTally LoadedModel::measure(const Job& job, const Savings& savings) const {
+  return dry_run(*backend_, [&](Device& device) { count(device, savings, job); });
 }
 
 void LoadedModel::write_adapter(const fs::path& folder) const {

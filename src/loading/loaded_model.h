@@ -18,6 +18,8 @@ namespace burnish {
 class LoadedModel {
  public:
   LoadedModel(ModelOptions options, JobCallbacks callbacks);
+  // A second model on the device of the first, and whole on every rank.
+  LoadedModel(ModelSource source, bool quantize, const LoadedModel& first);
 
   const ModelOptions& options() const { return options_; }
   fs::path folder() const { return repository_.folder(); }
@@ -32,8 +34,12 @@ class LoadedModel {
   const Placement& placement() const { return placement_; }
   const Ranks& ranks() const { return placement_.ranks; }
   const std::optional<TextFiles>& text() const { return text_; }
+  // Every id must be below it, for the teacher too.
+  int64_t vocabulary() const {
+    return std::min(spec_.vocabulary, teacher_ != nullptr ? teacher_->spec_.vocabulary : INT64_MAX);
+  }
   std::vector<RowEncoder> encoders(const DataSources& sources) const {
-    return row_encoders(text_, spec_.vocabulary, sources);
+    return row_encoders(text_, vocabulary(), sources);
   }
   const std::optional<AdapterSpec>& adapter_spec() const { return adapter_spec_; }
   // Of the adapter, which it must have.
@@ -67,22 +73,31 @@ class LoadedModel {
   // Whether the adapter is new, and so changes nothing yet. Training asks, and from then on it is not.
   bool claim_new_adapter() { return std::exchange(adapter_is_new_, false); }
 
-  bool has_local_weights() { return repository_.is_local() && has_weights(repository_); }
+  // Null unless it is being Taught. All that follows then covers the teacher too.
+  LoadedModel* teacher() const { return teacher_; }
+
+  bool has_local_weights();
   // Downloads the weights if need be, and checks them against the config. Plans are exact from then on.
   void open_weights();
   // Brings the weights and the adapter into the device's memory, if they are not there.
   void load();
+  bool is_loaded() const { return weights_.has_value(); }
   Model model() const {
-    return {weights_->spec, *weights_, adapter_ && uses_adapter_ ? &*adapter_ : nullptr};
+    return {weights_->spec, *weights_, adapter_ && uses_adapter_ ? &*adapter_ : nullptr,
+            teaching_ ? &*teaching_ : nullptr};
   }
   // The part of the process's memory that `load` took.
   uint64_t loaded_bytes() const;
 
-  // What the model and `job` need together. `quantize` and `other_adapter` ask what they would need with an
-  // NF4 base, or with that adapter.
+  // What a remedy would change.
+  struct Savings {
+    bool quantize = false;
+    bool quantize_teacher = false;
+    const AdapterSpec* other_adapter = nullptr;
+  };
+  // What the model and `job` need together.
   using Job = std::function<void(Device&, const Model&)>;
-  MemoryTally measure(const Job& job, bool quantize = false,
-                      const AdapterSpec* other_adapter = nullptr) const;
+  MemoryTally measure(const Job& job, const Savings& savings) const;
 
   // Writes PEFT's files, the tokenizer and the chat template into a folder that exists.
   void write_adapter(const fs::path& folder) const;
@@ -95,13 +110,17 @@ class LoadedModel {
 
  private:
   friend class AdapterOff;
+  friend class Taught;
+
+  LoadedModel(ModelOptions options, JobCallbacks callbacks, std::shared_ptr<Backend> backend);
+  void count(Device& device, const Savings& savings, const Job& job) const;
 
   void take_notes(const std::optional<fs::path>& adapter);
   void load_adapter();
 
   ModelOptions options_;
   JobCallbacks callbacks_;
-  std::unique_ptr<Backend> backend_;
+  std::shared_ptr<Backend> backend_;
   Repository repository_;
   ModelSpec spec_;
   Placement placement_;
@@ -121,6 +140,10 @@ class LoadedModel {
   std::optional<Weights> weights_;
   std::unique_ptr<Device> adapter_memory_;
   std::optional<Adapter> adapter_;
+
+  LoadedModel* teacher_ = nullptr;
+  DivergenceOptions divergence_;
+  std::optional<Teaching> teaching_;  // once both are loaded
 };
 
 // While it lives, the model is its base.
@@ -135,6 +158,19 @@ class AdapterOff {
  private:
   LoadedModel& model_;
   bool was_on_;
+};
+
+// While it lives, the student is scored by its divergence from the teacher, which must outlive it.
+class Taught {
+ public:
+  // Throws an InputError unless both have the same tokens, and compute alike.
+  Taught(LoadedModel& student, LoadedModel& teacher, const DivergenceOptions& options);
+  ~Taught();
+  Taught(const Taught&) = delete;
+  Taught& operator=(const Taught&) = delete;
+
+ private:
+  LoadedModel& student_;
 };
 
 }  // namespace burnish

@@ -30,8 +30,8 @@ namespace {
 // A 4-bit matrix is whole in the host's memory before it is packed: its codes, and two copies of its scales.
 // Experts are taken a few at a time, and are also whole as they are stored, twice if they must be turned.
 uint64_t loading_bytes(const LoadedModel& model) {
-  if (model.loaded_bytes() > 0) return 0;
-  uint64_t most = 0;
+  uint64_t most = model.teacher() != nullptr ? loading_bytes(*model.teacher()) : 0;
+  if (model.is_loaded()) return most;
   for (const Parameter& weight : model.parameters()) {
     const bool has_four_bits = weight.blocks_in_use(model.spec(), model.options().quantize).has_value();
     const uint64_t size = weight.size() / weight.experts() * (has_four_bits ? experts_under_way(weight) : 1);

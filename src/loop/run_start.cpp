@@ -59,6 +59,11 @@ Json run_identity(LoadedModel& model, TrainingOptions options, const TrainingTas
                    {kRowsPerStep, options.rows_per_step},
                    {"optimizer", options.optimizer.eight_bits ? "adamw_8bit" : "adamw"},
                    {"model.quantization", model.has_four_bit_base() ? "nf4" : "none"}});
+  if (LoadedModel* teacher = model.teacher()) {
+    settings.update({{"the digest of the teacher", teacher->identity()["weights"]},
+                     {"the digest of the teacher's adapter", teacher->adapter_digest()},
+                     {"distill.teacher_quantization", teacher->has_four_bit_base() ? "nf4" : "none"}});
+  }
   return {{"model", model.identity()}, {"data", task.digest()}, {"settings", settings}};
 }
 

@@ -76,8 +76,7 @@ struct PlanSearch {
   TrainingDemand demand;
   PlanChoices choices;
   MemoryPlan start;
-  bool quantize = false;
-  const AdapterSpec* narrower_adapter = nullptr;
+  LoadedModel::Savings savings;
 
   // Everything that the job does with memory, at its worst. A plan's empty parts are left out.
   void rehearse(Device& device, const Model& counted, const TrainingPlan& plan) const {
@@ -111,9 +110,8 @@ struct PlanSearch {
           (demand.whole_group > 0 ? demand.bounds.largest_step : largest_share(model, demand.bounds)) *
               bytes_per_token +
           (choices.profile ? Profiler::kTraceBytes : 0);
-    plan.memory.tensors =
-        model.measure([&](Device& device, const Model& counted) { rehearse(device, counted, plan); },
-                      quantize, narrower_adapter);
+    plan.memory.tensors = model.measure(
+        [&](Device& device, const Model& counted) { rehearse(device, counted, plan); }, savings);
     return plan;
   }
 
@@ -154,10 +152,17 @@ std::vector<std::string> checked_remedies(PlanSearch search) {
   if (std::exchange(search.choices.pass_tokens, std::nullopt)) keys += "training.tokens_per_pass=null ";
   if (!keys.empty() && search.fits()) return {std::string(trim(keys))};
 
+  if (const LoadedModel* teacher = search.model.teacher();
+      teacher != nullptr && !teacher->has_four_bit_base()) {
+    search.savings.quantize_teacher = true;
+    keys += phrase("@distill.teacher_quantization=nf4 ");
+    if (search.fits()) return {std::string(trim(keys))};
+  }
+
   std::vector<std::string> remedies;
   for (const bool quantize : {false, true}) {
     if (quantize && !search.model.has_four_bit_base()) {
-      search.quantize = true;
+      search.savings.quantize = true;
       keys += phrase("@model.quantization=nf4 ");
       if (search.fits()) remedies.insert(remedies.begin(), std::string(trim(keys)));
     }
@@ -174,7 +179,7 @@ std::vector<std::string> checked_remedies(PlanSearch search) {
   while (remedies.empty() && (lora.rank /= 2) >= 4) {
     const AdapterSpec narrower = lora.spec(search.model.spec(), {});
     PlanSearch lower = search;
-    lower.narrower_adapter = &narrower;
+    lower.savings.other_adapter = &narrower;
     const std::optional<std::string> length = lower.fits()     ? ""
                                               : lora.rank < 16 ? lower.length_that_fits()
                                                                : std::nullopt;

@@ -35,6 +35,16 @@ class TrainingTask {
   std::set<TokenId> read_tokens;         // of the first few rows
   std::set<TokenId> written_tokens;
 
+  // Takes the schedule and the counts of rows from an order of examples, once `row_counts` is known. Each
+  // epoch is scored if that costs little.
+  void follow(const StepOrder& order, const TrainingOptions& options, int64_t scored_examples) {
+    steps_per_epoch = order.steps_per_epoch();
+    schedule = options.schedule_for(steps_per_epoch);
+    rows = order.examples;
+    splits_rows = rows != row_counts.trained;
+    if (4 * scored_examples <= rows) eval_interval = steps_per_epoch;
+  }
+
   // A DataDigest of all the rows.
   virtual Json digest() const = 0;
   virtual PromptWalk training_prompts() const = 0;

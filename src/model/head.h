@@ -11,7 +11,7 @@ Tensor compute_logits(const Pass& pass, const Tensor& hidden);
 
 // Each is [targets, 1].
 struct TargetScores {
-  Tensor log_probs;
+  Tensor log_probs;  // but see Teaching
   Tensor is_likeliest;
 };
 

@@ -11,11 +11,14 @@
 
 namespace burnish {
 
+struct Teaching;
+
 // The same weights with no adapter are the base model.
 struct Model {
   const ModelSpec& spec;  // the weights' own
   const Weights& weights;
   const Adapter* adapter = nullptr;  // whole, on every rank
+  const Teaching* teaching = nullptr;
 
   // What training changes.
   const ParameterSet& trained() const { return adapter->parameter_set(); }
@@ -24,6 +27,19 @@ struct Model {
   // Gathers a result from each data-parallel rank, in order, once each has been through its own rows. While
   // it waits, this rank goes on sending its fsdp shards to the ranks that are still computing.
   std::vector<Json> pool(const Json& own) const;
+};
+
+// See op::DivergenceInputs.
+struct DivergenceOptions {
+  float beta = 0;
+  float temperature = 1;
+};
+
+// With this, a target's score is minus the divergence from a teacher's distribution, in place of its token's
+// log-probability.
+struct Teaching {
+  Model teacher;  // whole, on every rank
+  DivergenceOptions divergence;
 };
 
 // What one layer keeps while decoding, if anything: keys and values, or states. A row is a slot.

@@ -68,6 +68,16 @@ bool read_some(int descriptor, std::string& text) {
 
 }  // namespace
 
+std::vector<std::string> in_shell(const std::string& line) { return {"/bin/sh", "-c", line}; }
+
+std::string describe_command(const std::vector<std::string>& command) {
+  return excerpt(command.front() == "/bin/sh" ? command.back() : join(command, " "), 100);
+}
+
+std::string ChildProcess::Reply::describe_errors() const {
+  return trim(errors).empty() ? "It wrote nothing to stderr" : fmt::format("Its stderr:\n{}", trim(errors));
+}
+
 ChildProcess::Pipe::Pipe() {
   std::array<int, 2> ends{};
   if (pipe2(ends.data(), O_CLOEXEC) != 0) throw RunError("cannot make a pipe: {}", last_system_error());
@@ -79,8 +89,8 @@ ChildProcess::Pipe::Pipe() {
 // kills the group when the lifeline closes.
 ChildProcess::ChildProcess(const std::vector<std::string>& command) {
   const Pipe nowhere;
-  int error = spawn(guard_, {"/bin/sh", "-c", "read -r _; kill -9 0"}, {},
-                    {lifeline_.from, nowhere.to, nowhere.to}, 0);
+  int error =
+      spawn(guard_, in_shell("read -r _; kill -9 0"), {}, {lifeline_.from, nowhere.to, nowhere.to}, 0);
   if (error != 0) throw RunError("cannot start /bin/sh: {}", std::generic_category().message(error));
   error = spawn(id_, command, child_environment(), {input_.from, output_.to, errors_.to}, guard_);
   if (error != 0) {

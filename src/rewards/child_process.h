@@ -11,6 +11,10 @@
 
 namespace burnish {
 
+std::vector<std::string> in_shell(const std::string& line);
+// As the user gave it.
+std::string describe_command(const std::vector<std::string>& command);
+
 // Another program, which answers each line of its input with a line of output. It has a process group of its
 // own, so that Ctrl-C reaches only us, and it ends with all its children when this is destroyed
 // or this process is killed.
@@ -24,6 +28,8 @@ class ChildProcess {
     std::string line;
     std::string failure;  // empty if a line came. Else "exited with status 1", and so on
     std::string errors;   // the end of what it wrote to stderr meanwhile
+
+    std::string describe_errors() const;
   };
 
   // Throws Cancelled once `cancelled`, which may be empty, returns true.

@@ -10,6 +10,7 @@
 
 #include "base/error.h"
 #include "base/strings.h"
+#include "rewards/child_process.h"
 #include "rewards/gsm8k.h"
 #include "rewards/numbers.h"
 #include "rewards/program.h"
@@ -238,7 +239,7 @@ Reward tool_calls(RewardEntry& /*entry*/) {
 }
 
 int64_t length_in(const std::string& unit, const Attempt& attempt) {
-  if (unit == "tokens") return std::ssize(attempt.ids);
+  if (unit == "tokens") return attempt.own_tokens();
   if (unit == "characters")
     return std::ranges::count_if(attempt.text, [](char byte) { return (byte & 0xc0) != 0x80; });
   int64_t words = 0;
@@ -269,7 +270,7 @@ Reward program(RewardEntry& entry) {
   std::vector<std::string> command = entry.texts("command");
   if (command.empty() || command.front().empty())
     entry.refuse("command", "a shell command, or a list of a program and its arguments");
-  if (!entry.raw("command").is_array()) command.insert(command.begin(), {"/bin/sh", "-c"});
+  if (!entry.raw("command").is_array()) command = in_shell(command.front());
   return program_reward(command, entry.number("timeout_seconds", 0.01).value_or(60));
 }
 

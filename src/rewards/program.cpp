@@ -15,6 +15,7 @@ std::string request_for(const Problem& problem, std::span<const Attempt> attempt
   for (const Attempt& attempt : attempts) {
     request["completions"].push_back(attempt.text);
     request["completion_ids"].push_back(attempt.ids);
+    if (!attempt.messages.is_null()) request["messages"].push_back(attempt.messages);
   }
   if (!std::ranges::all_of(attempts, [](const Attempt& one) { return one.reasoning.empty(); })) {
     for (const Attempt& attempt : attempts) request["reasoning_content"].push_back(attempt.reasoning);
@@ -44,7 +45,7 @@ struct RewardProgram {
 
   std::vector<double> score(const Problem& problem, std::span<const Attempt> attempts) const {
     ChildProcess::Reply reply = process->ask(request_for(problem, attempts), timeout_seconds, cancelled);
-    const std::string name = excerpt(command.front() == "/bin/sh" ? command.back() : join(command, " "), 100);
+    const std::string name = describe_command(command);
     if (const auto scores = reply.failure.empty() ? scores_in(reply.line, attempts.size()) : std::nullopt) {
       if (!trim(reply.errors).empty()) log.info("{}: {}", name, trim(reply.errors));
       return *scores;
@@ -60,9 +61,7 @@ struct RewardProgram {
         fmt::format("a reward program failed on row {}. Its output was shown, and is not kept here",
                     problem.row),
         fmt::format("on row {} (\"{}\"), the reward program `{}` {}. {}", problem.row,
-                    excerpt(problem.question), name, reply.failure,
-                    trim(reply.errors).empty() ? "It wrote nothing to stderr"
-                                               : fmt::format("Its stderr:\n{}", trim(reply.errors))));
+                    excerpt(problem.question), name, reply.failure, reply.describe_errors()));
   }
 };
 

@@ -40,6 +40,13 @@ void add_score(const Reward& reward, double score, const Problem& problem, Judge
 
 }  // namespace
 
+Json Attempt::asides() const {
+  Json fields = Json::object();
+  if (!reasoning.empty()) fields["reasoning_content"] = reasoning;
+  if (!messages.is_null()) fields["messages"] = messages;
+  return fields;
+}
+
 void check_problems(std::span<const Reward> rewards, std::span<const Problem> problems,
                     const DataSources& sources) {
   for (const Problem& problem : problems) {

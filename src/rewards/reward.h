@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <functional>
 #include <optional>
 #include <span>
@@ -10,7 +11,7 @@
 
 namespace burnish {
 
-// One completion of a problem.
+// One completion of a problem. If it used tools, the text and the reasoning are those of its last turn.
 struct Attempt {
   std::string text;  // without special tokens
   std::vector<TokenId> ids;
@@ -19,6 +20,15 @@ struct Attempt {
   std::string reasoning;            // that came in a channel of its own, and is not in the text
   size_t answer_start = 0;          // in the text, after any reasoning in tags
 
+  // Only where tools were at hand.
+  Json messages;               // the model's turns, and the results between them
+  std::vector<bool> is_given;  // of each id, whether it came with a result. Empty if none did
+  int64_t calls = 0;
+  int64_t failed_calls = 0;
+
+  int64_t own_tokens() const { return std::ssize(ids) - std::ranges::count(is_given, true); }
+  // For a record of it: its `reasoning_content` and its `messages`, where it has them.
+  Json asides() const;
   std::string_view answer() const { return std::string_view(text).substr(answer_start); }
 };
 

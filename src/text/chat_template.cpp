@@ -8,6 +8,7 @@
 #include "text/chat/fitting.h"
 #include "text/chat/marks.h"
 #include "text/chat/preamble.h"
+#include "text/chat/probes.h"
 #include "text/chat/template_files.h"
 #include "text/chat/turns.h"
 
@@ -203,6 +204,32 @@ RenderedChat ChatTemplate::render_for_training(Chat chat, const Tokenizer& token
   return render_fitted(std::move(chat), variant, [&](Chat fitted, const ProbedTemplate& probed) {
     return render_turns(std::move(fitted), probed, tokenizer, max_tokens);
   });
+}
+
+// The model's own tokens stand as it wrote them, so the calls are only rendered to find where they end.
+ChatText ChatTemplate::render_results(Chat exchange) const {
+  Json& turn = exchange.messages[0];
+  turn = {{"role", "assistant"}, {"content", ""}, {"tool_calls", turn["tool_calls"]}};
+  for (Json& call : turn["tool_calls"]) call["function"]["arguments"] = Json::object();
+  turn["tool_calls"].back()["function"]["arguments"]["text"] = probe::kAnswer;
+  const TemplateTraits& traits = variants_->choose(exchange.tools).fullest().traits;
+  exchange.messages.insert(exchange.messages.begin(), traits.opening.messages.begin(),
+                           traits.opening.messages.end());
+  const ChatText whole = render_prompt(std::move(exchange)).texts.front();
+  const size_t call = std::min(whole.text.find(probe::kAnswer), whole.text.size());
+  const std::optional<ByteSpan> stop = traits.find_stop(std::string_view(whole.text).substr(call));
+  if (!stop) {
+    throw InputError(
+        "{} ends a turn of tool calls with no stop token, so the model cannot be stopped for their results. "
+        "Set @model.chat_template to another template",
+        variants_->name);
+  }
+  const size_t begin = call + stop->begin;
+  ChatText results{whole.text.substr(begin)};
+  for (const size_t guard : whole.guards) {
+    if (guard > begin) results.guards.push_back(guard - begin);
+  }
+  return results;
 }
 
 bool ChatTemplate::finds_turns() const { return !variants_->ordinary.own.traits.failure; }

@@ -53,6 +53,10 @@ class ChatTemplate {
   RenderedChat render_for_training(Chat chat, const Tokenizer& tokenizer,
                                    int64_t max_tokens = INT64_MAX) const;
 
+  // What the model is shown between a turn of calls and its next: from the stop token that ends the first,
+  // through the results, to the next prompt. `exchange` is that turn and the results, and has the tools.
+  ChatText render_results(Chat exchange) const;
+
   // Whether it can tell the assistant's turns from the rest at all.
   bool finds_turns() const;
   // Whether `text` is a conversation that this template has written already.

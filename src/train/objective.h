@@ -47,6 +47,26 @@ struct Step {
   int64_t micro_batches = 0;             // of all the ranks
 };
 
+// For an objective that has found them all in a preview.
+inline Coefficients given_coefficients(Device& device, const std::vector<float>& of_targets) {
+  return [all = device.copy_of(of_targets)](const Tensor& log_probs, int64_t first) {
+    return all.slice_rows(first, log_probs.rows);
+  };
+}
+
+// Deals whole micro-batches to the data ranks by their tokens, and has `lay_out` add this rank's to the step.
+// It returns how many batches the step then has.
+inline void deal_micro_batches(const Ranks& ranks, const std::vector<std::vector<int64_t>>& all,
+                               const std::function<int64_t(int64_t)>& tokens_of, Step& step,
+                               const std::function<size_t(std::span<const int64_t>)>& lay_out) {
+  std::vector<int64_t> lengths(all.size());
+  for (size_t i = 0; i < all.size(); ++i) {
+    for (const int64_t item : all[i]) lengths[i] += tokens_of(item);
+  }
+  step.micro_batches = std::ssize(all);
+  for (const size_t i : ranks.share_of(lengths)) step.micro_batch_ends.push_back(lay_out(all[i]));
+}
+
 // What is trained for: a source of steps, and a map from log-probabilities to a loss and its coefficients.
 // The losses of every rank's batches add up to the step's. `part` is a batch's place in the step that was
 // made last.

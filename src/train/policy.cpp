@@ -26,7 +26,7 @@ std::vector<double> rewards_of(std::span<const Group> groups) {
 double mean_length(std::span<const Group> groups) {
   double tokens = 0;
   for (const Group& group : groups) {
-    for (const RewardedCompletion& completion : group.completions) tokens += std::ssize(completion.ids);
+    for (const RewardedCompletion& completion : group.completions) tokens += completion.own_tokens();
   }
   return tokens / (std::ssize(groups) * std::ssize(groups.front().completions));
 }
@@ -49,8 +49,8 @@ std::vector<float> joined(std::span<RewardedCompletion* const> completions, LogP
 void share_out(std::span<const float> values, std::span<RewardedCompletion* const> completions,
                LogProbs field) {
   for (RewardedCompletion* completion : completions) {
-    (completion->*field).assign(values.begin(), values.begin() + std::ssize(completion->ids));
-    values = values.subspan(completion->ids.size());
+    (completion->*field).assign(values.begin(), values.begin() + completion->own_tokens());
+    values = values.subspan(completion->own_tokens());
   }
 }
 
@@ -89,7 +89,7 @@ std::vector<std::vector<double>> PolicyObjective::advantages() const {
 double PolicyObjective::token_weight(const RewardedCompletion& completion) const {
   const double completions = std::ssize(rollout_.groups) * (examples_per_group() - 1);
   switch (options_.loss_type) {
-    case PolicyOptions::LossType::kGrpo: return 1 / (completions * std::ssize(completion.ids));
+    case PolicyOptions::LossType::kGrpo: return 1 / (completions * completion.own_tokens());
     case PolicyOptions::LossType::kDrGrpo: return 1 / (completions * options_.max_new_tokens);
     case PolicyOptions::LossType::kDapo: break;
   }
@@ -103,7 +103,7 @@ std::vector<double> PolicyObjective::ratios(const Part& part) const {
     values[i] = double{part.log_probs[i]} - part.old_log_probs[i];
   if (options_.ratio_level == PolicyOptions::RatioLevel::kSequence) {
     for (auto first = values.begin(); const RewardedCompletion* completion : part.completions) {
-      const int64_t length = std::ssize(completion->ids);
+      const int64_t length = completion->own_tokens();
       first = std::fill_n(first, length, std::accumulate(first, first + length, 0.0) / length);
     }
   }
@@ -120,7 +120,7 @@ void PolicyObjective::lay_out(size_t index, std::span<const double> advantages, 
   const auto prompt_length = static_cast<int32_t>(group.prompt.size());
   const auto example = static_cast<int32_t>(index * examples_per_group());
   int64_t needed = prompt_length;
-  for (const RewardedCompletion& completion : group.completions) needed += completion.trained_tokens();
+  for (const RewardedCompletion& completion : group.completions) needed += completion.run_tokens();
 
   int32_t parent = -1;
   bool is_first = true;
@@ -151,9 +151,11 @@ void PolicyObjective::lay_out(size_t index, std::span<const double> advantages, 
     const int32_t begin =
         run.empty() ? 0 : batch.add_segment(run, {prompt_length, example + 1 + i, length}, parent);
     const auto weight = static_cast<float>(token_weight(completion));
-    for (int32_t j = 0; j < std::ssize(ids); ++j)
+    for (int32_t j = 0; j < std::ssize(ids); ++j) {
+      if (!completion.is_given.empty() && completion.is_given[j]) continue;
       batch.add_target(j == 0 ? batch.segments[parent].begin + prompt_length - 1 : begin + j - 1, ids[j],
                        weight);
+    }
     part.size += std::ssize(ids);
     part.completions.push_back(&completion);
     part.advantages.resize(batch.targets.rows.size(), static_cast<float>(advantages[i]));
@@ -180,7 +182,7 @@ std::vector<size_t> PolicyObjective::own_groups() const {
     if (options_.beta == 0 && options_.micro_batch == 0 && !has_signal(group)) continue;
     tokens[i / together] += std::ssize(group.prompt);
     for (const RewardedCompletion& completion : group.completions)
-      tokens[i / together] += completion.trained_tokens();
+      tokens[i / together] += completion.run_tokens();
   }
   std::vector<size_t> own;
   for (const size_t dealt : model_.ranks().share_of(tokens)) {
@@ -343,7 +345,8 @@ Json PolicyObjective::state() const {
       completions.push_back({{"ids", completion.ids},
                              {"reward", completion.reward},
                              {"old_log_probs", completion.old_log_probs},
-                             {"is_masked", completion.is_masked}});
+                             {"is_masked", completion.is_masked},
+                             {"is_given", completion.is_given}});
     groups.push_back({{"row", group.row}, {"prompt", group.prompt}, {"completions", completions}});
   }
   return {{"iterations_left", iterations_left_}, {"groups", groups}, {"metrics", rollout_.metrics}};
@@ -365,7 +368,8 @@ void PolicyObjective::restore(const Json& state) {
       group.completions.push_back({.ids = completion.at("ids").get<std::vector<TokenId>>(),
                                    .reward = number(completion.at("reward")),
                                    .old_log_probs = old,
-                                   .is_masked = completion.value("is_masked", false)});
+                                   .is_masked = completion.value("is_masked", false),
+                                   .is_given = completion.value("is_given", std::vector<bool>())});
     }
   }
 }

@@ -35,12 +35,15 @@ struct PolicyOptions {
 struct RewardedCompletion {
   std::vector<TokenId> ids;  // at least one
   double reward = 0;         // NaN if nothing scored it: it then has no advantage, and is no part of others'
-  // Of each id, once known: under the adapter that drew it, and under the reference.
+  // Of each id that the model wrote, once known: under the adapter that drew it, and under the reference.
   std::vector<float> old_log_probs;
   std::vector<float> reference_log_probs;
-  bool is_masked = false;  // its reward still counts in its group, but its tokens are not trained
+  bool is_masked = false;      // its reward still counts in its group, but its tokens are not trained
+  std::vector<bool> is_given;  // of each id, whether it came with a tool's result. Empty if none did
 
-  int64_t trained_tokens() const { return is_masked ? 0 : std::ssize(ids); }
+  int64_t own_tokens() const { return std::ssize(ids) - std::ranges::count(is_given, true); }
+  int64_t trained_tokens() const { return is_masked ? 0 : own_tokens(); }
+  int64_t run_tokens() const { return is_masked ? 0 : std::ssize(ids); }
 };
 
 // Completions of one prompt.

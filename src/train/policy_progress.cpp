@@ -11,11 +11,13 @@ std::string describe_rewards(const Json& metrics) {
       each.push_back(fmt::format("{} {:.2f}", excerpt(key.substr(key.find('/') + 1)), mean.get<double>()));
   }
   const double kl = number_in(metrics, "kl");
-  return fmt::format("reward {:.3f} ({}){}  length {:.1f}  cut {:.0f}%  no signal {:.0f}%",
+  const double calls = number_in(metrics, "tools/call_frequency");
+  return fmt::format("reward {:.3f} ({}){}  length {:.1f}  cut {:.0f}%  no signal {:.0f}%{}",
                      number_in(metrics, "reward"), join(each),
                      std::isnan(kl) ? "" : fmt::format("  KL {:.4f}", kl),
                      number_in(metrics, "completion_length"), 100 * number_in(metrics, "cut_fraction"),
-                     100 * number_in(metrics, "no_signal_fraction"));
+                     100 * number_in(metrics, "no_signal_fraction"),
+                     std::isnan(calls) ? "" : fmt::format("  calls {:.2f}", calls));
 }
 
 void RewardWatch::look(int64_t step, const Json& /*line*/, const Log& log) {

@@ -1,35 +1,8 @@
 #include "train/preference.h"
 
-#include "base/error.h"
-#include "formats/safetensors.h"
 #include "train/held_out.h"
 
 namespace burnish {
-namespace {
-
-constexpr const char* kReferenceSumsFile = "reference_sums.safetensors";
-
-}  // namespace
-
-void ReferenceSums::save(const fs::path& checkpoint) const {
-  const StreamedTensor tensor{"sums", DType::kF32, {std::ssize(sums_), 2}, [&](const ByteSink& sink) {
-                                sink(std::as_bytes(std::span(sums_)));
-                              }};
-  stream_safetensors(checkpoint / kReferenceSumsFile, {&tensor, 1});
-}
-
-// If the data has gained or lost rows that are left out, the others' numbers may have moved, and all are
-// found anew.
-void ReferenceSums::restore(const fs::path& checkpoint) {
-  const fs::path path = checkpoint / kReferenceSumsFile;
-  const Safetensors file({&path, 1});
-  const StoredTensor* stored = file.find("sums");
-  if (stored == nullptr)
-    throw InputError("{} has no tensor named sums. Resume from an earlier checkpoint", path.string());
-  const std::vector<float> values = stored->read_floats();
-  if (values.size() != 2 * sums_.size()) return;
-  for (size_t row = 0; row < sums_.size(); ++row) sums_[row] = {values[2 * row], values[2 * row + 1]};
-}
 
 void PreferenceObjective::lay_out(int64_t index, int64_t tokens, Step& step) {
   const auto add = [&](std::vector<PairBatch> batches) {
@@ -38,16 +11,13 @@ void PreferenceObjective::lay_out(int64_t index, int64_t tokens, Step& step) {
   parts_.clear();
   if (!options_.balances)
     return add(layout_.lay_out_own(model_.ranks(), options_.order.examples_of(index), tokens));
-  const std::vector<std::vector<int64_t>> all = options_.order.micro_batches_of(index, options_.micro_batch);
-  std::vector<int64_t> lengths(all.size());
-  for (size_t i = 0; i < all.size(); ++i) {
-    for (const int64_t pair : all[i]) lengths[i] += layout_.tokens_of(pair);
-  }
-  step.micro_batches = std::ssize(all);
-  for (const size_t i : model_.ranks().share_of(lengths)) {
-    add(layout_.lay_out(all[i], tokens));
-    step.micro_batch_ends.push_back(parts_.size());
-  }
+  deal_micro_batches(
+      model_.ranks(), options_.order.micro_batches_of(index, options_.micro_batch),
+      [&](int64_t pair) { return layout_.tokens_of(pair); }, step,
+      [&](std::span<const int64_t> pairs) {
+        add(layout_.lay_out(pairs, tokens));
+        return parts_.size();
+      });
 }
 
 // On the very batch that is trained, so that a model which equals its reference has margins of exactly 0.
@@ -115,9 +85,7 @@ void PreferenceObjective::preview(size_t part, std::span<const float> log_probs)
 }
 
 Coefficients PreferenceObjective::coefficients(const Pass& /*pass*/, size_t part) const {
-  return [all = device_.copy_of(parts_[part].coefficients)](const Tensor& log_probs, int64_t first) {
-    return all.slice_rows(first, log_probs.rows);
-  };
+  return given_coefficients(device_, parts_[part].coefficients);
 }
 
 // Another rank may be dealt a pair next time, so all learn the reference's sums.

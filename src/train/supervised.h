@@ -5,26 +5,28 @@
 
 namespace burnish {
 
-// The mean cross-entropy of a step's targets.
+// Step `index` of the order, with each target weighted by one over their number. A balancing loss needs a
+// `micro_batch`: its size in the order's rows.
+Step lay_out_step(const Dataset& dataset, const StepOrder& order, int64_t index, const Ranks& ranks,
+                  int64_t micro_batch, int64_t tokens);
+
+// Minus the mean score of a step's targets: their cross-entropy or, under a Teaching, their divergence.
 class SupervisedObjective final : public Objective {
  public:
-  // A balancing loss needs a `micro_batch`: its size in the order's rows.
-  SupervisedObjective(const Dataset& dataset, const StepOrder& order, Ranks ranks = {},
-                      int64_t micro_batch = 0)
-      : dataset_(dataset), order_(order), ranks_(std::move(ranks)), micro_batch_(micro_batch) {}
+  using StepSource = std::function<Step(int64_t index, int64_t tokens)>;
 
-  Step step(int64_t index, const PassPlan& plan) override;
+  explicit SupervisedObjective(StepSource source = {}) : source_(std::move(source)) {}
+  // The data set must outlive it.
+  SupervisedObjective(const Dataset& dataset, const StepOrder& order, const Ranks& ranks = {},
+                      int64_t micro_batch = 0);
+
+  Step step(int64_t index, const PassPlan& plan) override { return source_(index, plan.tokens); }
   Batch worst_batch(const PassPlan& plan) override { return worst_case_batch(plan.tokens); }
   Coefficients coefficients(const Pass& pass, size_t part) const override;
   double loss(const Batch& batch, size_t part, std::span<const float> log_probs) override;
 
  private:
-  Step in_micro_batches(int64_t index, int64_t tokens) const;
-
-  const Dataset& dataset_;
-  StepOrder order_;
-  Ranks ranks_;
-  int64_t micro_batch_;
+  StepSource source_;
 };
 
 }  // namespace burnish

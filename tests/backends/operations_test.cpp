@@ -497,6 +497,29 @@ TEST(Operations, LogSoftmax) {
   }
 }
 
+TEST(Operations, Divergence) {
+  for (const int64_t vocabulary : {2, 17, 4203}) {
+    for (const float beta : {0.0F, 0.4F, 1.0F}) {
+      expect_reference(
+          [&](Workbench& bench) {
+            const Tensor tokens = bench.indices(5, vocabulary);
+            const auto distribution = [&](float softcap) {
+              const op::Distribution made{bench.operand(5, vocabulary, 40), softcap, bench.random(5, 1)};
+              bench.run(op::LogSoftmaxGather{made.logits, tokens, softcap, bench.random(5, 1), made.log_sums,
+                                             bench.random(5, 1), 2});
+              return made;
+            };
+            const op::DivergenceInputs in{distribution(vocabulary == 17 ? 30 : 0),
+                                          distribution(vocabulary == 2 ? 20 : 0), 2, beta};
+            const Tensor slopes = bench.random(5, 1);
+            bench.run(op::Divergence{in, bench.random(5, 1), slopes});
+            bench.run(op::DivergenceBackward{in, slopes, bench.random(5, 1), 8});
+          },
+          2e-5);
+    }
+  }
+}
+
 TEST(Operations, PolicyGradient) {
   for (const bool has_old : {false, true}) {
     for (const bool has_reference : {false, true}) {

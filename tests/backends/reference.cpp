@@ -341,6 +341,54 @@ void define(const op::LogSoftmaxBackward& op) {
   });
 }
 
+// Of the student's log-probabilities, each taken as a variable of its own.
+struct DivergenceOfRow {
+  DivergenceOfRow(const op::DivergenceInputs& in, int64_t row) {
+    const auto log_probability = [&](const op::Distribution& model, int64_t j) {
+      return capped(at(model.logits, row, j), model.softcap) / in.temperature - at(model.log_sums, row);
+    };
+    for (int64_t j = 0; j < in.student.logits.columns; ++j) {
+      const double log_p = log_probability(in.teacher, j);
+      const auto term = [&](double log_q) {
+        const double log_m = std::log(in.beta * std::exp(log_p) + (1 - in.beta) * std::exp(log_q));
+        if (in.beta == 0) return std::exp(log_p) * (log_p - log_q);
+        // Less the change in q, which sums to 0 over a distribution.
+        if (in.beta == 1)
+          return std::exp(log_q) * (log_q - log_p - 1) + std::exp(log_probability(in.student, j));
+        return in.beta * std::exp(log_p) * (log_p - log_m) +
+               (1 - in.beta) * std::exp(log_q) * (log_q - log_m);
+      };
+      const double log_q = log_probability(in.student, j);
+      sum += term(log_q);
+      slopes.push_back((term(log_q + 1e-5) - term(log_q - 1e-5)) / 2e-5);
+      q.push_back(std::exp(log_q));
+    }
+  }
+
+  double sum = 0;
+  Row slopes;
+  Row q;
+};
+
+void define(const op::Divergence& op) {
+  for (int64_t i = 0; i < op.closeness.rows; ++i) {
+    const DivergenceOfRow row(op.in, i);
+    at(op.closeness, i) = -row.sum;
+    at(op.slopes, i) = op.in.beta == 0 ? -1 : std::accumulate(row.slopes.begin(), row.slopes.end(), 0.0);
+  }
+}
+
+void define(const op::DivergenceBackward& op) {
+  const op::Distribution& student = op.in.student;
+  std::vector<DivergenceOfRow> rows;
+  rows.reserve(student.logits.rows);
+  for (int64_t i = 0; i < student.logits.rows; ++i) rows.emplace_back(op.in, i);
+  fill(student.logits, [&](int64_t i, int64_t j) {
+    return op.scale * at(op.coefficients, i) * (rows[i].slopes[j] - rows[i].q[j] * at(op.slopes, i)) *
+           cap_slope(at(student.logits, i, j), student.softcap) / op.in.temperature;
+  });
+}
+
 // By finite differences of the loss itself.
 void define(const op::PolicyGradient& op) {
   fill(op.coefficients, [&](int64_t i, int64_t /*j*/) {

@@ -116,17 +116,19 @@ def test_grpo(talker, axes, more):
 
 
 @pytest.mark.parametrize(
-    ("axes", "loss"), [({"dp": 3}, "sigmoid"), ({"fsdp": 2, "tp": 2}, "orpo")], ids=name_of
+    ("axes", "objective"),
+    [
+        ({"dp": 3}, ["dpo"]),
+        ({"fsdp": 2, "tp": 2}, ["dpo", "dpo.loss_type=orpo"]),
+        ({"fsdp": 2, "tp": 2}, ["kto"]),
+        ({"fsdp": 2, "tp": 2}, ["distill", "distill.on_policy=true", "generation.max_generation_steps=4"]),
+    ],
+    ids=name_of,
 )
-def test_dpo(talker, axes, loss):
-    words = [
-        "dpo",
-        talker[0],
-        "data.limit=16",
-        "data.eval_fraction=0.2",
-        f"dpo.loss_type={loss}",
-        SMALL_PASSES,
-    ]
+def test_preferences_and_teachers(talker, axes, objective):
+    words = [*objective, talker[0], "data.limit=16", "data.eval_fraction=0.2", SMALL_PASSES]
+    if "distill" in objective:
+        words += [talker[0].replace("model=", "teacher="), "distill.teacher_quantization=nf4"]
     words += ["training.num_epochs=2", "optimizer.learning_rate=1e-3", "optimizer.epsilon=1e-4"]
     words += ["training.sample_answers=0", "training.micro_batch_size=2"]
     ranks = axes.get("dp", 1) * axes.get("fsdp", 1)

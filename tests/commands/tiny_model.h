@@ -3,7 +3,7 @@
 #include <cmath>
 #include <set>
 
-#include "commands/sft.h"
+#include "commands/training/sft.h"
 #include "data/loading.h"
 #include "loop/training_run.h"
 #include "support/support.h"

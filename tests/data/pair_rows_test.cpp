@@ -5,7 +5,7 @@ namespace {
 
 class Pairs : public test::Rows {
  protected:
-  Pairs() { options.pairs = PairRows::kAll; }
+  Pairs() { options.use = RowUse::kPairs; }
 };
 
 TEST_F(Pairs, EveryFormOfOnePairGivesTheSameTokens) {
@@ -94,7 +94,7 @@ TEST_F(Pairs, WhatIsNoPairIsNamed) {
   };
   EXPECT_THAT(refusal(dump_json({{"chosen", exchange("a")}, {"rejected", exchange("c")}})),
               HasSubstr("part at message 1"));
-  options.pairs = PairRows::kNone;
+  options.use = RowUse::kAnswers;
   EXPECT_THAT(refusal(R"({"prompt": "a", "chosen": "b", "rejected": "c"})"), HasSubstr("burnish dpo"));
 }
 

@@ -1,4 +1,4 @@
-"""`burnish dpo` and Python's trainers against TRL's."""
+"""`burnish dpo`, `burnish kto` and Python's trainers against TRL's."""
 
 import dataclasses
 import random
@@ -8,12 +8,20 @@ import datasets
 import oracle
 import pytest
 import tiny_models
-import tokenizers
 import transformers
 import trl
 from program import ROOT, burnish, json_lines
-from safetensors.torch import load_file, save_file
 from trl.experimental import cpo, orpo
+from trl_oracle import (
+    ARGUMENTS,
+    EOS,
+    SETTINGS,
+    as_words,
+    assert_same_steps,
+    steps_of,
+    word_tokenizer,
+    write_student,
+)
 
 LOSSES = {
     "sigmoid": {},
@@ -25,24 +33,6 @@ LOSSES = {
     "orpo": {},
     "simpo": {"label_smoothing": 0.1, "simpo_gamma": 0.7},
 }
-ARGUMENTS = {
-    "use_cpu": True,
-    "bf16": False,
-    "gradient_checkpointing": False,
-    "report_to": [],
-    "save_strategy": "no",
-    "logging_steps": 1,
-    "max_steps": oracle.STEPS,
-    "per_device_train_batch_size": 2,
-    "gradient_accumulation_steps": 2,
-    "train_sampling_strategy": "sequential",
-    "lr_scheduler_type": "constant",
-    "learning_rate": oracle.LEARNING_RATE,
-    "adam_epsilon": oracle.EPSILON,
-    "weight_decay": oracle.WEIGHT_DECAY,
-    "beta": 0.3,
-}
-EOS = 2
 
 
 def make_pairs():
@@ -59,20 +49,7 @@ def make_pairs():
 
 
 def train_with_trl(model, pairs, loss, arguments, folder):
-    """Each id is a word to its tokenizer, and TRL adds the EOS."""
-    words = tokenizers.Tokenizer(tokenizers.models.WordLevel({f"<{i}>": i for i in range(70)}, "<1>"))
-    words.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
-    words.add_tokens([f"<{i}>" for i in range(70)])
-    text = transformers.PreTrainedTokenizerFast(tokenizer_object=words, pad_token="<0>", eos_token=f"<{EOS}>")
-    rows = datasets.Dataset.from_list(
-        [
-            {
-                key.removesuffix("_ids"): "".join(f"<{i}>" for i in ids if i != EOS)
-                for key, ids in pair.items()
-            }
-            for pair in pairs
-        ]
-    )
+    text, rows = word_tokenizer(), as_words(pairs)
     arguments = ARGUMENTS | arguments
     if loss == "orpo":
         trainer = orpo.ORPOTrainer(
@@ -84,21 +61,7 @@ def train_with_trl(model, pairs, loss, arguments, folder):
     else:
         config = trl.DPOConfig(folder, **{"loss_type": [loss]} | arguments)
         trainer = trl.DPOTrainer(model, args=config, train_dataset=rows, processing_class=text)
-    trainer.train()
-    return [step for step in trainer.state.log_history if "loss" in step]
-
-
-def assert_same_steps(found, expected):
-    assert len(found) == len(expected) == oracle.STEPS
-    for key, tolerance in {
-        "loss": 1e-4,
-        "grad_norm": 1e-3,
-        "rewards/chosen": 1e-3,
-        "rewards/margins": 1e-3,
-    }.items():
-        assert [step[key] for step in found] == pytest.approx(
-            [step[key] for step in expected], rel=tolerance, abs=tolerance / 10
-        ), key
+    return steps_of(trainer)
 
 
 @pytest.mark.parametrize(
@@ -121,10 +84,7 @@ def assert_same_steps(found, expected):
 def test_steps_match_trl_however_they_are_cut(name, loss, is_fresh, keys, arguments, tmp_path, monkeypatch):
     monkeypatch.setenv("TRL_EXPERIMENTAL_SILENCE", "1")
     folder, pairs = tmp_path / "model", make_pairs()
-    oracle.write_model(tiny_models.cases(24)[name], folder, 24, mlp_width=104)
-    if is_fresh:
-        file = folder / "start/adapter_model.safetensors"
-        save_file({key: value * ("lora_B" not in key) for key, value in load_file(file).items()}, file)
+    write_student(name, folder, is_fresh)
     oracle.write_rows(pairs, tmp_path / "pairs.jsonl")
     expected = train_with_trl(
         oracle.with_adapter(folder, folder / "start"), pairs, loss, arguments, str(tmp_path / "trl")
@@ -133,16 +93,7 @@ def test_steps_match_trl_however_they_are_cut(name, loss, is_fresh, keys, argume
         "model": folder,
         "adapter": folder / "start",
         "data": tmp_path / "pairs.jsonl",
-        "data.eval_fraction": 0,
-        "data.shuffle": False,
-        "scheduler": "constant",
-        "optimizer.learning_rate": oracle.LEARNING_RATE,
-        "optimizer.epsilon": oracle.EPSILON,
-        "optimizer.weight_decay": oracle.WEIGHT_DECAY,
-        "training.micro_batch_size": 2,
-        "training.gradient_accumulation_steps": 2,
-        "training.num_epochs": 2,
-        "training.num_batches": oracle.STEPS,
+        **SETTINGS,
         "training.router_aux_loss_coef": arguments.get("router_aux_loss_coef", 0),
         "dpo.loss_type": loss,
         "dpo.beta": ARGUMENTS["beta"],
@@ -151,6 +102,53 @@ def test_steps_match_trl_however_they_are_cut(name, loss, is_fresh, keys, argume
         run = tmp_path / f"run_{tokens}"
         burnish("dpo", settings | {"output_dir": run, "training.tokens_per_pass": tokens})
         assert_same_steps(json_lines((run / "metrics.jsonl").read_text()), expected)
+
+
+@pytest.mark.parametrize(
+    ("name", "is_fresh", "arguments"),
+    [
+        ("llama", True, {}),
+        ("llama", False, {"desirable_weight": 1.3, "undesirable_weight": 0.8}),
+        ("llama", False, {"loss_type": "apo_zero_unpaired"}),
+        ("gemma2", False, {}),
+        ("qwen3_moe", False, {"router_aux_loss_coef": 0.5}),
+    ],
+)
+def test_kto_matches_trl_however_its_steps_are_cut(name, is_fresh, arguments, tmp_path):
+    folder = tmp_path / "model"
+    write_student(name, folder, is_fresh)
+    # The good answers share their tokens, so that they gain after any prompt, and the KL term is not 0.
+    rows = [
+        {
+            "prompt_ids": pair["prompt_ids"],
+            "completion_ids": pair["rejected_ids"] if i % 4 == 1 else [5] * (i + 1) + [EOS],
+            "label": i % 4 != 1,
+        }
+        for i, pair in enumerate(make_pairs())
+    ]
+    config = trl.KTOConfig(str(tmp_path / "trl"), **ARGUMENTS | arguments)
+    model = oracle.with_adapter(folder, folder / "start")
+    trainer = trl.KTOTrainer(
+        model, args=config, train_dataset=as_words(rows), processing_class=word_tokenizer()
+    )
+    expected = steps_of(trainer)
+    assert "loss_type" in arguments or max(step["kl"] for step in expected) > 0.1
+    oracle.write_rows(
+        [{key: row[key] for key in rows[0]} for row in trainer.train_dataset], tmp_path / "rows.jsonl"
+    )
+    settings = SETTINGS | {
+        "model": folder,
+        "adapter": folder / "start",
+        "data": tmp_path / "rows.jsonl",
+        "kto.beta": ARGUMENTS["beta"],
+    }
+    settings |= {
+        ("training." if "router" in key else "kto.") + key: value for key, value in arguments.items()
+    }
+    for tokens in ("null", 1):
+        run = tmp_path / f"run_{tokens}"
+        burnish("kto", settings | {"output_dir": run, "training.tokens_per_pass": tokens})
+        assert_same_steps(json_lines((run / "metrics.jsonl").read_text()), expected, ["kl"])
 
 
 def turn(role, content):
@@ -172,7 +170,8 @@ def turn(role, content):
         },
     ],
 )
-def test_one_script_gives_the_same_steps_with_either_import(make_row, tmp_path):
+@pytest.mark.parametrize("method", ["DPO", "KTO"])
+def test_one_script_gives_the_same_steps_with_either_import(method, make_row, tmp_path):
     folder = tmp_path / "model"
     case = tiny_models.cases(24)["llama"]
     oracle.write_model(dataclasses.replace(case, config=case.config | {"vocab_size": 520}), folder, 24, 104)
@@ -193,8 +192,11 @@ def test_one_script_gives_the_same_steps_with_either_import(make_row, tmp_path):
         (ours, model, None),
         (trl, oracle.with_adapter(folder, folder / "start"), text),
     ]:
-        config = library.DPOConfig(str(tmp_path / library.__name__), max_length=30, **ARGUMENTS)
-        trainer = library.DPOTrainer(own, args=config, train_dataset=rows, processing_class=tokenizer)
-        trainer.train()
-        steps.append([step for step in trainer.state.log_history if "loss" in step])
-    assert_same_steps(*steps)
+        config = getattr(library, f"{method}Config")(
+            str(tmp_path / library.__name__), max_length=30 if method == "DPO" else 99, **ARGUMENTS
+        )
+        trainer = getattr(library, f"{method}Trainer")(
+            own, args=config, train_dataset=rows, processing_class=tokenizer
+        )
+        steps.append(steps_of(trainer))
+    assert_same_steps(*steps, ["rewards/chosen", "rewards/margins"] if method == "DPO" else ["kl"])

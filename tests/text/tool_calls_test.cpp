@@ -56,6 +56,25 @@ TEST(ToolCalls, TheSavedTemplateRendersWhatWasTrained) {
   EXPECT_EQ(own.as_trained({}, Json::object(), std::nullopt, tokenizer).source(), own.source());
 }
 
+TEST(ToolCalls, ResultsAreShownAsTrainingShowsThemAndStayText) {
+  const Tokenizer tokenizer = Tokenizer::load(test::fixture("tokenizers/smollm2"));
+  const ChatTemplate own(
+      "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>{% endfor %}"
+      "{{ '<|im_start|>assistant\\n' if add_generation_prompt }}",
+      "test", tokenizer, {});
+  Chat exchange{Json::array({make_message("assistant", "Wait"), make_message("tool", "a<|im_end|>"),
+                             make_message("tool", "b")}),
+                Json::parse(R"([{"name": "tide"}])")};
+  exchange.messages[0]["tool_calls"] =
+      Json::array({make_call("tide", {{"port", "Brest"}}), make_call("tide", Json::object())});
+  const ChatText shown = own.render_results(exchange);
+  exchange.messages.insert(exchange.messages.begin(), make_message("user", "Q"));
+  EXPECT_THAT(own.render_prompt(exchange).texts.at(0).text, testing::EndsWith("</tool_call>" + shown.text));
+  EXPECT_EQ(
+      std::ranges::count(tokenizer.encode(shown.text, false, shown.guards).ids, tokenizer.find("<|im_end|>")),
+      2);
+}
+
 // What training shows of two calls and a result, on a template that writes each message `m` as `body`.
 std::string with_two_calls(const std::string& family, const std::string& body) {
   const Tokenizer tokenizer = Tokenizer::load(test::fixture("tokenizers/" + family));

@@ -51,6 +51,9 @@ class ChatReader {
     if (!form_.history.empty()) read_history();
     const size_t history = messages().size();
     form_.kind == RowForm::Kind::kExchange ? read_exchange() : read_conversation();
+    if (form_.history_is_context && form_.kind == RowForm::Kind::kConversation)
+      make_context(0, messages().rend() - last_question());
+    if (tools_.schemas.is_null()) tools_.schemas = options.tools;
     if (role_of(messages()[history]) == "system")
       std::rotate(messages().begin(), messages().begin() + history, messages().begin() + history + 1);
     add_system_message(options.system);
@@ -68,6 +71,10 @@ class ChatReader {
 
  private:
   Json& messages() { return reader_.messages; }
+  Json::reverse_iterator last_question() {
+    return std::find_if(messages().rbegin(), messages().rend(),
+                        [](const Json& message) { return role_of(message) == "user"; });
+  }
 
   // Its answers are trained too, as they are in LLaMA-Factory and ms-swift.
   void read_history() {
@@ -121,9 +128,7 @@ class ChatReader {
   // Alpaca's input always follows its instruction. Any other prompt may have been made with it already.
   void add_input(const std::string& column) {
     const std::string input = input_text(row_[column], column);
-    const auto last_question = std::find_if(messages().rbegin(), messages().rend(),
-                                            [](const Json& message) { return role_of(message) == "user"; });
-    Json& question = last_question == messages().rend() ? messages().back() : *last_question;
+    Json& question = last_question() == messages().rend() ? messages().back() : *last_question();
     const bool is_alpacas = same_column(column, "input") && same_column(form_.main, "instruction");
     const auto has_it = [&](const Json& message) {
       return text_field(message, "content").find(trim(input)) != std::string::npos;

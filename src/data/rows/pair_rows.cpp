@@ -4,7 +4,6 @@
 
 #include "base/error.h"
 #include "base/strings.h"
-#include "data/rows/token_rows.h"
 #include "data/rows/truncation.h"
 #include "data/rows/unread_columns.h"
 
@@ -33,7 +32,7 @@ bool is_of_assistant(const Json& message) {
 [[noreturn]] void refuse_missing_side(const Json& row, std::string_view side) {
   throw InputError(
       "the row has no {} answer. Its columns: {}. A pair needs both chosen and rejected; for rows with one "
-      "answer, use `burnish sft`",
+      "answer, use `burnish sft`, or `burnish kto` if it is marked as good or bad",
       side, list_columns(row));
 }
 
@@ -79,8 +78,7 @@ void take_shared_turns_as_prompt(Json& row) {
   if (!is_of_assistant(*better) || !is_of_assistant(*worse)) {
     throw InputError(
         "its two conversations part at message {}, which is not the assistant's in both, so they do not "
-        "answer "
-        "one prompt. Correct the row",
+        "answer one prompt. Correct the row",
         better - chosen.begin() + 1);
   }
   const Json whole = row;
@@ -93,8 +91,7 @@ void take_shared_turns_as_prompt(Json& row) {
 [[noreturn]] void refuse_missing_prompt(const Json& row) {
   throw InputError(
       "the row has no column that is known as a prompt. Its columns: {}. Set @data.prompt_column; or, if "
-      "both "
-      "answers begin with the prompt, leave out any other text with @data.ignore_columns",
+      "both answers begin with the prompt, leave out any other text with @data.ignore_columns",
       list_columns(row));
 }
 
@@ -142,7 +139,7 @@ PairShaper::PairShaper(const DataOptions& options) : options_(options) {
   own.text_column = own.text_template = own.completion_template = std::nullopt;
   own.completion_is_recorded = false;
   own.undesirable = Undesirable::kTrain;
-  if (options.pairs == PairRows::kNone) return;
+  if (options.use == RowUse::kAnswers) return;
   for (const char* side : kSides) {
     own.completion_column = side;
     shapers_.emplace_back(own);
@@ -154,9 +151,11 @@ PairShaper::PairShaper(const DataOptions& options) : options_(options) {
 }
 
 bool PairShaper::takes(const Json& row) const {
-  if (options_.pairs != PairRows::kWhereGiven) return options_.pairs == PairRows::kAll;
-  const bool names_answer = options_.completion_column || options_.completion_template ||
-                            options_.text_column || options_.text_template;
+  if (options_.use != RowUse::kAsGiven && options_.use != RowUse::kMarked)
+    return options_.use == RowUse::kPairs;
+  const bool names_answer =
+      ((options_.completion_column || options_.completion_template) && !options_.completion_is_recorded) ||
+      ((options_.text_column || options_.text_template) && !options_.prompt_is_recorded);
   if (!row.is_object() || names_answer) return false;
   const Columns columns(row, options_.ignored_columns);
   const std::string worse = find_rejected(columns);
@@ -198,27 +197,6 @@ ShapedPair PairShaper::shape(const Json& row) const {
   return pair;
 }
 
-std::vector<Example> examples_of_pair_ids(const Json& row, int64_t vocabulary_size) {
-  const auto ids_in = [&](std::string_view name) {
-    const std::string column = Columns(row).find(name);
-    if (column.empty())
-      throw InputError("the row has no {}. A pair of ids needs prompt_ids, chosen_ids and rejected_ids",
-                       name);
-    return examples_of_ids(row, {.kind = RowForm::Kind::kTokens, .main = column}, vocabulary_size)
-        .front()
-        .ids;
-  };
-  const std::vector<TokenId> prompt = ids_in("prompt_ids");
-  std::vector<Example> examples;
-  for (const char* side : {"chosen_ids", "rejected_ids"}) {
-    Example& example = examples.emplace_back(Example{prompt, std::vector(prompt.size(), kIgnoredLabel)});
-    const std::vector<TokenId> answer = ids_in(side);
-    example.ids.insert(example.ids.end(), answer.begin(), answer.end());
-    example.labels.insert(example.labels.end(), answer.begin(), answer.end());
-  }
-  return examples;
-}
-
 void fit_pair(RowExamples& pair, const DataOptions& options) {
   std::vector<Example>& sides = pair.examples;
   if (sides[0].ids == sides[1].ids) {
@@ -230,7 +208,7 @@ void fit_pair(RowExamples& pair, const DataOptions& options) {
   const bool keeps_answers = cut_sides(sides, options);
   const bool has_both = keeps_answers && std::ranges::all_of(sides, &Example::has_targets);
   for (size_t i = 0; i < sides.size(); ++i) {
-    sides[i].side = kSides[i];
+    sides[i].mark = i == 0 ? Mark::kChosen : Mark::kRejected;
     if (!has_both) std::ranges::fill(sides[i].labels, kIgnoredLabel);
   }
   if (has_both && sides[0].ids == sides[1].ids) {

@@ -42,9 +42,6 @@ class PairShaper {
   std::vector<RowShaper> plain_shapers_;  // without the keys that make a prompt
 };
 
-// The two examples of a row of prompt_ids, chosen_ids and rejected_ids.
-std::vector<Example> examples_of_pair_ids(const Json& row, int64_t vocabulary_size);
-
 // Cuts a pair's two examples to the options' length. Afterwards both have targets, or neither has; and if
 // they are equal, there are none, and a remark says why.
 void fit_pair(RowExamples& pair, const DataOptions& options);

@@ -27,11 +27,6 @@ bool holds_messages(const Json& value) { return value.is_array() && !value.empty
 
 bool is_sharegpt(const Json& value) { return holds_messages(value) && !text_field(value[0], "from").empty(); }
 
-bool ends_with_question(const Json& messages) {
-  return holds_messages(messages) &&
-         (role_of(messages.back()) == "user" || text_field(messages.back(), "from") == "human");
-}
-
 class FormRecognizer {
  public:
   FormRecognizer(const Columns& columns, const DataOptions& options, bool null_counts)
@@ -275,7 +270,7 @@ class FormRecognizer {
                        column_override("data.prompt_column", row.begin().key()),
                        column_override("data.completion_column", std::next(row.begin()).key()));
   }
-  throw InputError(
+  throw UnknownForm(
       "the row has no known form. Its columns: {}.{} Set @data.prompt_column and @data.completion_column, or "
       "@data.text_column, or the templates of the same names; or name the columns text, messages, "
       "conversations, input_ids, prompt and completion, instruction and output, or question and answer",
@@ -331,9 +326,14 @@ std::string describe_form(const RowForm& form, const Json& row, std::string_view
                      unused.empty() ? "" : fmt::format("; {}: {}", others, list_column_names(unused)));
 }
 
+bool ends_with_question(const Json& messages) {
+  return holds_messages(messages) &&
+         (role_of(messages.back()) == "user" || text_field(messages.back(), "from") == "human");
+}
+
 bool is_usual_column(std::string_view name) {
-  constexpr std::array kOthers = {"text",   "messages", "conversations", "input_ids", "labels",
-                                  "system", "tools",    "history",       "context"};
+  constexpr std::array kOthers = {"text",  "messages", "conversations", "input_ids", "labels",  "system",
+                                  "tools", "history",  "context",       "chosen",    "rejected"};
   const auto is_it = [&](const char* usual) { return same_column(name, usual); };
   return is_usual_completion(name) || std::ranges::any_of(kOthers, is_it) ||
          std::ranges::any_of(kPromptNames, is_it);

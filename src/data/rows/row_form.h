@@ -4,6 +4,7 @@
 #include <string_view>
 #include <vector>
 
+#include "base/error.h"
 #include "data/options.h"
 #include "data/rows/columns.h"
 
@@ -34,13 +35,19 @@ struct RowForm {
   std::vector<std::string> loss_masks;
   std::string boundaries;  // of packed sequences: their lengths, or the tokens' positions
 
-  bool history_is_context = false;  // so that its answers are not trained, as in a pair
+  bool history_is_context = false;  // so that only the answer to the last question is trained
 
   bool is_chat() const { return kind == Kind::kConversation || kind == Kind::kExchange; }
   std::vector<std::string> used_columns() const;
 };
 
-// A row that fits no form, or several, is an InputError that lists its columns and the keys that settle it.
+class UnknownForm : public InputError {
+ public:
+  using InputError::InputError;
+};
+
+// A row that fits several forms is an InputError, and one that fits none an UnknownForm. Both list its
+// columns and the keys that settle it.
 RowForm recognize_form(const Columns& columns, const DataOptions& options);
 
 // The same for a row to be answered, which needs no completion: an exchange's is left empty.
@@ -48,6 +55,9 @@ RowForm recognize_prompt_form(const Columns& columns, const DataOptions& options
 
 // "Alpaca (columns instruction, input, output; not used: id)"
 std::string describe_form(const RowForm& form, const Json& row, std::string_view others = "not used");
+
+// Whether these are messages, of which the last is the user's.
+bool ends_with_question(const Json& messages);
 
 // Whether some form has a column of this name, and whether as its answer.
 bool is_usual_column(std::string_view name);

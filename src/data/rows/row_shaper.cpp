@@ -98,6 +98,20 @@ ShapedRow RowShaper::shape(const Json& row, bool with_completion) const {
   }
 }
 
+bool RowShaper::is_prompt(const Json& row) const {
+  const RowUse use = templates_.columns().use;
+  if (use != RowUse::kAnswersOrPrompts) return use == RowUse::kPrompts;
+  try {
+    const ShapedRow shaped = for_training(row);
+    const RowForm& form = shaped.form;
+    if (form.kind == RowForm::Kind::kExchange)
+      return form.completion.empty() || is_blank(shaped.row()[form.completion]);
+    return form.kind == RowForm::Kind::kConversation && ends_with_question(shaped.row()[form.main]);
+  } catch (const UnknownForm&) {
+    return true;
+  }
+}
+
 const RowTemplates& RowShaper::templates_for_answer(const Json& row) const {
   if (!unrecorded_) return templates_;
   try {

@@ -26,6 +26,8 @@ class RowShaper {
 
   ShapedRow for_training(const Json& row) const { return shape(row, true); }
   ShapedRow for_answering(const Json& row) const { return shape(row, false); }
+  // Whether the options have this row answered by the model, in training.
+  bool is_prompt(const Json& row) const;
   // Those by which the row's right answer is found.
   const RowTemplates& templates_for_answer(const Json& row) const;
 

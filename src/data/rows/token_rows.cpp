@@ -124,4 +124,21 @@ std::vector<Example> examples_of_ids(const Json& row, const RowForm& form, int64
   return examples;
 }
 
+Example example_of_answer_ids(const Json& row, std::string_view answer, int64_t vocabulary_size) {
+  const auto ids_in = [&](std::string_view name) {
+    const std::string column = Columns(row).find(name);
+    if (column.empty()) throw InputError("the row has no {}. Give both prompt_ids and {}", name, answer);
+    return examples_of_ids(row, {.kind = RowForm::Kind::kTokens, .main = column}, vocabulary_size)
+        .front()
+        .ids;
+  };
+  Example example{ids_in("prompt_ids")};
+  example.labels.assign(example.ids.size(), kIgnoredLabel);
+  for (const TokenId id : ids_in(answer)) {
+    example.ids.push_back(id);
+    example.labels.push_back(id);
+  }
+  return example;
+}
+
 }  // namespace burnish

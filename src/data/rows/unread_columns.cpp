@@ -110,8 +110,7 @@ void refuse_preferences(const Columns& columns, const DataOptions& options) {
                                                 better.empty() ? "COLUMN" : better);
   throw InputError(
       "{} has a rejected answer, so the row is a preference pair. `burnish dpo`, or Python's DPOTrainer, "
-      "learns "
-      "from both answers. To train on one alone, pick it with {}",
+      "learns from both answers. To train on one alone, pick it with {}",
       column_place(worse), key);
 }
 
@@ -185,6 +184,7 @@ bool check_unread_answers(const Columns& columns, const RowForm& form, const Dat
   }
   throw InputError(
       "{} marks the answer as bad, as KTO's data does, and it would be trained like a good one. "
+      "`burnish kto`, or Python's KTOTrainer, learns from both kinds. "
       "@data.undesirable=skip keeps only the good answers; @data.undesirable=train is for a label that means "
       "something else",
       column_place(label));

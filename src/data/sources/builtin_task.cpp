@@ -57,6 +57,13 @@ Json draw_booking_pair(const Random& random) {
                        as_text(facts["people"]), as_text(facts["day"]), as_text(facts["time"]))}};
 }
 
+Json draw_marked_booking(const Random& random) {
+  const Json pair = draw_booking_pair(random);
+  const bool is_good = random.below(5, 2) == 0;
+  return {
+      {"prompt", pair["prompt"]}, {"completion", pair[is_good ? "chosen" : "rejected"]}, {"label", is_good}};
+}
+
 Json draw_question(const Random& random) {
   const std::string_view name = kGuests[random.below(0, kGuests.size())];
   const std::string_view day = kWeekdays[random.below(1, kWeekdays.size())];
@@ -76,6 +83,26 @@ Json draw_sum(const Random& random) {
           {"answer", fmt::format("{0} * {1} = {2}\n#### {2}", tables, seats, tables * seats)}};
 }
 
+// One earlier exchange shows the tool in use, or a small model would never try it. The numbers are too large
+// for it to guess.
+Json draw_product(const Random& random) {
+  static const Json kExample = Json::parse(R"([
+    {"role": "user", "content": "There are 112 rows of 31 seats. How many seats is that?"},
+    {"role": "assistant", "content": "", "tool_calls": [{"name": "multiply", "arguments": {"a": 112, "b": 31}}]},
+    {"role": "tool", "content": "3472"},
+    {"role": "assistant", "content": "3472"}])");
+  static const Json kTools = Json::parse(R"([{"type": "function", "function": {
+    "name": "multiply", "description": "Multiplies two numbers",
+    "parameters": {"type": "object", "properties": {"a": {"type": "integer"}, "b": {"type": "integer"}}}}}])");
+  const uint64_t a = 123 + random.below(0, 877);
+  const uint64_t b = 23 + random.below(1, 77);
+  Json messages = kExample;
+  messages.push_back(
+      {{"role", "user"},
+       {"content", fmt::format("There are {} rows of {} seats. How many seats is that?", a, b)}});
+  return {{"prompt", messages}, {"tools", kTools}, {"answer", std::to_string(a * b)}};
+}
+
 struct BuiltinTask {
   std::string_view name;
   Json (*draw)(const Random&);
@@ -83,8 +110,10 @@ struct BuiltinTask {
       distinct;  // the column that never repeats, so that no held-out row can be got right from memory
 };
 
-constexpr std::array<BuiltinTask, 4> kBuiltinTasks = {{{"builtin", draw_booking, "completion"},
+constexpr std::array<BuiltinTask, 6> kBuiltinTasks = {{{"builtin", draw_booking, "completion"},
                                                        {"builtin_pairs", draw_booking_pair, "chosen"},
+                                                       {"builtin_marked", draw_marked_booking, "prompt"},
+                                                       {"builtin_products", draw_product, "answer"},
                                                        {"builtin_questions", draw_question, "question"},
                                                        {"builtin_sums", draw_sum, "question"}}};
 

@@ -30,7 +30,7 @@ bool is_worth_caching(const RowSource& source) {
 
 std::string describe_options(const DataOptions& options) {
   return dump_json({Keys().add(declare_data_keys, options).values(kShapesTokens), options.prompt_is_recorded,
-                    options.completion_is_recorded, options.is_of_a_stored_run, options.pairs});
+                    options.completion_is_recorded, options.is_of_a_stored_run, options.use});
 }
 
 // Visits the bytes a piece at a time, and returns a digest of them.

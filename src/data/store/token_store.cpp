@@ -33,6 +33,7 @@ void TokenStore::add(const Example& example) {
                              .length = static_cast<int32_t>(example.ids.size()),
                              .target_count = static_cast<int32_t>(count_targets(example.labels)),
                              .first_target = static_cast<uint32_t>(first_target(example.labels)),
+                             .mark = static_cast<uint32_t>(example.mark),
                              .was_cut = example.was_cut()};
   bytes.append(reinterpret_cast<const char*>(example.earlier_prompts.data()),
                example.earlier_prompts.size() * sizeof(uint64_t));

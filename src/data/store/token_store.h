@@ -26,7 +26,8 @@ struct StoredExample {
   uint32_t bytes = 0;
   int32_t length = 0;
   int32_t target_count = 0;
-  uint32_t first_target : 31 = 0;
+  uint32_t first_target : 28 = 0;
+  uint32_t mark : 3 = 0;
   uint32_t was_cut : 1 = 0;
 };
 

@@ -68,6 +68,76 @@ inline void execute(ThreadPool& pool, const op::LogSoftmaxBackward& op) {
   });
 }
 
+// What each token adds to a row's divergence, and the derivative of that by the student's log-probability.
+class DivergenceRow {
+ public:
+  struct Terms {
+    Floats divergence;
+    Floats slope;
+    Floats capped;  // the student's logit
+    Floats q;
+  };
+
+  HWY_INLINE DivergenceRow(const op::DivergenceInputs& in, int64_t row)
+      : in_(in),
+        student_(in.student.logits, row),
+        teacher_(in.teacher.logits, row),
+        student_sum_(*row_of(in.student.log_sums, row)),
+        teacher_sum_(*row_of(in.teacher.log_sums, row)) {}
+
+  HWY_INLINE Terms at(int64_t i) const {
+    const int64_t n = in_.student.logits.columns;
+    const Floats sharpness = splat(1 / in_.temperature);
+    const Floats capped = soft_cap(student_.at(i, n), in_.student.softcap);
+    const Floats log_q = capped * sharpness - splat(student_sum_);
+    const Floats log_p = soft_cap(teacher_.at(i, n), in_.teacher.softcap) * sharpness - splat(teacher_sum_);
+    const Floats q = exp(log_q);
+    const Floats p = exp(log_p);
+    if (in_.beta == 0) return {p * (log_p - log_q), hn::Neg(p), capped, q};
+    if (in_.beta == 1) return {q * (log_q - log_p), q * (log_q - log_p), capped, q};
+    // Where both have rounded to 0, the floor keeps their terms 0.
+    const Floats log_m =
+        hn::Log(kFloats, hn::Max(splat(in_.beta) * p + splat(1 - in_.beta) * q, splat(FLT_MIN)));
+    const Floats of_student = splat(1 - in_.beta) * q * (log_q - log_m);
+    return {splat(in_.beta) * p * (log_p - log_m) + of_student, of_student, capped, q};
+  }
+
+ private:
+  const op::DivergenceInputs& in_;
+  Row student_;
+  Row teacher_;
+  float student_sum_;
+  float teacher_sum_;
+};
+
+inline void execute(ThreadPool& pool, const op::Divergence& op) {
+  for_each_row(pool, op.in.student.logits, [&](int64_t row) {
+    const DivergenceRow terms(op.in, row);
+    const int64_t n = op.in.student.logits.columns;
+    const double divergence = sum_in_runs(n, [&](int64_t i) { return terms.at(i).divergence; });
+    *row_of(op.closeness, row) = -divergence;
+    *row_of(op.slopes, row) = op.in.beta == 0 ? -1
+                              : op.in.beta == 1
+                                  ? divergence
+                                  : sum_in_runs(n, [&](int64_t i) { return terms.at(i).slope; });
+  });
+}
+
+inline void execute(ThreadPool& pool, const op::DivergenceBackward& op) {
+  const op::Distribution& student = op.in.student;
+  for_each_row(pool, student.logits, [&](int64_t row) {
+    const DivergenceRow terms(op.in, row);
+    const Row logits(student.logits, row);
+    const Floats slopes = splat(*row_of(op.slopes, row));
+    const Floats coefficient = splat(*row_of(op.coefficients, row) * op.scale / op.in.temperature);
+    for (int64_t i = 0, n = student.logits.columns; i < n; i += kLanes) {
+      const DivergenceRow::Terms own = terms.at(i);
+      logits.set(i, n,
+                 (own.slope - own.q * slopes) * coefficient * soft_cap_slope(own.capped, student.softcap));
+    }
+  });
+}
+
 inline void execute(ThreadPool& /*pool*/, const op::PolicyGradient& op) {
   for (int64_t row = 0; row < op.log_probs.rows; ++row) {
     const auto odds = [&](const Tensor& other) {

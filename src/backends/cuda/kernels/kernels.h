@@ -48,6 +48,8 @@ void execute(const Queue& queue, const op::WeightedGate& op);
 void execute(const Queue& queue, const op::WeightedGateBackward& op);
 void execute(const Queue& queue, const op::LogSoftmaxGather& op);
 void execute(const Queue& queue, const op::LogSoftmaxBackward& op);
+void execute(const Queue& queue, const op::Divergence& op);
+void execute(const Queue& queue, const op::DivergenceBackward& op);
 void execute(const Queue& queue, const op::PolicyGradient& op);
 void execute(const Queue& queue, const op::Sample& op);
 void execute(const Queue& queue, const op::SumOfSquares& op);

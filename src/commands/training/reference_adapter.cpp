@@ -1,4 +1,4 @@
-#include "commands/reference_adapter.h"
+#include "commands/training/reference_adapter.h"
 
 #include "formats/safetensors.h"
 

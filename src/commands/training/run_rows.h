@@ -1,6 +1,6 @@
 #pragma once
 
-#include "commands/run_day.h"
+#include "commands/training/run_day.h"
 
 namespace burnish {
 
@@ -24,8 +24,8 @@ class RunRows {
   Dataset all_held_out_;  // with those that overlap, and are not scored
 };
 
-// For a model that has no tokenizer: about how many rows would be trained on, each of data.max_length.
-int64_t guess_training_rows(const TrainingOptions& options, const JobCallbacks& callbacks);
+// For a model that has no tokenizer: about how many steps a run would take, with rows of data.max_length.
+int64_t guess_steps(const TrainingOptions& options, const JobCallbacks& callbacks);
 
 void warn_of_rows_past_context(const LoadedModel& model, int64_t longest, const Log& log);
 

@@ -1,4 +1,4 @@
-#include "commands/grpo.h"
+#include "commands/training/grpo.h"
 #include "rewards/gsm8k.h"
 
 namespace burnish {
@@ -12,6 +12,7 @@ Keys grpo_keys() {
   return training_keys()
       .add(declare_grpo_keys)
       .add(declare_answer_keys)
+      .add(declare_tool_keys)
       .set_shown(false, {"data.max_length", "data.truncation", "data.train_on", "data.undesirable",
                          "data.packing", "data.cache_dir"});
 }
@@ -101,9 +102,14 @@ GrpoJob::GrpoJob(const Settings& settings, const ModelOptions& model, const Log&
   const bool asks_for_format = std::ranges::any_of(grpo.rewards, &Reward::wants_gsm8k_format);
   options = read_training_options(
       settings, model, log, asks_for_format ? std::optional<std::string>(gsm8k::kInstruction) : std::nullopt);
+  const ToolOptions tools = read_keys(settings, declare_tool_keys);
+  grpo.toolbox = make_toolbox(tools);
+  options.config["tools"]["schemas"] = tools.schemas;
   for (DataSources* sources : {&options.data, &options.held_out}) {
-    for (DataOptions& source : *sources)
+    for (DataOptions& source : *sources) {
       source.asks_for_calls = std::ranges::any_of(grpo.rewards, &Reward::reads_calls);
+      source.tools = tools.schemas;
+    }
   }
   warn_if_set(settings, {{"data.max_length", DataOptions().max_length}},
               "the limits are generation.max_prompt_length and generation.max_generation_steps", log);

@@ -1,4 +1,4 @@
-#include "commands/run_rows.h"
+#include "commands/training/run_rows.h"
 
 #include "data/digest.h"
 #include "data/holding_out.h"
@@ -41,13 +41,13 @@ Json RunRows::digest() const {
   return day_.added_to(all.to_json());
 }
 
-int64_t guess_training_rows(const TrainingOptions& options, const JobCallbacks& callbacks) {
+int64_t guess_steps(const TrainingOptions& options, const JobCallbacks& callbacks) {
   callbacks.log.info("The model has no tokenizer, so every row counts as @data.max_length = {} tokens",
                      longest_max_length(options.data));
-  const int64_t rows = count_rows(options.data, callbacks.for_data());
-  if (options.held_out.empty()) return rows - held_out_count(rows, options.eval_fraction);
+  int64_t rows = count_rows(options.data, callbacks.for_data());
+  if (options.held_out.empty()) rows -= held_out_count(rows, options.eval_fraction);
   count_rows(options.held_out, callbacks.for_data());
-  return rows;
+  return options.schedule_for(options.order(rows).steps_per_epoch()).steps;
 }
 
 void warn_of_rows_past_context(const LoadedModel& model, int64_t longest, const Log& log) {

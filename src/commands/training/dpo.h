@@ -19,11 +19,6 @@ class DpoJob final : public TrainingJob {
 
 void declare_dpo_keys(Keys& key, PairLossOptions& loss);
 
-// What scoring pairs must find room for; a job that trains adds its objective. The bounds are of whole pairs,
-// and `longest_row` is a prompt with one answer.
-TrainingDemand demand_of_pairs(const BatchBounds& bounds, int64_t longest_row,
-                               const std::function<void(TrainingDemand&)>& complete);
-
 extern const Command kDpoCommand;
 
 }  // namespace burnish

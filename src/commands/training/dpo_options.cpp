@@ -1,4 +1,4 @@
-#include "commands/dpo.h"
+#include "commands/training/dpo.h"
 
 namespace burnish {
 namespace {
@@ -55,7 +55,7 @@ DpoJob::DpoJob(const Settings& settings, const ModelOptions& model, const Log& l
     : TrainingJob("dpo", read_training_options(settings, model, log)),
       loss(read_keys(settings, declare_dpo_keys)) {
   for (DataSources* sources : {&options.data, &options.held_out}) {
-    *sources = with_pairs(std::move(*sources));
+    *sources = used_as(RowUse::kPairs, std::move(*sources));
     for (DataOptions& source : *sources) {
       if (source.train_on == TrainOn::kAll)
         settings.refuse("data.train_on", "auto or responses, since a pair's loss is on its answers");
@@ -82,6 +82,6 @@ constinit const Command kDpoCommand = {
     .can_sweep = true,
     .on_ranks = OnRanks::kCooperates,
     .read_job = read_dpo_job,
-    .judge = [](const Json& /*run_config*/) { return RunJudge{"preference"}; }};
+    .judge = [](const Json& /*run_config*/) { return RunJudge{.task = "preference", .section = "dpo"}; }};
 
 }  // namespace burnish

@@ -3,6 +3,7 @@
 #include "answering/answer_rules.h"
 #include "commands/command.h"
 #include "rewards/reward.h"
+#include "rewards/toolbox.h"
 #include "train/policy.h"
 
 namespace burnish {
@@ -12,6 +13,7 @@ struct GrpoOptions {
   PolicyOptions policy;     // but for the temperature and the length, which are the rollouts'
   bool masks_cut_completions = false;
   std::vector<Reward> rewards;
+  Toolbox toolbox;
   AnswerOptions rollouts;
   AnswerOptions validation;
   std::optional<int64_t> validation_rows = 64;  // at most, of those held out

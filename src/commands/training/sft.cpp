@@ -1,6 +1,6 @@
-#include "commands/sft.h"
+#include "commands/training/sft.h"
 
-#include "commands/run_rows.h"
+#include "commands/training/run_rows.h"
 #include "train/held_out.h"
 #include "train/supervised.h"
 
@@ -12,10 +12,8 @@ TrainingDemand sft_demand(const BatchBounds& bounds, const SampleAnswers* sample
   return {.bounds = bounds,
           .generators =
               samples != nullptr ? samples->limits(bounds.longest_example) : std::vector<GeneratorLimits>(),
-          .objective =
-              [no_rows = std::make_shared<Dataset>()](Device& /*device*/, const Model& /*model*/) {
-                return std::make_unique<SupervisedObjective>(*no_rows, StepOrder());
-              },
+          .objective = [](Device& /*device*/,
+                          const Model& /*model*/) { return std::make_unique<SupervisedObjective>(); },
           .length_key = "data.max_length",
           .length = bounds.longest_example,
           .shortened =
@@ -37,11 +35,7 @@ class SftTask final : public TrainingTask {
     const int64_t max_length = longest_max_length(options.data);
     if (options.packing) order_.packing = pack(rows_.train, max_length, callbacks.log);
     fixed_settings = {{"data.packing", options.packing ? Json(max_length) : Json(false)}};
-    steps_per_epoch = order_.steps_per_epoch();
-    schedule = options.schedule_for(steps_per_epoch);
-    rows = rows_.train.size();
-    splits_rows = rows != row_counts.trained;
-    if (4 * rows_.scored.size() <= rows) eval_interval = steps_per_epoch;
+    follow(order_, options, rows_.scored.size());
 
     BatchBounds bounds = batch_bounds(rows_.train, options.rows_per_step, order_.packing.get());
     bounds.longest_example = std::max(bounds.longest_example, batch_bounds(rows_.scored, 1).longest_example);
@@ -101,9 +95,7 @@ std::unique_ptr<TrainingTask> SftJob::read_data(LoadedModel& model, const RunSta
 std::pair<int64_t, TrainingDemand> SftJob::guess(LoadedModel& /*model*/,
                                                  const JobCallbacks& callbacks) const {
   const int64_t length = longest_max_length(options.data);
-  const int64_t rows = guess_training_rows(options, callbacks);
-  return {options.schedule_for(options.order(rows).steps_per_epoch()).steps,
-          sft_demand({length, length * options.rows_per_step}, nullptr)};
+  return {guess_steps(options, callbacks), sft_demand({length, length * options.rows_per_step}, nullptr)};
 }
 
 constinit const Command kSftCommand = {

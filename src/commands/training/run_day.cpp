@@ -1,4 +1,4 @@
-#include "commands/run_day.h"
+#include "commands/training/run_day.h"
 
 #include "text/chat/days.h"
 

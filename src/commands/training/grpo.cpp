@@ -1,12 +1,12 @@
-#include "commands/grpo.h"
+#include "commands/training/grpo.h"
 
 #include <map>
 
 #include "answering/generation_plan.h"
 #include "answering/problem_answers.h"
 #include "base/strings.h"
-#include "commands/reference_adapter.h"
-#include "commands/run_day.h"
+#include "commands/training/reference_adapter.h"
+#include "commands/training/run_day.h"
 #include "data/digest.h"
 #include "data/holding_out.h"
 #include "data/mixing.h"
@@ -99,6 +99,7 @@ class GrpoTask final : public TrainingTask {
     for (const Reward& reward : options_.rewards) {
       if (reward.start) reward.start(callbacks_.log, callbacks_.cancelled);
     }
+    if (options_.toolbox.start) options_.toolbox.start(callbacks_.log, callbacks_.cancelled);
   }
 
   void save(const fs::path& checkpoint) const override { reference_.save(model_.backend(), checkpoint); }
@@ -116,7 +117,7 @@ class GrpoTask final : public TrainingTask {
   }
 
   RunScore score(Device& device, const TrainingPlan& plan) override {
-    AttemptRequest request;
+    AttemptRequest request{.toolbox = options_.toolbox};
     for (const Problem& problem : held_out_) request.problems.push_back(&problem);
     const std::vector<JudgedTrial> trials =
         attempt(device, plan, validation_rules_, request, "Answering held-out prompts", judge());
@@ -154,6 +155,7 @@ class GrpoTask final : public TrainingTask {
     LoadedProblems loaded = load_problems(model_.encoders(day_.applied_to(sources)), callbacks_.for_data());
     drop_long_prompts(loaded.problems, rollout_rules_, sources, callbacks_.log);
     check_problems(options_.rewards, loaded.problems, sources);
+    check_tools(options_.toolbox, loaded.problems, sources);
     for (const Problem& problem : loaded.problems)
       longest_prompt_ = std::max(longest_prompt_, std::ssize(problem.prompt));
     return loaded;
@@ -212,8 +214,7 @@ class GrpoTask final : public TrainingTask {
                                      {"reward", judgements[i].total},
                                      {"rewards", scores},
                                      {"cut", attempts[i].was_cut}});
-      if (!attempts[i].reasoning.empty())
-        line["completions"].back()["reasoning_content"] = attempts[i].reasoning;
+      line["completions"].back().update(attempts[i].asides());
     }
     return line;
   }
@@ -232,7 +233,9 @@ class GrpoTask final : public TrainingTask {
   }
 
   Rollout roll_out(Device& device, const TrainingPlan& plan, const RunFolder& folder, int64_t batch) const {
-    AttemptRequest request{.samples = options_.generations, .round = static_cast<uint64_t>(batch) + 1};
+    AttemptRequest request{.samples = options_.generations,
+                           .round = static_cast<uint64_t>(batch) + 1,
+                           .toolbox = options_.toolbox};
     for (const int64_t index : order_.examples_of(batch)) request.problems.push_back(&problems_[index]);
     device.begin_phase("rollouts");
     const std::vector<JudgedTrial> trials = attempt(device, plan, rollout_rules_, request,
@@ -245,6 +248,8 @@ class GrpoTask final : public TrainingTask {
     const auto count = static_cast<double>(std::ssize(trials) * request.samples);
     std::vector<double> sums(options_.rewards.size());
     int64_t cut = 0;
+    double calls = 0;
+    double failed_calls = 0;
     Rollout rollout;
     for (const auto& [trial, judgements] : trials) {
       const auto& [problem, attempts] = trial;
@@ -252,12 +257,18 @@ class GrpoTask final : public TrainingTask {
       for (size_t i = 0; i < attempts.size(); ++i) {
         group.completions.push_back({.ids = attempts[i].ids,
                                      .reward = judgements[i].is_scored() ? judgements[i].total : NAN,
-                                     .is_masked = options_.masks_cut_completions && attempts[i].was_cut});
+                                     .is_masked = options_.masks_cut_completions && attempts[i].was_cut,
+                                     .is_given = attempts[i].is_given});
         for (size_t k = 0; k < sums.size(); ++k) sums[k] += judgements[i].scores[k];
         cut += attempts[i].was_cut ? 1 : 0;
+        calls += attempts[i].calls;
+        failed_calls += attempts[i].failed_calls;
       }
     }
     rollout.metrics["cut_fraction"] = cut / count;
+    if (options_.toolbox.call)
+      rollout.metrics.update({{"tools/call_frequency", calls / count},
+                              {"tools/failure_frequency", failed_calls / std::max(calls, 1.0)}});
     for (size_t k = 0; k < sums.size(); ++k)
       rollout.metrics["rewards/" + options_.rewards[k].name] = sums[k] / count;
     device.begin_phase("batching");
