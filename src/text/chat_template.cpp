@@ -208,13 +208,19 @@ RenderedChat ChatTemplate::render_for_training(Chat chat, const Tokenizer& token
 
 // The model's own tokens stand as it wrote them, so the calls are only rendered to find where they end.
 ChatText ChatTemplate::render_results(Chat exchange) const {
-  Json& turn = exchange.messages[0];
-  turn = {{"role", "assistant"}, {"content", ""}, {"tool_calls", turn["tool_calls"]}};
-  for (Json& call : turn["tool_calls"]) call["function"]["arguments"] = Json::object();
-  turn["tool_calls"].back()["function"]["arguments"]["text"] = probe::kAnswer;
   const TemplateTraits& traits = variants_->choose(exchange.tools).fullest().traits;
-  exchange.messages.insert(exchange.messages.begin(), traits.opening.messages.begin(),
-                           traits.opening.messages.end());
+  Json& messages = exchange.messages;
+  Json calls = messages[0]["tool_calls"];
+  // Such a template would put a call between each two results, so they are shown as one.
+  for (; !traits.shows_parallel_calls && calls.size() > 1; messages.erase(2)) {
+    calls.erase(1);
+    messages[1]["content"] =
+        fmt::format("{}\n{}", text_field(messages[1], "content"), text_field(messages[2], "content"));
+  }
+  for (Json& call : calls) call["function"]["arguments"] = Json::object();
+  calls.back()["function"]["arguments"]["text"] = probe::kAnswer;
+  messages[0] = {{"role", "assistant"}, {"content", ""}, {"tool_calls", calls}};
+  messages.insert(messages.begin(), traits.opening.messages.begin(), traits.opening.messages.end());
   const ChatText whole = render_prompt(std::move(exchange)).texts.front();
   const size_t call = std::min(whole.text.find(probe::kAnswer), whole.text.size());
   const std::optional<ByteSpan> stop = traits.find_stop(std::string_view(whole.text).substr(call));
