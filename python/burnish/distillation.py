@@ -69,7 +69,7 @@ class DistillationTrainer(RolloutTrainer):
 
     def _set_divergence(self, keys: Keys) -> None:
         teacher = self.teacher_model.facts
-        keys.set("teacher", teacher["name"])
+        keys.set("teacher", None if teacher["adapter"] else teacher["name"])  # its folder is not known
         keys.set("distill.teacher_revision", teacher["revision"])
         keys.set("distill.teacher_quantization", "nf4" if teacher["quantizes"] else "none")
         keys.take(self.args, {"distill.beta": "beta", "distill.temperature": "temperature"})

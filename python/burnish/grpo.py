@@ -94,6 +94,11 @@ class GRPOTrainer(RolloutTrainer):
     def _prompts_per_step(self) -> int:
         return self._rows_per_step() // self.args.num_generations
 
+    def _prompt_keys(self) -> Keys:
+        keys = super()._prompt_keys()
+        keys.set("tools.schemas", self._tools.schemas or None, "tools")
+        return keys
+
     def _question_in(self, row: Row, where: str) -> Row:
         question = super()._question_in(row, where)
         if not self._tools.schemas:
@@ -136,6 +141,7 @@ class GRPOTrainer(RolloutTrainer):
     def _run(self, keys: Keys, progress: Progress) -> str:
         args = self.args
         keys.take(args, _KEYS)
+        keys.set("tools.schemas", self._tools.schemas or None, "tools")
         keys.set("training.micro_batch_size", self._prompts_per_step())
         losses = {name: name for name in ("grpo", "dapo", "bnpo", "dr_grpo")}
         keys.set("grpo.loss_type", choose("GRPOConfig", "loss_type", args.loss_type, losses))

@@ -15,6 +15,7 @@ from .examples import IGNORED
 from .keys import Keys
 from .model import Model
 from .preferences import Line, PreferenceTrainer, refuse_reference
+from .tokenizer import Tokenizer
 
 
 def _as_ids(answer: Encoded) -> Line:
@@ -37,11 +38,18 @@ class KTOTrainer(PreferenceTrainer):
     _answer_columns: ClassVar[list[str]] = ["completion_ids"]
 
     def __init__(
-        self, model: Model | str | os.PathLike[str], ref_model: None = None, *more: Any, **named: Any
+        self,
+        model: Model | str | os.PathLike[str],
+        ref_model: None = None,
+        args: KTOConfig | None = None,
+        train_dataset: Any = None,
+        eval_dataset: Any = None,
+        processing_class: Tokenizer | None = None,
+        data_collator: None = None,
+        **named: Any,
     ) -> None:
         refuse_reference("KTOTrainer", ref_model)
-        named |= dict(zip(("args", "train_dataset", "eval_dataset", "processing_class"), more, strict=False))
-        super().__init__(model, **named)
+        super().__init__(model, args, data_collator, train_dataset, eval_dataset, processing_class, **named)
 
     def _as_lines(self, rows: Iterable[list[Encoded]], name: str) -> list[Line]:
         """A step's KL term depends on which rows meet in it, so they are shuffled just as TRL does it."""
@@ -51,6 +59,8 @@ class KTOTrainer(PreferenceTrainer):
             raise InputError(f"{name}: no row has an answer to train on")
         if name != "train_dataset":
             return lines
+        if len({line["label"] for line in lines}) == 1:
+            raise InputError(f"{name}: every label is {lines[0]['label']}, and KTO needs both kinds")
         return [lines[index] for index in np.random.default_rng(self.args.seed).permutation(len(lines))]
 
     def _set_loss(self, keys: Keys) -> None:

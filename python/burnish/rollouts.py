@@ -45,10 +45,13 @@ class RolloutTrainer(Trainer):
             )
         return self.processing_class
 
-    def _encoder(self) -> RowEncoder:
+    def _prompt_keys(self) -> Keys:
         keys = Keys(type(self.args).__name__, {"data.rules": "trl"})
         keys.set("data.template_variables", self.args.chat_template_kwargs, "chat_template_kwargs")
-        return RowEncoder(self._text(), keys)
+        return keys
+
+    def _encoder(self) -> RowEncoder:
+        return RowEncoder(self._text(), self._prompt_keys())
 
     def _question_in(self, row: Row, where: str) -> Row:
         """As in TRL, the other columns are for the reward functions, and may give the answer away."""

@@ -76,10 +76,12 @@ bool Episode::add_results() {
   link_calls_to_results(exchange.messages);
   const ChatText shown = rules_.chat_template->render_results(std::move(exchange));
   std::vector<TokenId> ids = rules_.tokenizer->encode(shown.text, false, shown.guards).ids;
+  // They start with the token that ends the call's turn, which the model has mostly written itself.
   if (ends_with_stop_token(attempt_.ids, rules_)) ids.erase(ids.begin());
   const int64_t room = std::min(rules_.generation.max_new_tokens,
                                 generator_.limits().sequence_tokens - std::ssize(problem_.prompt));
-  if (std::ssize(attempt_.ids) + std::ssize(ids) >= room) return false;
+  attempt_.results_did_not_fit = std::ssize(attempt_.ids) + std::ssize(ids) >= room;
+  if (attempt_.results_did_not_fit) return false;
 
   attempt_.messages.insert(attempt_.messages.end(), results.begin(), results.end());
   attempt_.is_given.resize(attempt_.ids.size(), false);

@@ -13,8 +13,8 @@ namespace {
 auto fields_of(auto& attempt, auto& judgement) {
   return std::tie(attempt.text, attempt.ids, attempt.was_cut, attempt.tool_calls, attempt.reasoning,
                   attempt.answer_start, attempt.messages, attempt.is_given, attempt.calls,
-                  attempt.failed_calls, judgement.scores, judgement.total, judgement.is_right,
-                  judgement.abstentions);
+                  attempt.failed_calls, attempt.results_did_not_fit, judgement.scores, judgement.total,
+                  judgement.is_right, judgement.abstentions);
 }
 
 Json trial_to_json(size_t place, const Trial& trial, std::span<const Judgement> judgements) {

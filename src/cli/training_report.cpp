@@ -166,11 +166,15 @@ std::string describe_figures(const AnswerEvaluation& figures) {
 }
 
 std::string describe_figures(const PreferenceEvaluation& figures) {
+  std::vector<std::string> gains;
+  for (const size_t side : {0, 1}) {
+    if (!std::isnan(figures.gains[side]))
+      gains.push_back(
+          fmt::format("{:.3f} by the {} answers", figures.gains[side], side == 0 ? "good" : "bad"));
+  }
   return describe_figures(AnswerEvaluation{.total = figures.loss.rows, .correct = figures.correct}) +
-         fmt::format(
-             "{:<12}{:>7.4f}\nLog-probability gained over the reference: {:.3f} by the chosen answers, "
-             "{:.3f} by the rejected.\n",
-             "Loss", figures.loss.loss, figures.gains[0], figures.gains[1]);
+         fmt::format("{:<12}{:>7.4f}\nLog-probability gained over the reference: {}.\n", "Loss",
+                     figures.loss.loss, join(gains));
 }
 
 std::string describe_overlap(const EvaluateResult& result) {

@@ -9,6 +9,7 @@
 #include "data/digest.h"
 #include "data/loading.h"
 #include "rewards/gsm8k.h"
+#include "runs/prompting.h"
 
 namespace burnish {
 namespace {
@@ -181,9 +182,10 @@ class AnswerEvaluator {
       const gsm8k::Verdict verdict = gsm8k::judge(attempts[i].text, expected);
       any = {any.is_right || judgements[i].is_right, any.is_close || verdict.is_close,
              any.is_in_format || verdict.is_in_format};
-      figures.cut += attempts[i].was_cut ? 1 : 0;
-      line["completions"].push_back(
-          {{"text", attempts[i].text}, {"correct", judgements[i].is_right}, {"cut", attempts[i].was_cut}});
+      figures.cut += attempts[i].ran_out_of_room() ? 1 : 0;
+      line["completions"].push_back({{"text", attempts[i].text},
+                                     {"correct", judgements[i].is_right},
+                                     {"cut", attempts[i].ran_out_of_room()}});
       line["completions"].back().update(attempts[i].asides());
       if (!problem.calls.is_null()) line["completions"].back()["tool_calls"] = attempts[i].tool_calls;
     }
@@ -234,6 +236,15 @@ EvaluateResult evaluate_with(const Evaluator& evaluator, const EvaluateOptions& 
   return result;
 }
 
+void require_same_teacher(LoadedModel& model) {
+  const std::optional<fs::path>& adapter = model.options().source.adapter;
+  const Json taught_by = adapter ? read_notes(*adapter).raw("teacher") : Json();
+  model.open_weights();
+  if (!taught_by.is_null() && taught_by != model.teacher()->digests())
+    throw InputError(
+        "the teacher has changed since the run. To score against it all the same, name it: teacher=MODEL");
+}
+
 }  // namespace
 
 EvaluationPlan dry_run_evaluate(LoadedModel& model, const EvaluateOptions& options,
@@ -280,6 +291,7 @@ EvaluateResult run_evaluate(LoadedModel& model, const EvaluateOptions& options,
     return evaluate_with(PreferenceEvaluator(model, options, callbacks), options, model.ranks());
   if (options.task == "divergence") {
     const Distillation distillation(model, options.distill, options.answer, callbacks.log);
+    if (options.has_runs_teacher) require_same_teacher(model);
     return evaluate_with(DivergenceEvaluator(model, distillation, options, callbacks), options,
                          model.ranks());
   }

@@ -24,6 +24,7 @@ struct EvaluateOptions {
   Toolbox toolbox;
   PreferenceLoss preference_loss;
   DistillOptions distill;
+  bool has_runs_teacher = false;  // so it must still be the one that taught
   bool is_own_reference = false;  // for preferences: training has yet to begin, from the model as it is
   std::optional<int64_t> batch_size;
   RunPlace place;

@@ -31,8 +31,7 @@ void declare_evaluate_keys(Keys& key, EvaluateOptions& evaluate) {
       kDestination);
   key("evaluation.task", task_name(evaluate.task),
       "loss, exact_match, numeric_match, gsm8k, tool_calls, preference or divergence; auto: as the run was "
-      "trained, or "
-      "loss");
+      "trained, or loss");
   key("evaluation.match", evaluate.match,
       "for the two matches: {extract: PATTERN, ignore_case: true, tolerance: 0.01}");
   key("evaluation.rows", read_apart("auto"),
@@ -125,10 +124,18 @@ void take_data_settings(Settings& settings, const RunConfig& run, const SavedMod
 
 // A run's folder may have come from anyone, so its program is not started.
 void take_tools(const Settings& settings, const RunConfig& run) {
-  for (const char* key : {"tools.schemas", "tools.max_turns", "tools.timeout_seconds"}) {
+  for (const char* key : {"tools.max_turns", "tools.timeout_seconds"}) {
     if (!run.value(key).is_null()) run.take(key);
   }
-  if (run.value("tools.command").is_null() || settings.was_set("tools.command")) return;
+  if (settings.was_set("tools.command")) return;
+  const Json rewards = run.value("grpo.rewards");
+  const auto is_pythons = [](const Json& reward) { return text_field(reward, "type") == kCallersReward; };
+  if (!run.value("tools.schemas").is_null() && std::any_of(rewards.begin(), rewards.end(), is_pythons))
+    throw InputError(
+        "the run's model called Python's functions. Score it with GRPOTrainer.evaluate; or give a program "
+        "that "
+        "runs the same tools as tools.command, or tools.command=null to score one turn");
+  if (run.value("tools.command").is_null()) return;
   throw InputError(
       "the run's model called tools, by tools.command={}. No program is started on a run's word: give that "
       "key again, or tools.command=null to score one turn",
@@ -147,6 +154,7 @@ std::string take_run_to_evaluate(Settings& settings, const SavedModel& saved, co
   if (judge.section == "dpo" && task != "auto" && task != "preference" && !settings.was_set("data.dataset"))
     run.take("data.completion_column", "chosen");
   take_data_settings(settings, run, saved, log);
+  if (!run.value("tools.schemas").is_null()) run.take_or_announce("tools.schemas");
   for (const std::string& key :
        judge.section.empty() ? std::vector<std::string>() : run.keys_of(judge.section))
     run.take_or_announce(key);
@@ -182,6 +190,7 @@ void take_settings_to_evaluate(Settings& settings, const Log& log) {
     if (saved && saved->adapter && !names_data && task != "gsm8k") refuse_for_no_data(*saved->adapter);
     take_prompting(settings, prompting_of(saved, settings));
   }
+  if (settings.was_set("teacher") && !settings.is_null("teacher")) usual_task = "divergence";
   if (task == "auto" && usual_task.empty())
     settings.refuse("evaluation.task",
                     "one of loss, exact_match, numeric_match, gsm8k, tool_calls, since the run's rewards do "
@@ -211,16 +220,17 @@ EvaluateOptions read_evaluate_options(const Settings& settings, const ModelOptio
   if (options.data.empty()) options.data = data.sources();
   if (options.finds_held_out && !options.trained_by)
     settings.refuse("evaluation.rows", "it only for a run, or with evaluation.trained_by");
-  const ToolOptions tools = read_keys(settings, declare_tool_keys);
-  options.toolbox = make_toolbox(tools);
+  options.toolbox = make_toolbox(read_keys(settings, declare_tool_keys));
   const bool is_marked = settings.boolean("evaluation.marked");
   options.preference_loss = read_keys(settings, declare_dpo_keys);
   if (is_marked) options.preference_loss = read_keys(settings, declare_kto_keys);
   keep_teacher(options.distill, options.config);
+  options.has_runs_teacher = fs::path(settings.where("teacher")).filename() == kRunConfigFile;
+  if (options.task != "divergence")
+    warn_if_set(settings, {{"teacher", nullptr}}, "only evaluation.task=divergence has one", log);
   for (DataOptions& source : options.data) {
     source.is_held_out = source.is_held_out || (!options.rows && !options.finds_held_out);
     source.asks_for_calls = options.task == "tool_calls";
-    source.tools = tools.schemas;
     if (options.task == "preference") source.use = is_marked ? RowUse::kMarked : RowUse::kPairs;
     if (options.task == "divergence") source.use = options.distill.row_use();
   }

@@ -16,7 +16,7 @@ Keys inspect_keys() {
       .add(declare_kto_keys)
       .add(declare_distill_keys)
       .set_shown(false, {""})
-      .set_shown(true, {"seed", "threads", "memory_limit", "adapter", "system", "model.name",
+      .set_shown(true, {"seed", "threads", "memory_limit", "adapter", "system", "tools.schemas", "model.name",
                         "model.revision", "model.tokenizer", "model.chat_template", "data",
                         "training.data_seed", "training.num_workers", "training.log_level"})
       .set_shown(false, {"data.packing", "data.shuffle", "data.cache_dir"});
@@ -27,7 +27,8 @@ Keys inspect_keys() {
 TrainingOptions read_inspect_options(const Settings& settings, const ModelOptions& model, const Log& log) {
   TrainingOptions options = read_training_options(settings, model, log);
   const DistillOptions distill = read_keys(settings, declare_distill_keys);
-  const RowUse use = distill.teacher || distill.on_policy ? distill.row_use() : RowUse::kAsGiven;
+  RowUse use = settings.was_set("kto.loss_type") ? RowUse::kMarked : RowUse::kAsGiven;
+  if (distill.teacher || distill.on_policy) use = distill.row_use();
   for (DataSources* sources : {&options.data, &options.held_out})
     *sources = used_as(use, std::move(*sources));
   return options;

@@ -5,6 +5,7 @@
 #include "base/machine.h"
 #include "data/rows/chat_rows.h"
 #include "data/rows/row_templates.h"
+#include "data/rows/tool_rows.h"
 #include "data/sources/split_choice.h"
 
 namespace burnish {
@@ -27,6 +28,12 @@ std::optional<std::string> parse_system_message(const Settings& settings, std::s
 
 Json parse_template_variables(const Settings& settings, std::string_view key) {
   return checked_template_variables(settings.json(key), std::string(key));
+}
+
+Json parse_tool_schemas(const Settings& settings, std::string_view key) {
+  if (!settings.json(key).is_string()) return read_tools(settings.json(key), true, key).schemas;
+  const std::string file = required_path(settings, key, "a JSON file, or a list");
+  return read_tools(parse_json(read_file(file), file), true, file).schemas;
 }
 
 char parse_separator(const Settings& settings, std::string_view key) {
@@ -66,6 +73,8 @@ void declare_prompt_keys(Keys& key, DataOptions& data) {
   key("data.template_variables",
       parsed(variables, variables.empty() ? Json() : variables, parse_template_variables),
       "for the chat template, such as {enable_thinking: false}", kShapesPrompts | kOpenMap);
+  key("tools.schemas", or_null(parsed(data.tools, data.tools, parse_tool_schemas)),
+      "a JSON file or a list of the tools to show, for rows with none of their own", kShapesPrompts);
 }
 
 void declare_question_keys(Keys& key, DataOptions& data) {

@@ -110,6 +110,9 @@ void ReadingReport::refuse_without_targets() const {
         "rejected, and @data.max_length",
         options_.dataset, format_count(options_.max_length));
   }
+  if (options_.use == RowUse::kMarked)
+    throw InputError("{}: no row has an answer. End each conversation with the assistant's message",
+                     options_.dataset);
   throw InputError(
       "{}: no row has a token to train. Give conversations a turn of the assistant, or set "
       "@data.train_on=all; name the answers to prompts with @data.completion_column; give text some words, "

@@ -7,6 +7,7 @@
 #include "data/rows/text_examples.h"
 #include "data/rows/token_rows.h"
 #include "data/rows/tool_rows.h"
+#include "data/rows/unread_columns.h"
 
 namespace burnish {
 
@@ -17,6 +18,8 @@ RowExamples RowEncoder::encode_question(const Json& row, std::string_view where)
 RowExamples RowEncoder::ask(const Json& row) const {
   const ShapedRow shaped = shaper_.for_answering(row);
   RowExamples encoded = start_reading(shaped, "not in the prompt");
+  if (is_skipped_as_bad(Columns(row, options_.ignored_columns), shaped.form, options_, encoded.remarks))
+    return encoded;
   require_memory(shaped);
   options_.asks_for_calls ? ask_for_calls(row, encoded) : encode_unanswered(shaped, encoded);
   key_tokens(encoded);
@@ -30,6 +33,7 @@ RowExamples RowEncoder::ask(const Json& row) const {
 // A cut would go through the template, so a prompt that leaves no room for an answer is left out.
 RowExamples RowEncoder::encode_to_be_answered(const Json& row) const {
   RowExamples encoded = ask(row);
+  if (encoded.examples.empty()) return encoded;
   Example& example = encoded.examples.front();
   example.full_length = std::ssize(example.ids);
   if (example.full_length < options_.max_length) {

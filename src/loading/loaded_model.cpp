@@ -178,6 +178,7 @@ void LoadedModel::load() {
   if (teacher_ != nullptr && !teaching_) {
     if (ranks().is_linked())
       require_same_on_all(ranks(), {{"the teacher", teacher_->identity()}}, "Give every host the same files");
+    teacher_digests_ = teacher_->digests();
     teacher_->load();
     teaching_.emplace(Teaching{teacher_->model(), divergence_});
   }
@@ -232,11 +233,12 @@ void LoadedModel::write_adapter(const fs::path& folder) const {
                                                                ? std::nullopt
                                                                : std::optional(options_.source.revision)};
   save_peft_adapter(folder, *adapter_memory_, spec_, *adapter_, base);
-  const Json notes = {{"quantization", options_.quantize ? "nf4" : "none"},
-                      {"base", fingerprint(spec_, *checkpoint_)},
-                      {"weights_sha256", sha256_of_file(folder / kPeftWeights, {})},
-                      {"prompting", prompting_},
-                      {"trained_rows", trained_rows_}};
+  Json notes = {{"quantization", options_.quantize ? "nf4" : "none"},
+                {"base", fingerprint(spec_, *checkpoint_)},
+                {"weights_sha256", sha256_of_file(folder / kPeftWeights, {})},
+                {"prompting", prompting_},
+                {"trained_rows", trained_rows_}};
+  if (teaching_) notes["teacher"] = teacher_digests_;
   write_file(folder / kAdapterNotes, dump_json(notes, 2) + "\n");
   if (text_) text_->save(folder);
 }
@@ -245,6 +247,10 @@ uint64_t LoadedModel::adapter_folder_bytes() const {
   constexpr uint64_t kSmallFiles = 1 << 20;
   return adapter_parameters(spec_, *adapter_spec_) * sizeof(float) +
          (text_ ? fs::file_size(text_->folder / "tokenizer.json") : 0) + kSmallFiles;
+}
+
+Json LoadedModel::digests() const {
+  return {{"weights", sample_digest(*checkpoint_)}, {"adapter", adapter_digest()}};
 }
 
 Json LoadedModel::identity() {

@@ -107,6 +107,8 @@ class LoadedModel {
   std::string adapter_digest() const { return stored_adapter_ ? stored_adapter_->digest() : ""; }
   // The base's config, and a digest of its weights, which must be open.
   Json identity();
+  // Of the weights, which must be open, and of the adapter as `adapter_digest` has it.
+  Json digests() const;
 
  private:
   friend class AdapterOff;
@@ -144,6 +146,7 @@ class LoadedModel {
   LoadedModel* teacher_ = nullptr;
   DivergenceOptions divergence_;
   std::optional<Teaching> teaching_;  // once both are loaded
+  Json teacher_digests_;              // from just before then
 };
 
 // While it lives, the model is its base.

@@ -60,7 +60,7 @@ Json run_identity(LoadedModel& model, TrainingOptions options, const TrainingTas
                    {"optimizer", options.optimizer.eight_bits ? "adamw_8bit" : "adamw"},
                    {"model.quantization", model.has_four_bit_base() ? "nf4" : "none"}});
   if (LoadedModel* teacher = model.teacher()) {
-    settings.update({{"the digest of the teacher", teacher->identity()["weights"]},
+    settings.update({{"the digest of the teacher", teacher->digests()["weights"]},
                      {"the digest of the teacher's adapter", teacher->adapter_digest()},
                      {"distill.teacher_quantization", teacher->has_four_bit_base() ? "nf4" : "none"}});
   }

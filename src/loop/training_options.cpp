@@ -146,6 +146,7 @@ TrainingOptions read_training_options(const Settings& settings, const ModelOptio
       read_keys(settings, declare_training_keys, {data.sources(), data.held_out_sources()});
   settle_place(settings, options.place);
   options.config = repeatable_config(settings, model);
+  options.config["tools"]["schemas"] = options.data.front().tools;
   if (options.place.checkpoint_dir)
     options.config["checkpoint_dir"] = fs::absolute(*options.place.checkpoint_dir).lexically_normal();
   SaveOptions& saving = options.saving;

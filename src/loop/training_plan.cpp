@@ -154,9 +154,13 @@ std::vector<std::string> checked_remedies(PlanSearch search) {
 
   if (const LoadedModel* teacher = search.model.teacher();
       teacher != nullptr && !teacher->has_four_bit_base()) {
+    const std::optional<std::string> length = search.length_that_fits();
     search.savings.quantize_teacher = true;
+    std::vector<std::string> alone;
+    if (search.fits()) alone.push_back(keys + phrase("@distill.teacher_quantization=nf4"));
+    if (length) alone.push_back(keys + *length);
+    if (!alone.empty()) return alone;
     keys += phrase("@distill.teacher_quantization=nf4 ");
-    if (search.fits()) return {std::string(trim(keys))};
   }
 
   std::vector<std::string> remedies;

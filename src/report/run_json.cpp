@@ -33,6 +33,8 @@ class LenientFields {
     return found;
   }
 
+  std::string as_json() const { return object_ == nullptr ? "" : dump_json(*object_); }
+
   std::vector<std::string> keys() const {
     return object_ == nullptr ? std::vector<std::string>() : keys_of(*object_);
   }
@@ -162,6 +164,12 @@ RecordedGroup group_from_json(const Json& object, std::set<std::string>& mistype
     const LenientFields rewards = item.section("rewards");
     for (const std::string& name : rewards.keys()) {
       if (const auto score = rewards.number(name)) completion.rewards.emplace_back(name, *score);
+    }
+    for (const LenientFields& message : item.sections("messages")) {
+      for (const LenientFields& call : message.sections("tool_calls"))
+        completion.tool_use.emplace_back("Call", call.section("function").as_json());
+      if (message.text("role") == "tool")
+        completion.tool_use.emplace_back("Result", message.text("content").value_or(""));
     }
     group.completions.push_back(std::move(completion));
   }

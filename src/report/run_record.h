@@ -26,6 +26,7 @@ struct RecordedCompletion {
   std::optional<double> reward;
   Named<double> rewards;
   bool cut = false;
+  std::vector<std::pair<std::string, std::string>> tool_use;  // "Call" or "Result", and its text
 };
 
 // One prompt's completions at one step.

@@ -36,8 +36,11 @@ Html completion_row(const RecordedCompletion& completion) {
   for (const auto& [name, score] : completion.rewards)
     parts += html("<span><bdi>{}</bdi> {}</span>", name, short_number(score, 3));
   if (completion.cut) parts += html("<span>cut at the length limit</span>");
-  return html("<dt>Reward <b>{}</b></dt><dd>{}<div class=\"parts\">{}</div></dd>\n",
-              completion.reward ? short_number(*completion.reward, 3) : "none",
+  Html tool_use;
+  for (const auto& [kind, text] : completion.tool_use)
+    tool_use += html("<div><small>{}</small> {}</div>", kind, quoted_text(text));
+  return html("<dt>Reward <b>{}</b></dt><dd>{}{}<div class=\"parts\">{}</div></dd>\n",
+              completion.reward ? short_number(*completion.reward, 3) : "none", tool_use,
               quoted_text(completion.text.value_or("")), parts);
 }
 

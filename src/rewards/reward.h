@@ -25,7 +25,9 @@ struct Attempt {
   std::vector<bool> is_given;  // of each id, whether it came with a result. Empty if none did
   int64_t calls = 0;
   int64_t failed_calls = 0;
+  bool results_did_not_fit = false;  // so it ends with its call
 
+  bool ran_out_of_room() const { return was_cut || results_did_not_fit; }
   int64_t own_tokens() const { return std::ssize(ids) - std::ranges::count(is_given, true); }
   // For a record of it: its `reasoning_content` and its `messages`, where it has them.
   Json asides() const;

@@ -2,7 +2,6 @@
 
 #include "base/error.h"
 #include "base/strings.h"
-#include "data/rows/tool_rows.h"
 #include "rewards/child_process.h"
 #include "text/jinja/template.h"
 
@@ -16,16 +15,10 @@ std::vector<std::string> parse_tool_command(const Settings& settings, std::strin
   return settings.json(key).is_array() ? words : in_shell(words.front());
 }
 
-Json parse_tool_schemas(const Settings& settings, std::string_view key) {
-  if (!settings.json(key).is_string()) return read_tools(settings.json(key), true, key).schemas;
-  const std::string file = required_path(settings, key, "a JSON file, or a list");
-  return read_tools(parse_json(read_file(file), file), true, file).schemas;
-}
-
 std::optional<ToolResult> result_in(const std::string& line) {
   const Json reply = Json::parse(line, nullptr, false);
   if (!reply.is_object()) return std::nullopt;
-  if (const Json error = reply.value("error", Json()); !error.is_null())
+  if (const Json error = reply.value("error", Json()); !error.is_null() && error != "")
     return ToolResult::of_error(as_text(error));
   return reply.contains("result") ? std::optional(ToolResult{as_text(reply["result"])}) : std::nullopt;
 }
@@ -102,8 +95,6 @@ ToolResult ToolResult::of_error(std::string_view message) {
 void declare_tool_keys(Keys& key, ToolOptions& tools) {
   key("tools.command", or_null(parsed(tools.command, nullptr, parse_tool_command)),
       "a program that runs the model's tool calls", kMayHoldSecrets);
-  key("tools.schemas", or_null(parsed(tools.schemas, nullptr, parse_tool_schemas)),
-      "a JSON file or a list that describes them, for rows with no tools of their own");
   key("tools.max_turns", whole(tools.max_turns, 0), "how often one answer may be given results");
   key("tools.timeout_seconds", shown_whole(number(tools.timeout_seconds, 0.01)), "for one call");
 }

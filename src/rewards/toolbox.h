@@ -25,7 +25,6 @@ struct Toolbox {
 
 struct ToolOptions {
   std::vector<std::string> command;
-  Json schemas;  // for rows that have none
   int64_t max_turns = Toolbox().max_turns;
   double timeout_seconds = 60;
 };

@@ -62,7 +62,7 @@ Json prompting_of_config(const Json& config) {
   const auto take = [&](const std::string& key, const Json& value) {
     if (is_recorded(key) && !value.empty() && value != "auto" && value != Json("")) record[key] = value;
   };
-  for (const char* section : {"data", "generation"}) {
+  for (const char* section : {"data", "generation", "tools"}) {
     const Json keys = config.value(section, Json::object());
     for (const auto& [name, value] : keys.items()) take(join_key(section, name), value);
   }

@@ -21,7 +21,7 @@ struct PreferenceVerdict {
 };
 
 // Scores rows as often as it is asked, and under the reference only once. Its arguments must outlive it.
-// KTO's drift depends on which rows meet in a batch, so it is left out.
+// KTO's KL term depends on which rows meet in a batch, so it is left out.
 class HeldOutPreferences {
  public:
   HeldOutPreferences(const ModelSpec& spec, const Dataset& examples, const PreferenceLoss& loss)

@@ -52,8 +52,8 @@ std::vector<float> MarkedObjective::Part::sum(std::span<const float> log_probs) 
 }
 
 // KTO's estimate of the KL from the reference: what a micro-batch's answers gain after each other's prompts.
-void MarkedObjective::estimate_drift(const Dataset& own, const PassPlan& plan) {
-  device_.begin_phase("drift");
+void MarkedObjective::estimate_kl(const Dataset& own, const PassPlan& plan) {
+  device_.begin_phase("kl");
   const std::vector<std::vector<int64_t>> micro_batches =
       StepOrder{own.size(), own.size()}.micro_batches_of(0, options_.micro_batch);
   Dataset crossed;
@@ -69,7 +69,7 @@ void MarkedObjective::estimate_drift(const Dataset& own, const PassPlan& plan) {
   for (const std::vector<int64_t>& together : micro_batches) {
     double gains = 0;
     for (const int64_t i : together) gains += then[i].sum - now[i].sum;
-    for (const int64_t i : together) answers_[i].drift = std::max(gains / std::ssize(together), 0.0);
+    for (const int64_t i : together) answers_[i].kl = std::max(gains / std::ssize(together), 0.0);
   }
 }
 
@@ -96,7 +96,7 @@ Step MarkedObjective::step(int64_t index, const PassPlan& plan) {
   for (const int64_t example : examples)
     answers_.push_back({examples_.row(example), is_bad(examples_.mark(example)) ? 1U : 0U});
   for (int64_t& row : step.rows) row = answers_[row].row;
-  if (options_.loss.subtracts_drift) estimate_drift(own, plan);
+  if (options_.loss.subtracts_kl) estimate_kl(own, plan);
   parts_.clear();
   for (const Batch& batch : step.batches) score_reference(parts_.emplace_back(batch), batch, plan);
   return step;
@@ -118,7 +118,7 @@ void MarkedObjective::preview(size_t part, std::span<const float> log_probs) {
   for (size_t i = 0; i < sums.size(); ++i) {
     Answer& answer = answers_[own.answers[i].answer];
     answer.gain = double{sums[i]} - known_[answer.row][answer.side];
-    const MarkLoss term = mark_loss(options_.loss, answer.side == 0, answer.gain, answer.drift);
+    const MarkLoss term = mark_loss(options_.loss, answer.side == 0, answer.gain, answer.kl);
     own.loss += term.loss / count;
     next = std::fill_n(next, own.answers[i].targets, static_cast<float>(-term.slope / count));
   }
@@ -147,11 +147,11 @@ Json MarkedObjective::finish_step() {
   }
   std::array<std::vector<double>, 2> rewards;
   double right = 0;
-  double drift = 0;
+  double kl = 0;
   for (const Answer& answer : answers_) {
     rewards[answer.side].push_back(options_.loss.beta * answer.gain);
     right += (answer.side == 0 ? answer.gain > 0 : answer.gain < 0) ? 1 : 0;
-    drift += answer.drift;
+    kl += answer.kl;
   }
   const auto mean = [&](size_t side) {
     return rewards[side].empty() ? NAN : statistics_of(rewards[side]).mean;
@@ -161,7 +161,7 @@ Json MarkedObjective::finish_step() {
           {"rewards/rejected", mean(1)},
           {"rewards/margins", mean(0) - mean(1)},
           {"rewards/accuracies", right / count},
-          {"kl", drift / count}};
+          {"kl", kl / count}};
 }
 
 }  // namespace burnish

@@ -10,7 +10,7 @@ namespace burnish {
 struct MarkedOptions {
   MarkLossOptions loss;
   StepOrder order;
-  int64_t micro_batch = 2;  // the answers that share an estimate of the drift, as in TRL
+  int64_t micro_batch = 2;  // the answers that share an estimate of the KL term, as in TRL
   bool balances = false;    // whether each micro-batch lies in passes of its own, for a balancing loss
   int64_t max_length = 0;   // of a prompt with another's answer
 };
@@ -44,7 +44,7 @@ class MarkedObjective final : public Objective {
   struct Answer {
     int64_t row = 0;
     size_t side = 0;  // 0 if it is good, and 1 if it is bad
-    double drift = 0;
+    double kl = 0;
     double gain = 0;
   };
   // A batch's targets lie an answer after another.
@@ -61,7 +61,7 @@ class MarkedObjective final : public Objective {
     std::vector<float> sum(std::span<const float> log_probs) const;
   };
 
-  void estimate_drift(const Dataset& own, const PassPlan& plan);
+  void estimate_kl(const Dataset& own, const PassPlan& plan);
   void score_reference(const Part& part, const Batch& batch, const PassPlan& plan);
 
   Device& device_;

@@ -32,7 +32,7 @@ class Distill : public Program {
 };
 
 TEST_F(Distill, LearnsResumesToTheSameBitsAndEvaluateAgrees) {
-  const Words settings = {"training.num_epochs=3", "seed=5", "--json"};
+  const Words settings = {"training.num_epochs=8", "data.eval_fraction=0.45", "seed=5", "--json"};
   const Outcome whole = distill(settings + Words{"output_dir=whole", "training.sample_answers=1"});
   ASSERT_EQ(whole.status, 0) << whole.err;
   EXPECT_EQ(whole.json()["verdict"], "learned");
@@ -58,6 +58,17 @@ TEST_F(Distill, AModelIsNoDistanceFromItselfAndAnswersWhereItIsTold) {
       json_lines(run({"inspect", "model=model", "teacher=model", "data=mixed.jsonl", "--json"}).out);
   EXPECT_FALSE(lines.at(0).contains("mark"));
   EXPECT_EQ(lines.at(1)["mark"], "unanswered");
+}
+
+TEST_F(Distill, EvaluateTakesAChangedTeacherOnlyByName) {
+  ASSERT_EQ(distill({"training.num_batches=1", "output_dir=run"}).status, 0);
+  fs::copy("run/adapter/adapter_model.safetensors", "model/start", fs::copy_options::overwrite_existing);
+  fs::copy("run/adapter/adapter_config.json", "model/start", fs::copy_options::overwrite_existing);
+  EXPECT_THAT(refusal(run({"evaluate", "run=run"})), HasSubstr("the teacher has changed"));
+  EXPECT_EQ(run({"evaluate", "model=model", "teacher=model/start", "data=mixed.jsonl",
+                 "generation.max_generation_steps=2", "--json"})
+                .json()["task"],
+            "divergence");
 }
 
 TEST_F(Distill, BothModelsAreInThePlan) {

@@ -75,6 +75,13 @@ TEST_F(Kto, APairIsAGoodAnswerAndABadOne) {
   EXPECT_EQ(outcome.json()["row_counts"]["trained"], 4);
 }
 
+TEST_F(Kto, BadAnswersAreNotTakenForTheRightOnes) {
+  folder.write("words.csv", "prompt,completion,label\na,b,yes\nc,d,no\ne,f,no\n");
+  ASSERT_EQ(kto({"data=words.csv", "data.eval_fraction=0", "output_dir=run"}).status, 0);
+  EXPECT_EQ(run({"evaluate", "run=run", "evaluation.task=exact_match", "--json"}).json()["total"], 1);
+  EXPECT_EQ(run({"evaluate", "run=run", "evaluation.task=loss", "--json"}).json()["rows"], 1);
+}
+
 TEST_F(Kto, BadInputIsNamed) {
   EXPECT_THAT(refusal(kto({"data=rows.jsonl"})), AllOf(HasSubstr("rows.jsonl"), HasSubstr("no label")));
   folder.write("good.csv", "prompt,completion,label\na,b,1\nc,d,1\n");

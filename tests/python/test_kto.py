@@ -36,7 +36,7 @@ def test_pairs_of_conversations_are_unpaired(model):
     [
         ({"loss_type": "bco"}, UnsupportedError, "bco"),
         ({"per_device_train_batch_size": 1}, InputError, "per_device_train_batch_size"),
-        ({"rows": ROWS[1:16:2]}, InputError, "marked as good"),
+        ({"rows": ROWS[1:16:2]}, InputError, "every label is True"),
         ({"rows": [{"prompt": "a", "completion": "b"}]}, InputError, r"train_dataset\[0\].*no label"),
     ],
 )

@@ -105,8 +105,18 @@ def test_a_failure_is_shown_to_the_model_and_special_tokens_in_it_stay_text(call
 @pytest.mark.parametrize("limit", [{"max_tool_calling_iterations": 0}, {"max_completion_length": 50}])
 def test_an_answer_ends_with_its_call_at_either_limit(caller, limit):
     seen = []
-    grpo(caller, f, seen, **limit).train()
+    trainer = grpo(caller, f, seen, **limit)
+    trainer.train()
     assert [message["role"] for message in seen[0][0]] == ["assistant"]
+    assert trainer.folder.metrics()[0]["cut_fraction"] == ("max_completion_length" in limit)
+
+
+def test_the_adapter_keeps_its_tools_and_the_command_does_not_score_without_them(caller):
+    grpo(caller, f, []).train()
+    assert "Result</small> <samp>7" in Path("run/report.html").read_text()
+    assert "<tool_call>" in python("-m", "burnish", "generate", "run=run", "prompt=Go").stdout
+    refused = python("-m", "burnish", "evaluate", "run=run", "evaluation.task=exact_match")
+    assert "called Python's functions" in refused.stderr
 
 
 def words_for(caller, reply):

@@ -30,9 +30,11 @@ class DistillTask final : public TrainingTask {
                                     own.objective = objective_without_rows;
                                   });
     warn_of_rows_past_context(model, demand.bounds.longest_example, callbacks.log);
-    callbacks.log.info("Teacher: {}, {} parameters{}", model.teacher()->options().source.name,
-                       format_count(model.teacher()->spec().parameters()),
-                       model.teacher()->has_four_bit_base() ? " in NF4" : "");
+    const LoadedModel& teacher = *model.teacher();
+    callbacks.log.info("Teacher: {}, {} parameters{}{}", teacher.options().source.name,
+                       format_count(teacher.spec().parameters()),
+                       teacher.has_four_bit_base() ? " in NF4" : "",
+                       teacher.adapter_spec() ? ", with an adapter" : "");
   }
 
   Json digest() const override { return rows_.digest(); }

@@ -46,6 +46,16 @@ std::unique_ptr<LoadedModel> open_teacher(const LoadedModel& student, const Dist
   throw InputError("the teacher: {}", error.what());
 }
 
+// The student's table may have more rows than the teacher's. An answer ends at such an id, and any other
+// stands for it: the last token is never read, and only marks a place where the two are compared.
+void add_answer(std::span<const TokenId> answer, int64_t vocabulary, std::vector<TokenId>& ids,
+                std::vector<TokenId>& labels) {
+  for (const TokenId id : answer) {
+    labels.push_back(ids.emplace_back(std::min<TokenId>(id, vocabulary - 1)));
+    if (id >= vocabulary) break;
+  }
+}
+
 struct RowLengths {
   int64_t longest_answered = 0;
   int64_t longest_prompt = 0;  // of any row, since a few are answered for the report
@@ -147,13 +157,8 @@ Dataset Distillation::answer(Device& device, const GeneratorLimits& limits, cons
   Dataset answered;
   for (auto next = trials.begin(); const int64_t example : examples) {
     auto [ids, labels] = dataset.read(example);
-    for (const TokenId id : dataset.mark(example) == Mark::kUnanswered ? next++->trial.attempts.front().ids
-                                                                       : std::vector<TokenId>()) {
-      // The teacher cannot read a token of the student's padding. The last token is only a place to compare
-      // at.
-      labels.push_back(ids.emplace_back(std::min<TokenId>(id, student_.vocabulary() - 1)));
-      if (id >= student_.vocabulary()) break;
-    }
+    if (dataset.mark(example) == Mark::kUnanswered)
+      add_answer(next++->trial.attempts.front().ids, student_.vocabulary(), ids, labels);
     answered.add({.ids = std::move(ids), .labels = std::move(labels), .row = dataset.row(example)});
   }
   return answered;

@@ -260,7 +260,7 @@ class GrpoTask final : public TrainingTask {
                                      .is_masked = options_.masks_cut_completions && attempts[i].was_cut,
                                      .is_given = attempts[i].is_given});
         for (size_t k = 0; k < sums.size(); ++k) sums[k] += judgements[i].scores[k];
-        cut += attempts[i].was_cut ? 1 : 0;
+        cut += attempts[i].ran_out_of_room() ? 1 : 0;
         calls += attempts[i].calls;
         failed_calls += attempts[i].failed_calls;
       }

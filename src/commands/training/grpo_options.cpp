@@ -102,14 +102,10 @@ GrpoJob::GrpoJob(const Settings& settings, const ModelOptions& model, const Log&
   const bool asks_for_format = std::ranges::any_of(grpo.rewards, &Reward::wants_gsm8k_format);
   options = read_training_options(
       settings, model, log, asks_for_format ? std::optional<std::string>(gsm8k::kInstruction) : std::nullopt);
-  const ToolOptions tools = read_keys(settings, declare_tool_keys);
-  grpo.toolbox = make_toolbox(tools);
-  options.config["tools"]["schemas"] = tools.schemas;
+  grpo.toolbox = make_toolbox(read_keys(settings, declare_tool_keys));
   for (DataSources* sources : {&options.data, &options.held_out}) {
-    for (DataOptions& source : *sources) {
+    for (DataOptions& source : *sources)
       source.asks_for_calls = std::ranges::any_of(grpo.rewards, &Reward::reads_calls);
-      source.tools = tools.schemas;
-    }
   }
   warn_if_set(settings, {{"data.max_length", DataOptions().max_length}},
               "the limits are generation.max_prompt_length and generation.max_generation_steps", log);

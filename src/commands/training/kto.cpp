@@ -48,7 +48,7 @@ class KtoTask final : public PreferenceTask {
     fixed_settings = Keys().add(declare_kto_keys, job.loss).values(kFixedInRun);
     BatchBounds bounds = batch_bounds(rows_.train, job.options.rows_per_step);
     bounds.longest_example = std::max(
-        longest_row_, job.loss.subtracts_drift ? longest_mismatch(rows_.train, options_.max_length) : 0);
+        longest_row_, job.loss.subtracts_kl ? longest_mismatch(rows_.train, options_.max_length) : 0);
     demand = kto_demand(bounds, &samples_, reference_.exists());
   }
 
@@ -77,7 +77,7 @@ std::unique_ptr<TrainingJob> read_kto_job(const Settings& settings, const ModelO
 }  // namespace
 
 void declare_kto_keys(Keys& key, MarkLossOptions& loss) {
-  key("kto.loss_type", one_of(loss.subtracts_drift, {{"kto", true}, {"apo_zero_unpaired", false}}),
+  key("kto.loss_type", one_of(loss.subtracts_kl, {{"kto", true}, {"apo_zero_unpaired", false}}),
       "or apo_zero_unpaired, which has no KL term", kFixedInRun);
   key("kto.beta", above_zero(loss.beta, 1e6), "the higher, the nearer the model stays to its start",
       kFixedInRun);
@@ -89,7 +89,7 @@ void declare_kto_keys(Keys& key, MarkLossOptions& loss) {
 KtoJob::KtoJob(const Settings& settings, const ModelOptions& model, const Log& log)
     : TrainingJob("kto", read_training_options(settings, model, log)),
       loss(read_keys(settings, declare_kto_keys)) {
-  if (options.micro_batch < 2 && loss.subtracts_drift) {
+  if (options.micro_batch < 2 && loss.subtracts_kl) {
     settings.refuse("training.micro_batch_size",
                     "2 or more, because the KL term gives each prompt the answer of another row. It does not "
                     "decide how much memory a step takes");

@@ -51,12 +51,14 @@ int64_t guess_steps(const TrainingOptions& options, const JobCallbacks& callback
 }
 
 void warn_of_rows_past_context(const LoadedModel& model, int64_t longest, const Log& log) {
-  const int64_t context = model.spec().context_length;
+  const LoadedModel* teacher = model.teacher();
+  const bool is_teachers = teacher != nullptr && teacher->spec().context_length < model.spec().context_length;
+  const int64_t context = (is_teachers ? *teacher : model).spec().context_length;
   if (longest <= context) return;
   log.warn(
-      "the longest row has {0} tokens, and the model was made for {1}. @data.max_length={1} would cut rows "
+      "the longest row has {0} tokens, and the {2} was made for {1}. @data.max_length={1} would cut rows "
       "to that",
-      longest, context);
+      longest, context, is_teachers ? "teacher" : "model");
 }
 
 }  // namespace burnish

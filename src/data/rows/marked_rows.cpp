@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/strings.h"
+#include "data/rows/unread_columns.h"
 
 namespace burnish {
 namespace {
@@ -9,16 +10,11 @@ namespace {
 // TRL's name, and LLaMA-Factory's. Where a row has both, the label is something else.
 std::string find_mark(const Columns& columns) { return columns.find_filled({"kto_tag", "label"}); }
 
-// Tables spell booleans in many ways. Nothing for any other value.
-std::optional<bool> truth_of(const Json& value) {
-  const std::string text = ascii_lower(trim(as_text(value)));
-  if (text == "true" || text == "yes" || text == "1" || text == "1.0") return true;
-  if (text == "false" || text == "no" || text == "0" || text == "0.0") return false;
-  return std::nullopt;
-}
-
 Mark mark_in(const Columns& columns) {
   const std::string column = find_mark(columns);
+  if (const std::string empty = columns.find("label"); column.empty() && !empty.empty())
+    throw InputError("{} is empty. Give true for a good answer, and false for a bad one",
+                     column_place(empty));
   if (column.empty()) {
     throw InputError(
         "the row has no label. Its columns: {}. Give each answer a label of true or false, or give pairs of "

@@ -159,7 +159,9 @@ bool PairShaper::takes(const Json& row) const {
   if (!row.is_object() || names_answer) return false;
   const Columns columns(row, options_.ignored_columns);
   const std::string worse = find_rejected(columns);
-  if (worse.empty()) return has_pair_ids(columns);
+  if (worse.empty())
+    return has_pair_ids(columns) || (options_.use == RowUse::kMarked && !columns.find("chosen").empty() &&
+                                     !truth_of(row[columns.find("chosen")]));
   return !columns.find("chosen").empty() || (!is_blank(row[worse]) && !row[worse].is_number());
 }
 

@@ -27,15 +27,15 @@ bool is_quoted_in(const Json& value, const Json& prompt) {
                                                [&](const Json& part) { return is_quoted_in(value, part); });
 }
 
-// TRL's KTO has `label`, and LLaMA-Factory's `kto_tag`. A label of 0 is more often a class than a verdict,
-// unless the user has said otherwise.
+// TRL's KTO has `label`, and LLaMA-Factory's `kto_tag`. A label of 0 or "no" is more often a class than a
+// verdict, unless the user has said otherwise.
 std::string find_bad_label(const Columns& columns, bool zero_is_bad) {
   for (const std::string_view name : {"label", "kto_tag"}) {
     std::string column = columns.find(name);
     if (column.empty()) continue;
     const Json& value = columns.row()[column];
-    const std::string text = ascii_lower(trim(as_text(value)));
-    if (text == "false" || ((zero_is_bad || name == "kto_tag") && (text == "0" || text == "0.0")))
+    if (truth_of(value) == false &&
+        (zero_is_bad || name == "kto_tag" || ascii_lower(trim(as_text(value))) == "false"))
       return column;
   }
   return "";
@@ -61,6 +61,21 @@ void check_text_labels(const Columns& columns, const RowForm& form, const DataOp
 }
 
 }  // namespace
+
+std::optional<bool> truth_of(const Json& value) {
+  const std::string text = ascii_lower(trim(as_text(value)));
+  if (text == "true" || text == "yes" || text == "1" || text == "1.0") return true;
+  if (text == "false" || text == "no" || text == "0" || text == "0.0") return false;
+  return std::nullopt;
+}
+
+bool is_skipped_as_bad(const Columns& columns, const RowForm& form, const DataOptions& options,
+                       std::vector<std::string>& remarks) {
+  const std::string label = options.undesirable == Undesirable::kSkip ? find_bad_label(columns, true) : "";
+  if (!is_unread(label, form) || same_column(label, options.completion_column.value_or(""))) return false;
+  remarks.push_back(fmt::format("{} marks the answer as bad, so the row is left out", column_place(label)));
+  return true;
+}
 
 std::string find_context(const Columns& columns) {
   return columns.find_filled({"context", "contexts", "passage", "passages", "document", "documents"});
@@ -168,16 +183,13 @@ bool check_unread_answers(const Columns& columns, const RowForm& form, const Dat
     remarks.push_back(fmt::format("only the answer is trained. {} would train the solution",
                                   column_override("data.completion_column", solution)));
 
-  const std::string label = find_bad_label(columns, options.undesirable == Undesirable::kSkip);
-  if (const std::string zero = find_bad_label(columns, true);
-      label.empty() && is_unread(zero, form) && options.undesirable == Undesirable::kStop)
+  if (options.undesirable != Undesirable::kStop) return !is_skipped_as_bad(columns, form, options, remarks);
+  const std::string label = find_bad_label(columns, false);
+  if (const std::string zero = find_bad_label(columns, true); label.empty() && is_unread(zero, form))
     remarks.push_back(
-        phrase("{} is 0. If that marks the answer as bad, set @data.undesirable=skip", column_place(zero)));
-  if (!is_unread(label, form) || options.undesirable == Undesirable::kTrain) return true;
-  if (options.undesirable == Undesirable::kSkip) {
-    remarks.push_back(fmt::format("{} marks the answer as bad, so the row is left out", column_place(label)));
-    return false;
-  }
+        phrase("{} is {}. If that marks the answer as bad, set @data.undesirable=skip, or use `burnish kto`",
+               column_place(zero), as_text(columns.row()[zero])));
+  if (!is_unread(label, form)) return true;
   if (options.is_of_a_stored_run) {
     remarks.push_back(column_place(label) + " marks the answer as bad, and the run trains it all the same");
     return true;

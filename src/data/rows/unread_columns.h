@@ -10,6 +10,12 @@
 
 namespace burnish {
 
+// Tables spell booleans in many ways. Nothing for any other value.
+std::optional<bool> truth_of(const Json& value);
+// Whether the row's label says that its answer is bad, and the options leave such rows out.
+bool is_skipped_as_bad(const Columns& columns, const RowForm& form, const DataOptions& options,
+                       std::vector<std::string>& remarks);
+
 // The column with what a prompt asks about, if there is one.
 std::string find_context(const Columns& columns);
 std::string find_reasoning(const Columns& columns);
