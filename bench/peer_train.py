@@ -33,7 +33,8 @@ def main(folder: Path) -> None:
     )
     if workload.recompute:
         base.gradient_checkpointing_enable({"use_reentrant": False})
-    model = PeftModel.from_pretrained(base, folder / "start", is_trainable=True).train()
+    model = base if workload.full else PeftModel.from_pretrained(base, folder / "start", is_trainable=True)
+    model.train()
     weights = [weight for weight in model.parameters() if weight.requires_grad]
     optimizer = torch.optim.AdamW(weights, lr=2e-4, weight_decay=0, fused=True)
     scaler = torch.amp.GradScaler(device, enabled=dtype == torch.float16)

@@ -55,7 +55,8 @@ def sft_command(program: str, workload: Workload, folder: Path) -> list[str]:
         "device": workload.device,
         "model": folder,
         "data": folder / "rows.jsonl",
-        "adapter": folder / "start",
+        "adapter": "null" if workload.full else folder / "start",
+        "model.tuning": "full" if workload.full else "lora",
         "model.quantization": "nf4" if workload.nf4 else "none",
         "training.micro_batch_size": workload.rows,
         "training.recompute": "auto" if workload.device == "cuda" else str(workload.recompute).lower(),
@@ -128,7 +129,11 @@ def compare(
     tokens = [sum(len(row["input_ids"]) for row in rows) for rows in steps]
     flops = [sum(useful_flops(workload.config, row) for row in rows) for rows in steps]
     speed, memory = median_rate(tokens, ours), statistics.median(run.peak_mib for run in ours)
-    share = f"{median_rate(flops, ours) / max(peaks):.0%} of {max(peaks) / 1e9:.0f}" if peaks else ""
+    share = (
+        f"{median_rate(flops, ours) / max(peaks):.0%} of {max(peaks) / 1e9:.0f}"
+        if peaks and not workload.full
+        else ""
+    )
     if not theirs:
         return [f"{speed:,.1f}", "", "", f"{memory:,.0f}", "", "", share]
     if not workload.nf4:

@@ -132,6 +132,7 @@ class Workload:
     tokens: int = 512
     nf4: bool = False  # for Burnish; the peer is faster with plain weights, and keeps to them
     recompute: bool = False
+    full: bool = False  # every parameter is trained
     gsm8k: bool = False  # real questions, with the answers trained, in place of `tokens` random ones
     peer_pads: bool = True  # as Trainer does; or else it takes a row at a time
     has_peer: bool = True
@@ -140,6 +141,7 @@ class Workload:
 
 WORKLOADS = {
     "dense": Workload(SMOLLM2_135M),
+    "full": Workload(SMOLLM2_135M, full=True),
     "nf4": Workload(SMOLLM2_135M, nf4=True),
     "recompute": Workload(SMOLLM2_135M, recompute=True),
     "gemma": Workload(GEMMA3_270M),

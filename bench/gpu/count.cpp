@@ -7,10 +7,10 @@
 
 #include "counting_gpu.h"
 #include "generate/generator.h"
+#include "model/adapter/lora_targets.h"
 #include "model/decoder.h"
 #include "model/families.h"
 #include "model/head.h"
-#include "model/lora_targets.h"
 #include "train/optimizer.h"
 
 namespace burnish {

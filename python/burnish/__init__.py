@@ -14,6 +14,7 @@ from .configs import (
     ORPOConfig,
     SFTConfig,
     TrainingArguments,
+    UnslothTrainingArguments,
 )
 from .cuda import is_bf16_supported
 from .devices import (
@@ -40,6 +41,7 @@ from .loading import (
     FastModel,
     PatchFastRL,
     PeftModel,
+    add_new_tokens,
     get_peft_model,
     prepare_model_for_kbit_training,
 )
@@ -47,7 +49,7 @@ from .lora import BitsAndBytesConfig, LoraConfig, TaskType
 from .model import Model
 from .responses import train_on_responses_only
 from .rows import load_rows
-from .sft import DataCollatorForLanguageModeling, DataCollatorForSeq2Seq, SFTTrainer
+from .sft import DataCollatorForLanguageModeling, DataCollatorForSeq2Seq, SFTTrainer, UnslothTrainer
 from .streamers import TextIteratorStreamer, TextStreamer
 from .tensors import BatchEncoding, Tensor
 from .tokenizer import AutoTokenizer, Tokenizer
@@ -99,7 +101,10 @@ __all__ = [
     "TrainerControl",
     "TrainerState",
     "TrainingArguments",
+    "UnslothTrainer",
+    "UnslothTrainingArguments",
     "UnsupportedError",
+    "add_new_tokens",
     "bfloat16",
     "chat_templates",
     "cuda",

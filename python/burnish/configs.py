@@ -22,6 +22,7 @@ class TrainingArguments(Config):
 
     optim: str = "adamw_torch"
     learning_rate: float = 5e-5
+    embedding_learning_rate: float | None = None  # Unsloth's
     lr_scheduler_type: str = "linear"
     warmup_steps: float = 0  # below 1, a share of the run
     warmup_ratio: float | None = None
@@ -74,7 +75,7 @@ class TrainingArguments(Config):
         "pad_to_multiple_of unsloth_*",
         lacking="dataloader_drop_last group_by_length label_smoothing_factor neftune_noise_alpha optim_args "
         "optim_target_modules lr_scheduler_kwargs ignore_data_skip push_to_hub deepspeed fsdp fsdp_config "
-        "parallelism_config accelerator_config embedding_learning_rate",
+        "parallelism_config accelerator_config",
     )
 
     def __init__(self, output_dir: str | os.PathLike[str] | None = None, **arguments: Any) -> None:
@@ -220,3 +221,6 @@ class GRPOConfig(RolloutConfig):
         top_entropy_quantile=1.0,
         num_generations_eval=1,
     )
+
+
+UnslothTrainingArguments = SFTConfig

@@ -7,7 +7,7 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
-from .arguments import Others, choose, refuse, require_ours, whole_number
+from .arguments import Others, choose, require_ours, whole_number
 from .devices import device_key, next_seed, note_unmet_dtype, precision_key
 from .errors import InputError, warn
 from .hub import HubAccess, find_adapter
@@ -22,7 +22,7 @@ LOADING = Others(
     "fast_inference max_lora_rank gpu_memory_utilization float8_kv_cache disable_log_stats "
     "offload_embedding use_gradient_checkpointing use_exact_model_name random_state fix_tokenizer text_only "
     "unsloth_*",
-    lacking="load_in_8bit load_in_fp8 full_finetuning rope_scaling resize_model_vocab qat_scheme config "
+    lacking="load_in_8bit load_in_fp8 rope_scaling resize_model_vocab qat_scheme config "
     "subfolder max_memory gguf_file",
 )
 ADAPTING = Others(
@@ -63,6 +63,8 @@ def _load(
     device = device_key(owner, options.pop("device_map", None))
     dtype = options.pop("dtype", None) or options.pop("torch_dtype", None)
     keys = Keys(owner, {"device": device, "precision": precision_key(owner, dtype, device)})
+    if "double_quantization" in options:
+        keys.set("model.double_quantization", options.pop("double_quantization"))
     for key in ("threads", "memory_limit"):
         keys.set(key, options.pop(key, None), key)
     LOADING.check(
@@ -96,20 +98,25 @@ def _four_bits_in(owner: str, options: dict[str, Any]) -> bool | None:
     require_ours(owner, "quantization_config", config, BitsAndBytesConfig)
     if config.load_in_4bit:
         choose(owner, "bnb_4bit_quant_type", config.bnb_4bit_quant_type, {"nf4": True})
-        if not config.bnb_4bit_use_double_quant:
-            refuse(owner, "bnb_4bit_use_double_quant", False, "Give True")
+        options["double_quantization"] = bool(config.bnb_4bit_use_double_quant)
         options["dtype"] = config.bnb_4bit_compute_dtype or options.get("dtype")
     return bool(config.load_in_4bit)
 
 
 def _adapt(model: Model, config: LoraConfig, seed: int) -> Model:
     require_ours("get_peft_model", "model", model, Model)
-    model.require_unmerged("get_peft_model")
+    model.settle_base()
     if not model.has_adapter:
         model.add_adapter(config, seed)
         return model
     own = model.peft_config["default"]
-    targets = ("target_modules", "target_parameters", "rank_pattern", "alpha_pattern")
+    targets = (
+        "target_modules",
+        "target_parameters",
+        "rank_pattern",
+        "alpha_pattern",
+        "trainable_token_indices",
+    )
     if dataclasses.replace(config, **{name: getattr(own, name) for name in targets}) != own:
         raise InputError(f"the model has another adapter, {own}. Call model.unload() to drop it")
     warn(f"the model has an adapter already, which is kept: {own}")
@@ -118,7 +125,6 @@ def _adapt(model: Model, config: LoraConfig, seed: int) -> Model:
 
 def _targets_within(model: Model, asked: Collection[str] | None, blocks: dict[str, bool]) -> list[str]:
     """Those of the asked projections, or of all, that lie in the blocks that are switched on."""
-    require_ours("get_peft_model", "model", model, Model)
     own: dict[str, list[str]] = model.facts["projections"]
     if asked is None or asked == "all-linear":
         return [name for block, is_on in blocks.items() if is_on for name in own[block]]
@@ -140,10 +146,12 @@ class FastLanguageModel:
         owner = "from_pretrained"
         options["dtype"] = dtype
         four_bits = _four_bits_in(owner, options)
-        if options.pop("load_in_16bit", False):
+        is_full = bool(options.pop("full_finetuning", False))
+        if options.pop("load_in_16bit", False) or is_full:
             four_bits = False
         length = whole_number(owner, "max_seq_length", max_seq_length)
         model = _load(owner, model_name, options, four_bits, length, prefers_four_bits=True)
+        model.wants_full_tuning = is_full
         tokenizer = model.tokenizer
         if tokenizer is None:
             raise InputError(f"{model_name} has no tokenizer.json. Add it, or load with AutoModelForCausalLM")
@@ -165,6 +173,16 @@ class FastLanguageModel:
         ADAPTING.check(
             "get_peft_model", {name: options.pop(name) for name in list(options) if ADAPTING.has(name)}
         )
+        require_ours("get_peft_model", "model", model, Model)
+        if model.wants_full_tuning:
+            warn("the model was loaded with full_finetuning=True, so it gets no adapter")
+            return model
+        # As in Unsloth, a table among the targets is trained whole.
+        if tables := [name for name in as_many(target_modules) if name in ("embed_tokens", "lm_head")]:
+            target_modules = [name for name in as_many(target_modules) if name not in tables]
+            options["modules_to_save"] = list(
+                dict.fromkeys([*as_many(options.get("modules_to_save")), *tables])
+            )
         blocks = {"attention": finetune_attention_modules, "mlp": finetune_mlp_modules}
         if target_modules is None or not all(blocks.values()):
             target_modules = _targets_within(model, target_modules, blocks)
@@ -214,6 +232,19 @@ class PeftModel:
 def get_peft_model(model: Model, peft_config: LoraConfig, seed: int | None = None) -> Model:
     require_ours("get_peft_model", "peft_config", peft_config, LoraConfig)
     return _adapt(model, peft_config, next_seed() if seed is None else seed)
+
+
+def add_new_tokens(
+    model: Model, tokenizer: Tokenizer, new_tokens: Collection[str] = (), method: str = "mean"
+) -> None:
+    """Unsloth's. It comes before `get_peft_model`."""
+    require_ours("add_new_tokens", "model", model, Model)
+    require_ours("add_new_tokens", "tokenizer", tokenizer, Tokenizer)
+    choose("add_new_tokens", "method", method, {"mean": None})
+    if model.has_adapter and not model.is_merged:
+        raise InputError("add_new_tokens: the model has an adapter already. Call it before get_peft_model")
+    tokenizer.add_tokens(list(as_many(new_tokens)))
+    model.resize_token_embeddings(max(len(tokenizer), model.facts["vocabulary"]))
 
 
 def PatchFastRL(*algorithm_and_class: object) -> None:

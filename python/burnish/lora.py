@@ -19,6 +19,10 @@ class LoraConfig(Config):
     lora_dropout: float = 0.0
     target_modules: Collection[str] | None = None  # by default q_proj and v_proj, as in PEFT
     use_rslora: bool = False
+    use_dora: bool = False
+    modules_to_save: Collection[str] | None = None
+    ensure_weight_tying: bool = False
+    trainable_token_indices: Collection[int] | Mapping[str, Collection[int]] | None = None
     # With any of these, experts have PEFT's ranks. Without, each has r over the number that a token takes.
     target_parameters: Collection[str] | None = None
     rank_pattern: Mapping[str, int] | None = None
@@ -26,8 +30,8 @@ class LoraConfig(Config):
 
     _others: ClassVar[Others] = Others(
         idle="inference_mode base_model_name_or_path revision peft_type fan_in_fan_out",
-        lacking="modules_to_save layers_to_transform layers_pattern exclude_modules loftq_config "
-        "use_dora use_qalora lora_bias trainable_token_indices layer_replication ensure_weight_tying",
+        lacking="layers_to_transform layers_pattern exclude_modules loftq_config "
+        "use_qalora lora_bias layer_replication",
         bias="none",
         init_lora_weights=True,
         task_type=TaskType.CAUSAL_LM,
@@ -44,7 +48,16 @@ class LoraConfig(Config):
             "lora_rank": "r",
             "lora_alpha": "lora_alpha",
             "lora_dropout": "lora_dropout",
-            "use_rslora": "use_rslora",
+            **{
+                name: name
+                for name in (
+                    "use_rslora",
+                    "use_dora",
+                    "modules_to_save",
+                    "ensure_weight_tying",
+                    "trainable_token_indices",
+                )
+            },
         }
         keys.take(self, {f"model.{key}": argument for key, argument in arguments.items()})
         usual = [] if self.target_parameters else ["q_proj", "v_proj"]

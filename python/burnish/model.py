@@ -1,6 +1,7 @@
 """A loaded model: what Transformers, PEFT and Unsloth let one do with it."""
 
 import contextlib
+import itertools
 import os
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -8,13 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from . import generation, saving
-from .arguments import refuse, require_ours
+from .arguments import refuse, require_ours, whole_number
 from .completions import LoRARequest, RequestOutput, SamplingParams, complete
 from .devices import Device, device_key, note_unmet_dtype, precision_key
-from .errors import InputError, UnsupportedError
+from .errors import InputError, UnsupportedError, warn
 from .facts import Parameter
 from .generation_config import GenerationConfig
 from .hub import Upload, find_adapter
+from .keys import Keys
 from .listener import Listener
 from .lora import LoraConfig
 from .model_state import ModelState
@@ -50,9 +52,11 @@ class Model(ModelState):
         fields = {
             name: value for name, value in (self.facts["adapter"] or {}).items() if name != "parameters"
         }
-        return {"default": LoraConfig(**fields)} if fields else {}
+        return {"default": LoraConfig(**fields)} if self.has_adapter else {}
 
     def get_nb_trainable_parameters(self) -> tuple[int, int]:
+        if self.is_fully_tuned or self.wants_full_tuning:
+            return self.facts["parameters"], self.facts["parameters"]
         trainable = self.facts["adapter"]["parameters"] if self.has_adapter else 0
         return trainable, trainable + self.facts["parameters"]
 
@@ -60,7 +64,9 @@ class Model(ModelState):
         return self.get_nb_trainable_parameters()[0 if only_trainable else 1]
 
     def parameters(self) -> Iterator[Parameter]:
-        yield Parameter(self.facts["parameters"], False, self.device, self.dtype)
+        yield Parameter(
+            self.facts["parameters"], self.is_fully_tuned or self.wants_full_tuning, self.device, self.dtype
+        )
         if self.has_adapter:
             yield Parameter(self.num_parameters(only_trainable=True), True, self.device, "float32")
 
@@ -103,10 +109,43 @@ class Model(ModelState):
     eval = for_inference = for_training = enable_input_require_grads = train
     gradient_checkpointing_enable = gradient_checkpointing_disable = train
 
-    def resize_token_embeddings(self, new_num_tokens: int | None = None, **options: object) -> None:
-        if new_num_tokens not in (None, len(self.tokenizer or ()), getattr(self.config, "vocab_size", None)):
-            refuse(
-                "resize_token_embeddings", "new_num_tokens", new_num_tokens, "It does not train embeddings"
+    def resize_token_embeddings(
+        self,
+        new_num_tokens: int | None = None,
+        pad_to_multiple_of: int | None = None,
+        mean_resizing: bool = True,
+    ) -> None:
+        """A new row is always the mean of the others. Those that a run uses, it trains."""
+        owner = "resize_token_embeddings"
+        rows = whole_number(owner, "new_num_tokens", new_num_tokens or self.facts["vocabulary"])
+        rows += -rows % whole_number(owner, "pad_to_multiple_of", pad_to_multiple_of or 1)
+        if rows == self.facts["vocabulary"]:
+            return
+        self.settle_base()
+        if self.has_adapter and rows > self.facts["vocabulary"]:
+            raise InputError(f"{owner}: the model has an adapter already. Call it before get_peft_model")
+        if not self.has_adapter:  # else the spare rows stay, and do no harm
+            with Listener() as listener:
+                self._take_facts(self.core.resize_tables(rows, listener))
+
+    def settle_base(self) -> None:
+        """A merged or fully tuned model becomes the base of what follows. An adapter needs that on disk."""
+        if not (self.is_merged or self.is_fully_tuned):
+            return
+        places = (Path("outputs", "bases", str(number)).absolute() for number in itertools.count(1))
+        folder = next(place for place in places if not place.exists())
+        self.save_pretrained(folder)
+        warn(f"the model so far is saved in {folder}. Keep that: it is the base of what is trained next")
+        self.reopen(folder)
+
+    def tune_fully(self) -> None:
+        if self.facts["quantizes"]:
+            raise InputError(
+                "the model has no adapter, and 4-bit weights cannot be trained. Call get_peft_model, or load it with full_finetuning=True"
+            )
+        with Listener() as listener:
+            self._take_facts(
+                self.core.add_adapter(Keys("the trainer", {"model.tuning": "full"}).json(), listener)
             )
 
     def require_unmerged(self, call: str) -> None:
@@ -124,7 +163,7 @@ class Model(ModelState):
         self, model_id: Folder, adapter_name: str = "default", is_trainable: bool = True
     ) -> None:
         """Takes an adapter, from a folder or the hub, in place of any that it has."""
-        self.require_unmerged("load_adapter")
+        self.settle_base()
         if self.has_adapter and adapter_name != "default":
             refuse(
                 "load_adapter", "adapter_name", adapter_name, "A model has one adapter, so call unload first"
@@ -138,6 +177,8 @@ class Model(ModelState):
     def unload(self) -> "Model":
         """Drops the adapter."""
         self.require_unmerged("unload")
+        if self.is_fully_tuned:
+            raise InputError("unload: the whole model was tuned, and has no adapter. Load the base anew")
         self._take_facts(self.core.drop_adapter(Listener()))
         return self
 
@@ -183,9 +224,9 @@ class Model(ModelState):
         """As in vLLM: without a `lora_request`, the base model answers."""
         params = sampling_params or SamplingParams()
         if lora_request is None:
-            return complete(self, prompts, params, with_adapter=self.is_merged)
+            return complete(self, prompts, params, with_adapter=self.is_merged or self.is_fully_tuned)
         require_ours("fast_generate", "lora_request", lora_request, LoRARequest)
-        self.require_unmerged("fast_generate")
+        self.settle_base()
 
         def answer() -> list[RequestOutput]:
             with self._borrowed(lora_request.lora_path):
@@ -222,7 +263,8 @@ class Model(ModelState):
         if self.has_adapter and not self.is_merged:
             saving.SAVING.check("save_pretrained", options)
             return self.save_lora(save_directory)
-        return self.save_pretrained_merged(save_directory, **options)
+        keeps_fp32 = self.is_fully_tuned and self.dtype == "float32"
+        return saving.write_merged(self, save_directory, None, "merged_16bit", in_fp32=keeps_fp32, **options)
 
     def save_pretrained_merged(
         self,

@@ -16,24 +16,39 @@ from .tokenizer import Tokenizer
 
 class ModelState:
     def __init__(self, keys: Keys, hub: HubAccess, max_seq_length: int | None = None) -> None:
-        with hub, Listener() as listener:
-            self.core = _native.Model(keys.json(), listener)
-            self._take_facts(self.core.load(listener))
         self.hub = hub
         self.max_seq_length = max_seq_length
         self.uses_adapter = True
-        self.is_merged = False  # so that `save_pretrained` writes the whole model
+        self.wants_full_tuning = False
+        self._keys = keys
+        self._open()
         folder = Path(self.facts["folder"])
         self.config = ModelConfig.read(folder)
         self.config.name_or_path = self.config._name_or_path = self.name_or_path
         self.generation_config = GenerationConfig.of_model(folder, self.facts["stop_tokens"])
+        self.refresh_facts()
         text = self.facts["tokenizer_folder"]
         self.tokenizer = None if text is None else Tokenizer(text)
         self._text_folder: tempfile.TemporaryDirectory[str] | None = None
+
+    def _open(self) -> None:
+        with self.hub, Listener() as listener:
+            self.core = _native.Model(self._keys.json(), listener)
+            self._take_facts(self.core.load(listener))
+        self.is_merged = False  # so that `save_pretrained` writes the whole model
         self._text_digest: int | None = None  # of the tokenizer that the core has been given
+
+    def reopen(self, folder: Path) -> None:
+        """As the model in that folder, with no adapter. The tokenizer and the settings stay."""
+        for key, value in {"model.name": folder, "model.revision": "main", "adapter": None}.items():
+            self._keys.set(key, value)
+        del self.core  # so that the two are never in memory together
+        self._open()
 
     def _take_facts(self, facts: str) -> None:
         self.facts: dict[str, Any] = json.loads(facts)
+        if hasattr(self, "config"):
+            getattr(self.config, "text_config", self.config).vocab_size = self.facts["vocabulary"]
         cuda.held_bytes[self] = self.facts["loaded_bytes"] if self.facts["is_gpu"] else 0
 
     def refresh_facts(self) -> None:
@@ -45,4 +60,12 @@ class ModelState:
 
     @property
     def has_adapter(self) -> bool:
+        return self.facts["adapter"] is not None and not self.is_fully_tuned
+
+    @property
+    def is_fully_tuned(self) -> bool:
+        return bool(self.facts["is_full"])
+
+    @property
+    def has_trained_values(self) -> bool:
         return self.facts["adapter"] is not None

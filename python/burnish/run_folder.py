@@ -116,6 +116,10 @@ class RunFolder:
         place = next(place for place in places if not place.exists())
         place.mkdir(parents=True)
         entries = [self.path / name for name in _OF_A_RUN.split() if (self.path / name).exists()]
+        if (self.path / "summary.json").exists() and b'"tuned_model"' in (
+            self.path / "summary.json"
+        ).read_bytes():
+            entries += [*self.path.glob("model"), *self.path.glob("model*.safetensors*")]
         entries += [*_checkpoints(self.path).values(), *self._links()]
         (place / "checkpoints").mkdir()
         moved = {entry: entry.rename(place / entry.relative_to(self.path)) for entry in entries}

@@ -41,6 +41,8 @@ def _tokenizer_for(model: ModelState, given: Tokenizer | None) -> Tokenizer | No
 
 
 def write_adapter(model: ModelState, folder: str | os.PathLike[str], tokenizer: Tokenizer | None) -> None:
+    if model.is_fully_tuned:
+        raise InputError("the whole model was tuned, and has no adapter to save. Call save_pretrained")
     _spare_the_base(model, folder)
     if any(Path(folder).expanduser().glob("model*.safetensors")):
         raise InputError(
@@ -62,13 +64,21 @@ def _export(model: ModelState, tokenizer: Tokenizer | None, keys: Keys) -> None:
     keys.set("model.name", model.name_or_path)
     keys.set("model.revision", model.facts["revision"])
     keys.set("model.quantization", "nf4" if model.facts["quantizes"] else "none")
+    keys.set("model.double_quantization", model.facts["nests_scales"])
     with tempfile.TemporaryDirectory() as folder, model.hub, Listener() as listener:
         if text := _tokenizer_for(model, tokenizer):
             text.save_pretrained(Path(folder, "text"))
             keys.set("model.tokenizer", Path(folder, "text"))
-        if model.has_adapter:
+            # So that the tables grow to the tokenizer, even if no adapter says so.
+            keys.set(
+                "model.new_tokens",
+                text.convert_ids_to_tokens([len(text) - 1])
+                if len(text) == model.facts["vocabulary"]
+                else None,
+            )
+        if model.has_trained_values:
             model.core.write_adapter(Path(folder), listener)
-        keys.set("adapter", folder if model.has_adapter else None)
+        keys.set("adapter", folder if model.has_trained_values else None)
         _native.export(keys.json(), to_json(_sampling_changes(model), "model.generation_config"), listener)
 
 
@@ -77,6 +87,7 @@ def write_merged(
     folder: str | os.PathLike[str],
     tokenizer: Tokenizer | None,
     save_method: str,
+    in_fp32: bool = False,
     **options: Any,
 ) -> None:
     owner = "save_pretrained_merged"
@@ -92,7 +103,7 @@ def write_merged(
         )
     overwriting.spare_other_models(Path(folder).expanduser(), model.name_or_path)
     with staged(folder, stale=("model.safetensors*", "model-*-of-*.safetensors")) as staging:
-        keys = Keys(owner, {"format": form, "output": staging})
+        keys = Keys(owner, {"format": form, "output": staging, "quantization": "f32" if in_fp32 else "auto"})
         keys.set("max_shard_size", shard_size, "max_shard_size")
         _export(model, tokenizer, keys)
     return None

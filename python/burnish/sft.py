@@ -218,3 +218,6 @@ class SFTTrainer(Trainer):
         keys = Keys("evaluate", {"evaluation.task": "loss", "data.max_length": self._max_length()})
         figures, scores = score_lines(self.model, self._lines(rows), keys, not self.args.disable_tqdm)
         return figures | {"perplexity": math.exp(min(scores["loss"], 700))}
+
+
+UnslothTrainer = SFTTrainer

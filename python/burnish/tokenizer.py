@@ -1,10 +1,11 @@
 """Transformers' tokenizer calls, on Burnish's own tokenizer."""
 
+import contextlib
 import functools
 import json
 import os
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -60,7 +61,7 @@ class Tokenizer:
             self.core = _native.Text(name, revision, listener)
         folder = self.core.folder
         # Kept, because the folder may be written over before the tokenizer is saved.
-        self._files = {file: (folder / file).read_bytes() for file in _FILES if (folder / file).exists()}
+        self._files = _read_files(folder)
         config = json.loads(self._files.get("tokenizer_config.json", b"{}"))
         self._named: dict[str, str] = json.loads(self.core.special_tokens)
         vars(self).update({role: self._named.get(role) for role in _ROLES})
@@ -77,7 +78,7 @@ class Tokenizer:
         if name in _ROLES and value is not None:
             value = str(value)
             if self.core.find(value) is None:
-                refuse("the tokenizer", name, value, "It cannot add tokens, so choose one of the vocabulary")
+                refuse("the tokenizer", name, value, "Add a new token by add_special_tokens")
         if name == "chat_template" and value is not None:
             if not isinstance(value, str):
                 raise InputError(f"tokenizer.chat_template must be Jinja text, not {value!r:.80}")
@@ -138,21 +139,25 @@ class Tokenizer:
     def get_vocab(self) -> dict[str, int]:
         return {self.core.token(id): id for id in range(len(self)) if self.core.token(id)}
 
-    def add_tokens(self, new_tokens: str | Sequence[str], special_tokens: bool = False) -> int:
-        for token in [new_tokens] if isinstance(new_tokens, str) else new_tokens:
-            if self.core.find(str(token)) is None:
-                refuse(
-                    "add_tokens",
-                    "new_tokens",
-                    token,
-                    "It does not train embeddings, so write it as plain text",
-                )
-        return 0
+    def add_tokens(self, new_tokens: Any, special_tokens: bool = False) -> int:
+        """Returns how many were new. The model then needs `resize_token_embeddings`."""
+        tokens = dict.fromkeys(map(str, new_tokens if isinstance(new_tokens, list | tuple) else [new_tokens]))
+        new = [token for token in tokens if token and self.core.find(token) is None]
+        if not new:
+            return 0
+        with _written(self._files) as before, tempfile.TemporaryDirectory() as after:
+            _native.Text(before, "main", Listener()).write_with_tokens(new, special_tokens, Path(after))
+            self._files = _read_files(Path(after))
+        self.core = _open_files(self._files)
+        return len(new)
 
-    def add_special_tokens(self, special_tokens_dict: Mapping[str, Any]) -> int:
+    def add_special_tokens(self, special_tokens_dict: Mapping[str, Any], **_replacing: bool) -> int:
+        count = 0
         for role, tokens in special_tokens_dict.items():
-            setattr(self, role, tokens) if role in _ROLES else self.add_tokens(tokens)
-        return 0
+            count += self.add_tokens(tokens, special_tokens=True)
+            if role in _ROLES:
+                setattr(self, role, tokens)
+        return count
 
     def convert_tokens_to_ids(self, tokens: str | Sequence[str]) -> Any:
         if not isinstance(tokens, str):
@@ -364,10 +369,20 @@ class Tokenizer:
         Upload(token, private, **options).send(repo_id, self.save_pretrained)
 
 
-def _open_files(files: Mapping[str, bytes]) -> _native.Text:
+def _read_files(folder: Path) -> dict[str, bytes]:
+    return {file: (folder / file).read_bytes() for file in _FILES if (folder / file).exists()}
+
+
+@contextlib.contextmanager
+def _written(files: Mapping[str, bytes]) -> Iterator[str]:
     with tempfile.TemporaryDirectory() as folder:
         for name in files.keys() & _FILES:
             Path(folder, name).write_bytes(files[name])
+        yield folder
+
+
+def _open_files(files: Mapping[str, bytes]) -> _native.Text:
+    with _written(files) as folder:
         return _native.Text(folder, "main", Listener())
 
 

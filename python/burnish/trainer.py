@@ -91,7 +91,7 @@ class Trainer(TrainerEvents):
             require_ours(owner, "processing_class", tokenizer, Tokenizer)
         model = model if peft_config is None else get_peft_model(model, peft_config, args.seed)
         super().__init__(model, args, tokenizer or model.tokenizer)
-        self._require_adapter()
+        self._settle_what_is_trained()
         self._is_training = False
         self._check_device()
         reports = {
@@ -110,13 +110,12 @@ class Trainer(TrainerEvents):
     def tokenizer(self) -> Tokenizer | None:
         return self.processing_class
 
-    def _require_adapter(self) -> None:
-        self.model.require_unmerged(type(self).__name__)
-        if not self.model.has_adapter:
-            raise UnsupportedError(
-                "the model has no adapter, and Burnish lacks full fine-tuning. "
-                "Call get_peft_model, or give peft_config"
-            )
+    def _settle_what_is_trained(self) -> None:
+        """As in TRL, a model with no adapter is tuned whole."""
+        if self.model.is_merged:
+            self.model.settle_base()
+        if not self.model.has_trained_values:
+            self.model.tune_fully()
 
     def _check_device(self) -> None:
         args, model = self.args, self.model
@@ -152,7 +151,10 @@ class Trainer(TrainerEvents):
         return list(map(str, self.eval_dataset)) if are_named_sets(self.eval_dataset) else []
 
     def save_model(self, output_dir: str | os.PathLike[str] | None = None) -> None:
-        write_adapter(self.model, output_dir or self.folder.path, self.processing_class)
+        if self.model.is_fully_tuned:
+            self.model.share_tokenizer(self.processing_class)
+            return self.model.save_pretrained(output_dir or self.folder.path)
+        return write_adapter(self.model, output_dir or self.folder.path, self.processing_class)
 
     def save_state(self) -> None:
         self.folder.write_json("trainer_state.json", dataclasses.asdict(self.state))
@@ -219,12 +221,15 @@ class Trainer(TrainerEvents):
         """Ctrl-C, or an error in a callback, saves a checkpoint before it is raised."""
         if self._is_training:
             raise InputError("this trainer is training already. Call train once it has returned")
-        self._require_adapter()
+        self._settle_what_is_trained()
         progress = self._progress()
         self._check_evaluation(progress)
         keys = training_keys(self.args)
         keys.set("output_dir", self.folder.path, "output_dir")
-        keys.set("model.lora_dropout", self.model.peft_config["default"].lora_dropout)
+        if self.model.has_adapter:
+            keys.set("model.lora_dropout", self.model.peft_config["default"].lora_dropout)
+        else:
+            keys.set("model.tuning", "full")
         keys.set("training.router_aux_loss_coef", self._balance_weight(), "router_aux_loss_coef")
         self._settle_template()
         self.model.share_tokenizer(self.processing_class)
@@ -291,7 +296,8 @@ class Trainer(TrainerEvents):
     def _close(self, result: dict[str, Any], progress: Progress, seconds: float) -> TrainOutput:
         if result["best_step"] is not None and progress.evaluating.strategy != "no":
             self.state.best_model_checkpoint = str(self.folder.checkpoint(result["best_step"]))
-        if (self.folder.path / "adapter_config.json").exists():  # from save_model, and now outdated
+        saved = "adapter_config.json" if self.model.has_adapter else "burnish.json"
+        if (self.folder.path / saved).exists():  # from save_model, and now outdated
             self.save_model()
         steps, loss = self.state.global_step, statistics.fmean(progress.losses or [math.nan])
         metrics = {
@@ -303,7 +309,8 @@ class Trainer(TrainerEvents):
         self.log(metrics)
         self.fire("on_train_end")
         if steps > 0:
-            progress.say(f"Trained {steps} steps. {self.folder.path} has adapter/ and report.html")
+            kept = "adapter/" if self.model.has_adapter else "model/"
+            progress.say(f"Trained {steps} steps. {self.folder.path} has {kept} and report.html")
         return TrainOutput(steps, loss, metrics | {"epoch": self.state.epoch})
 
     def _progress(self) -> Progress:

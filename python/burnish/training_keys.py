@@ -20,6 +20,7 @@ _KEYS = {
     "seed": "seed",
     "training.data_seed": "data_seed",
     "optimizer.learning_rate": "learning_rate",
+    "optimizer.embedding_learning_rate": "embedding_learning_rate",
     "optimizer.weight_decay": "weight_decay",
     "optimizer.beta1": "adam_beta1",
     "optimizer.beta2": "adam_beta2",

@@ -34,6 +34,9 @@ Json describe_model(LoadedModel& model) {
                 {"dtype", torch_name(model.backend().operand_type())},
                 {"precision", model.backend().precision()},
                 {"quantizes", model.options().quantize},
+                {"nests_scales", model.options().nests_scales},
+                {"is_full", model.is_fully_tuned()},
+                {"vocabulary", model.spec().vocabulary},
                 {"is_4bit", model.has_four_bit_base()},
                 {"parameters", model.spec().parameters()},
                 {"projections", projections_by_block(model.spec())},
@@ -43,7 +46,7 @@ Json describe_model(LoadedModel& model) {
                 {"adapter", nullptr}};
   model.generation_config();  // fetches it
   if (const std::optional<AdapterSpec>& adapter = model.adapter_spec()) {
-    facts["adapter"] = lora_config(model.spec(), *adapter);
+    if (!adapter->is_full) facts["adapter"] = lora_config(model.spec(), *adapter);
     facts["adapter"]["parameters"] = adapter_parameters(model.spec(), *adapter);
   }
   return facts;
@@ -104,6 +107,13 @@ void bind_model(nb::module_& module) {
       .def("drop_adapter",
            [](SharedModel& self, nb::handle listener) {
              return change(self, listener, &LoadedModel::drop_adapter);
+           })
+      .def("resize_tables",
+           [](SharedModel& self, int64_t rows, nb::handle listener) {
+             return change(self, listener, [&](LoadedModel& model) {
+               model.resize_tables(rows);
+               load_if_it_fits(model);
+             });
            })
       .def("switch_to_fp32",
            [](SharedModel& self, nb::handle listener) {

@@ -1,4 +1,5 @@
 #include "loading/model_files.h"
+#include "loading/new_tokens.h"
 #include "native/bindings.h"
 #include "text/chat/named.h"
 #include "text/jinja/template.h"
@@ -38,6 +39,12 @@ void bind_tokenizer(nb::module_& module) {
   nb::class_<TextFiles>(module, "Text")
       .def("__init__", open_text)
       .def_ro("folder", &TextFiles::folder)
+      .def("write_with_tokens",
+           [](const TextFiles& self, const std::vector<std::string>& tokens, bool are_special,
+              const fs::path& folder) {
+             write_with_tokens(self, {tokens, {tokens.begin(), are_special ? tokens.end() : tokens.begin()}},
+                               folder);
+           })
       .def_prop_ro("size", [](const TextFiles& self) { return self.tokenizer.size(); })
       .def_prop_ro("special_tokens",
                    [](const TextFiles& self) { return dump_json(self.tokenizer.special_tokens()); })

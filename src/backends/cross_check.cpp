@@ -62,6 +62,19 @@ std::vector<KernelTrial> row_trials() {
        [](Workbench& b) {
          b.run(op::ScatterRows{stream_rows(b), b.indices(kRows, 9), stream_rows(b)});
        }},
+      {"SwapColumns",
+       [](Workbench& b) {
+         b.run(op::SwapColumns{b.indices(1, kWidth), operand_rows(b), b.operand(kRows, 1)});
+       }},
+      {"ScaleColumns",
+       [](Workbench& b) {
+         b.run(op::ScaleColumns{
+             operand_rows(b), b.random(1, kWidth), {}, b.random(1, kWidth), stream_rows(b), stream_rows(b)});
+       }},
+      {"SumRows",
+       [](Workbench& b) {
+         b.run(op::SumRows{operand_rows(b), stream_rows(b), 0.5, b.random(1, kWidth)});
+       }},
       {"AppendKv",
        [](Workbench& b) {
          b.run(op::AppendKv{b.operand(1, kWidth), b.operand(1, kWidth), b.indices(1, 9), operand_rows(b),

@@ -205,4 +205,17 @@ void refuse_lfs_pointer(const fs::path& path, std::string_view start) {
       path.string());
 }
 
+ScratchFolder::ScratchFolder() {
+  std::string name = fs::temp_directory_path() / "burnish-XXXXXX";
+  if (mkdtemp(name.data()) == nullptr)
+    throw ResourceError("{} cannot be made: {}. Set TMPDIR to a folder that can be written", name,
+                        last_system_error());
+  path_ = name;
+}
+
+ScratchFolder::~ScratchFolder() {
+  std::error_code ignored;
+  fs::remove_all(path_, ignored);
+}
+
 }  // namespace burnish

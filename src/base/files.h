@@ -115,4 +115,18 @@ inline constexpr std::string_view kPartialSuffix = ".partial";
 // Throws an InputError if `start`, the first bytes of `path`, shows a Git LFS pointer in place of the file.
 void refuse_lfs_pointer(const fs::path& path, std::string_view start);
 
+// A new folder of the system's, which goes with all that it holds.
+class ScratchFolder {
+ public:
+  ScratchFolder();
+  ~ScratchFolder();
+  ScratchFolder(const ScratchFolder&) = delete;
+  ScratchFolder& operator=(const ScratchFolder&) = delete;
+
+  const fs::path& path() const { return path_; }
+
+ private:
+  fs::path path_;
+};
+
 }  // namespace burnish

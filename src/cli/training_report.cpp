@@ -112,10 +112,11 @@ std::string describe_profile(const Profile& profile) {
 
 std::string describe_next_steps(const TrainingResult& result) {
   const std::string run = result.output_dir.string();
-  std::string text = fmt::format("The adapter is in {}, and the curves in {}.", result.adapter.string(),
-                                 (result.output_dir / "report.html").string());
+  std::string text = fmt::format("The {} is in {}, and the curves in {}.", result.adapter.filename().string(),
+                                 result.adapter.string(), (result.output_dir / "report.html").string());
   if (result.saved_step)
-    text += fmt::format(" The adapter is that of step {}, which scored best.", *result.saved_step);
+    text += fmt::format(" The {} is that of step {}, which scored best.", result.adapter.filename().string(),
+                        *result.saved_step);
   if (result.steps < result.planned_steps && !result.stopped_early)
     return text + fmt::format(" To go on:\n  {}\n", result.resume_command());
   const bool had_better = result.best_step && result.best_step != result.saved_step.value_or(result.steps);
@@ -212,7 +213,8 @@ std::string describe(const TrainingResult& result) {
                      describe_samples(result.samples) + describe_scores(result) +
                      describe_finding(result.finding()) + describe_rows(result.row_counts);
   text += result.adapter_distance == 0 ? "\nThe adapter did not move, so the model is as it was.\n"
-                                       : fmt::format("\nThe adapter moved by {:.3g}% of its starting norm.\n",
+                                       : fmt::format("\nThe {} moved by {:.3g}% of its starting norm.\n",
+                                                     result.adapter.filename().string(),
                                                      100 * result.adapter_distance / result.starting_norm);
   if (result.resumed_steps == result.steps) {
     text += fmt::format("No step was taken: the run had its {} already.{}\n", counted(result.steps, "step"),

@@ -139,10 +139,12 @@ void Conversation::require_adapter() const {
   if (!has_adapter())
     throw InputError(
         "this is a base model, with no adapter. Start the chat with run=FOLDER or @adapter=FOLDER");
+  if (model_.is_fully_tuned())
+    throw InputError("full tuning keeps no base model. Start a chat with step=0 for that");
 }
 
 void Conversation::use_adapter(bool on) {
-  if (on) require_adapter();
+  if (on || has_adapter()) require_adapter();
   with_adapter_ = on;
 }
 

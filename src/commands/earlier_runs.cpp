@@ -139,19 +139,34 @@ Keys trained_model_keys() {
   return key.add(declare_model_keys).accept(training_keys(), "model");
 }
 
-std::optional<SavedModel> take_trained_model(Settings& settings, bool must_have_finished, const Log& log) {
+std::optional<SavedModel> take_trained_model(Settings& settings, bool must_have_finished, const Log& log,
+                                             bool may_need_reference) {
   std::optional<SavedModel> saved = choose_saved_model(settings, must_have_finished, log);
+  // A reference has the layout of what was trained, which only a checkpoint keeps.
+  if (const std::string command =
+          saved && saved->model && saved->record ? recorded_command(*saved->record) : "";
+      may_need_reference && (command == "dpo" || command == "kto"))
+    saved = find_saved_model("run", *saved->record, saved_step_of(*saved->record), log);
   for (const char* key : {"run", "checkpoint_dir", "step"}) settings.inherit(key, nullptr, "the run");
   if (saved && saved->adapter) settings.inherit("adapter", saved->adapter->string(), "the run");
+  if (saved && saved->model) {
+    if (settings.was_set("model.name"))
+      settings.refuse("model.name", "none: the run has tuned a whole model");
+    settings.set("model.name", saved->model->string(), "the run");
+  }
   if (!saved || !saved->record) return saved;
 
   const RunConfig run(settings, *saved->record, log);
+  const bool is_start = !saved->adapter && !saved->model;  // the others bring these keys' values themselves
   for (const char* key :
        {"model.name", "model.revision", "model.quantization", "model.tokenizer", "model.chat_template"}) {
-    if (settings.was_set(key)) run.announce(key);
-    if (!saved->adapter) run.take(key);  // an adapter brings these itself
+    if (settings.was_set(key) && !saved->model) run.announce(key);
+    if (is_start) run.take(key);
   }
-  if (!saved->adapter) settings.set("adapter", run.value("adapter"), "the run");
+  for (const char* key : {"model.double_quantization", "model.new_tokens"}) {
+    if (is_start && !run.value(key).is_null()) run.take(key);
+  }
+  if (is_start) settings.set("adapter", run.value("adapter"), "the run");
   run.take("system", prompting_of_config(run.value()).value("system", run.value("system")));
   if (!run.value("system").is_null()) run.announce("system");
   return saved;
@@ -163,6 +178,7 @@ void take_model_and_prompting(Settings& settings, const Log& log) {
 
 Json prompting_of(const std::optional<SavedModel>& saved, const Settings& settings) {
   if (saved && saved->adapter) return read_prompting(*saved->adapter);
+  if (saved && saved->model) return read_prompting(*saved->model);
   if (saved && saved->record) return prompting_of_config(read_saved_config(*saved->record / kRunConfigFile));
   return read_prompting(optional_path(settings, "model.name").value_or(""));
 }

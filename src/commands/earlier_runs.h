@@ -18,7 +18,8 @@ Keys trained_model_keys();
 
 // Turns `run`, `checkpoint_dir` and `step`, or else the newest run, into `adapter`, and takes the run's base
 // model and system message. Nothing if the user has named only a base model.
-std::optional<SavedModel> take_trained_model(Settings& settings, bool must_have_finished, const Log& log);
+std::optional<SavedModel> take_trained_model(Settings& settings, bool must_have_finished, const Log& log,
+                                             bool may_need_reference = false);
 
 // That, and then the way in which its prompts were made.
 void take_model_and_prompting(Settings& settings, const Log& log);

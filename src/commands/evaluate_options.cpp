@@ -179,7 +179,7 @@ std::string take_run_to_evaluate(Settings& settings, const SavedModel& saved, co
 }
 
 void take_settings_to_evaluate(Settings& settings, const Log& log) {
-  const std::optional<SavedModel> saved = take_trained_model(settings, false, log);
+  const std::optional<SavedModel> saved = take_trained_model(settings, false, log, true);
   std::string task;
   task_name(task).read(settings, "evaluation.task");
   std::string usual_task = settings.json("data.dataset") == kGsm8kOnTheHub ? "gsm8k" : "loss";

@@ -5,28 +5,22 @@
 #include "base/machine.h"
 #include "base/stopwatch.h"
 #include "base/strings.h"
-#include "commands/export_source.h"
 #include "export/destination.h"
+#include "export/gguf_lora.h"
 #include "export/gguf_tokenizer.h"
 #include "export/gguf_weights.h"
 #include "export/modelfile.h"
 #include "export/sampling.h"
 #include "export/transformers_files.h"
+#include "loading/transformers_export.h"
 
 namespace burnish {
 namespace {
 
-// An export with every decision made, and every refusal past.
-struct ExportPlan {
-  uint64_t bytes = 0;         // of the weights' files
-  uint64_t memory_bytes = 0;  // that the format holds beside the Encoder
-  std::function<void(const fs::path& folder)> write;
-};
-
 const GgufMix& choose_mix(const ExportOptions& options, const ModelSpec& spec) {
   // fp16 keeps three more bits of an adapter. Transformers computes in the stored type, where some models
   // overflow fp16, but llama.cpp does not.
-  const bool half = options.format == ExportFormat::kGguf || spec.storage.type == DType::kF16;
+  const bool half = options.is_gguf() || spec.storage.type == DType::kF16;
   const std::string name = options.quantization != "auto" ? options.quantization : half ? "f16" : "bf16";
   const GgufMix* mix = std::ranges::find(kGgufMixes, name, &GgufMix::name);
   if (mix == std::end(kGgufMixes)) throw InputError("quantization={} is not a type that export writes", name);
@@ -41,7 +35,8 @@ DType float_type_of(const GgufMix& mix) {
 
 void say_what_is_merged(const MergedModel& model, const ExportOptions& options, const ExportResult& result,
                         const Log& log) {
-  if (model.adapter == nullptr) return;
+  if (model.adapter == nullptr || model.adapter->spec().is_full || options.format == ExportFormat::kGgufLora)
+    return;
   if (model.spec.storage.nf4) {
     log.info("Merging into the 4-bit weights of {}, widened. @model=NAME would use a 16-bit copy",
              result.base);
@@ -55,41 +50,6 @@ void say_what_is_merged(const MergedModel& model, const ExportOptions& options, 
         "rounding to NF4 adds noise that may be as large as the adapter's effect. format=merged keeps the "
         "model as it was trained");
   }
-}
-
-ExportPlan plan_transformers_folder(ExportSource& source, const Encoder& encoder,
-                                    const TransformersFormat& format, const Log& log) {
-  const MergedModel& model = encoder.model;
-  if (!source.text)
-    log.info("The model has no tokenizer, so the export has none. @model.tokenizer names one");
-  std::vector<fs::path> copies;
-  if (!model.other_parts().empty()) {
-    for (const char* name :
-         {"preprocessor_config.json", "processor_config.json", "video_preprocessor_config.json"}) {
-      if (const std::optional<fs::path> file = source.repository.find(name)) copies.push_back(*file);
-    }
-  }
-  if (model.spec.experts() != nullptr && (format.nf4 || model.spec.storage.experts_in_mxfp4)) {
-    log.info(
-        "The experts are written in {}, since Transformers loads no 4-bit form that would keep an adapter. "
-        "format=gguf is smaller",
-        torch_name(format.type));
-  }
-  int64_t largest_nf4 = 0;
-  for (const Parameter& weight : model.weights) {
-    if (is_written_in_nf4(model, weight, format)) largest_nf4 = std::max(largest_nf4, weight.size());
-  }
-  const Shards shards(encoder, format);
-  const Json config = exported_config(source.config, model, format);
-  const Json generation = exported_generation_config(source.generation, source.config, source.stop_tokens());
-  return {shards.bytes(), static_cast<uint64_t>(largest_nf4 * 5 / 8), [=, &source](const fs::path& folder) {
-            write_file(folder / "config.json", dump_json(config, 2) + "\n");
-            write_file(folder / "generation_config.json", dump_json(generation, 2) + "\n");
-            write_file(folder / kAdapterNotes, dump_json(source.notes(), 2) + "\n");
-            if (source.text) source.text->save(folder);
-            for (const fs::path& file : copies) write_file(folder / file.filename(), read_file(file));
-            shards.write(folder);
-          }};
 }
 
 // Sets the result's paths, and that of the Modelfile again when it is written.
@@ -129,6 +89,15 @@ ExportPlan plan_gguf(const ExportSource& source, const Encoder& encoder, const G
                 destination.folder() / choose_modelfile_name(destination.folder(), name, modelfile);
             if (!fs::exists(*result.modelfile)) write_file(folder / result.modelfile->filename(), modelfile);
           }};
+}
+
+ExportPlan plan_gguf_lora(const MergedModel& model, const GgufMix& mix, const Destination& destination,
+                          ExportResult& result) {
+  const std::string name =
+      destination.kind == Destination::Kind::kFile ? destination.path.filename() : "adapter.gguf";
+  result.gguf = destination.folder() / name;
+  const auto file = std::make_shared<GgufFile>(gguf_of_adapter(model, mix.usual));
+  return {file->bytes(), 0, [=](const fs::path& folder) { file->write(folder / name); }};
 }
 
 // Takes fewer threads if their buffers would not fit. Returns the process's peak.
@@ -182,12 +151,13 @@ ExportResult run_export(const ModelOptions& model, const ExportOptions& options,
                         const JobCallbacks& callbacks) {
   const Stopwatch stopwatch;
   const Log& log = callbacks.log;
-  const bool is_gguf = options.format == ExportFormat::kGguf;
+  const bool is_gguf = options.is_gguf();
+  const bool is_lora = options.format == ExportFormat::kGgufLora;
   const bool is_nf4 = options.format == ExportFormat::kNf4;
   const Destination destination = check_destination(
       options.output, is_gguf && ascii_lower(options.output.extension().string()) == ".gguf");
 
-  ExportSource source(model.source, callbacks);
+  ExportSource source(model, callbacks);
   source.generation.update(options.generation_changes);
   if (!options.dry_run || (source.repository.is_local() && has_weights(source.repository)))
     source.open_weights();
@@ -198,9 +168,10 @@ ExportResult run_export(const ModelOptions& model, const ExportOptions& options,
     check_adapter_base(model.source, source.repository.folder(), source.spec, *source.checkpoint, log);
 
   const GgufMix& mix = choose_mix(options, source.spec);
-  ExportResult result{.format = is_gguf  ? "gguf"
-                                : is_nf4 ? "nf4"
-                                         : "merged",
+  ExportResult result{.format = is_lora   ? "gguf_lora"
+                                : is_gguf ? "gguf"
+                                : is_nf4  ? "nf4"
+                                          : "merged",
                       .quantization = std::string(mix.name),
                       .base = source.repository.name(),
                       .four_bit_base = model.quantize || source.spec.storage.nf4,
@@ -214,8 +185,9 @@ ExportResult run_export(const ModelOptions& model, const ExportOptions& options,
                   progress_over(merged, options.format, callbacks),
                   Random(options.seed, Random::Stream::kSampling)};
   const TransformersFormat format{float_type_of(mix), is_nf4, options.shard_bytes};
-  const ExportPlan plan = is_gguf ? plan_gguf(source, encoder, mix, destination, result, log)
-                                  : plan_transformers_folder(source, encoder, format, log);
+  const ExportPlan plan = is_lora   ? plan_gguf_lora(merged, mix, destination, result)
+                          : is_gguf ? plan_gguf(source, encoder, mix, destination, result, log)
+                                    : plan_transformers_folder(source, encoder, format, log);
   result.bytes = plan.bytes;
   result.memory_bytes = fit_to_memory(encoder, plan, model.memory_limit, options.dry_run);
   if (options.dry_run) return result;

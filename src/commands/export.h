@@ -4,7 +4,7 @@
 
 namespace burnish {
 
-enum class ExportFormat : uint8_t { kMerged, kNf4, kGguf };
+enum class ExportFormat : uint8_t { kMerged, kNf4, kGguf, kGgufLora };
 
 struct ExportOptions {
   ExportFormat format = ExportFormat::kMerged;
@@ -14,6 +14,8 @@ struct ExportOptions {
   uint64_t seed = 42;
   Json generation_changes = Json::object();  // to the model's generation_config.json
   bool dry_run = false;                      // checks and plans; fetches no weights, and writes nothing
+
+  bool is_gguf() const { return format == ExportFormat::kGguf || format == ExportFormat::kGgufLora; }
 };
 
 struct ExportResult {

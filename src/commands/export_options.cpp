@@ -23,8 +23,9 @@ std::string read_export_quantization(const Settings& settings, ExportFormat form
 void declare_export_keys(Keys& key, ExportOptions& options) {
   using enum ExportFormat;
   key("seed", whole(options.seed, 0, Settings::kHighest), "of the rounding");
-  key("format", one_of(options.format, {{"merged", kMerged}, {"nf4", kNf4}, {"gguf", kGguf}}),
-      "merged or nf4 for Transformers and vLLM; gguf for llama.cpp and Ollama");
+  key("format",
+      one_of(options.format, {{"merged", kMerged}, {"nf4", kNf4}, {"gguf", kGguf}, {"gguf_lora", kGgufLora}}),
+      "merged or nf4 for Transformers and vLLM; gguf for llama.cpp and Ollama; gguf_lora: the adapter alone");
   key("quantization", read_apart("auto"),
       "bf16, f16 or f32; for gguf also q8_0, q5_k_m or q4_k_m. auto: 16 bits");
   key("output", path(options.output, "a new folder, or a file that ends in .gguf"),
@@ -51,7 +52,8 @@ void warn_of_idle_keys(const Settings& settings, ExportFormat format, const Log&
   if (settings.text("device") != "cpu") warn({"device"}, "it runs on the host");
   warn(Keys().add(declare_lora_keys).names(kFixedInRun), "an adapter's own settings hold");
   warn({"model.lora_dropout"}, "nothing is trained");
-  if (format == ExportFormat::kGguf) warn({"max_shard_size"}, "a GGUF is one file");
+  if (format == ExportFormat::kGguf || format == ExportFormat::kGgufLora)
+    warn({"max_shard_size"}, "a GGUF is one file");
 }
 
 }  // namespace
@@ -59,7 +61,7 @@ void warn_of_idle_keys(const Settings& settings, ExportFormat format, const Log&
 ExportOptions read_export_options(const Settings& settings, const Log& log) {
   ExportOptions options = read_keys(settings, declare_export_keys);
   options.quantization = read_export_quantization(settings, options.format);
-  if (options.format != ExportFormat::kGguf && ascii_lower(options.output.extension().string()) == ".gguf")
+  if (!options.is_gguf() && ascii_lower(options.output.extension().string()) == ".gguf")
     settings.refuse("output", "a folder, unless format=gguf");
   if (options.output.filename().string().find_first_of("\r\n") != std::string::npos)
     settings.refuse("output", "a name without a line break");

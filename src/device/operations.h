@@ -55,11 +55,14 @@ struct Embed {
   Tensor y;
 };
 
+// In the next two, with `places`, rows[i] stands for places[rows[i]], and i is passed over where that is -1.
+
 // y[i] = x[rows[i]]
 struct GatherRows {
   Tensor x;
   Tensor rows;
   Tensor y;
+  Tensor places;
 };
 
 // y[rows[i]] += x[i], in the order of i
@@ -67,6 +70,34 @@ struct ScatterRows {
   Tensor x;
   Tensor rows;
   Tensor y;
+  Tensor places;
+};
+
+// ---- Column by column. These take any mix of types.
+
+// Exchanges all[:, columns[j]] with some[:, j]. No column is named twice.
+struct SwapColumns {
+  Tensor columns;
+  Tensor all;
+  Tensor some;
+};
+
+// y = addend + bias + x * factors / sqrt(squares). The last two and the bias are optional, and [1, columns].
+struct ScaleColumns {
+  Tensor x;
+  Tensor factors;
+  Tensor squares;
+  Tensor bias;
+  Tensor addend;
+  Tensor y;  // may be x
+};
+
+// sums += scale * the sum of the rows of a * b. A row that is wider than the sums is several rows.
+struct SumRows {
+  Tensor a;
+  Tensor b;  // optional
+  float scale = 1;
+  Tensor sums;  // fp32 [1, width]
 };
 
 // ---- Products
@@ -305,7 +336,7 @@ struct Convolve {
 
 struct ConvolveBackward {
   Convolution in;
-  Tensor dy;  // it is spoiled
+  Tensor dy;  // on return, the gradient of what the activation takes
   Tensor dx;
 };
 
@@ -620,15 +651,17 @@ struct AdamW8 {
 
 namespace burnish {
 
-using Operation = std::variant<
-    op::Zero, op::Copy, op::Scale, op::CopyHeads, op::Embed, op::GatherRows, op::ScatterRows, op::Matmul,
-    op::MatmulBackward, op::Product, op::LoraMatmul, op::LoraMatmulBackward, op::Norm, op::NormBackward,
-    op::RotaryAngles, op::Rotate, op::RotateBackward, op::Gate, op::GateBackward, op::Dropout, op::Attend,
-    op::AttendBackward, op::AddSinks, op::AppendKv, op::Convolve, op::ConvolveBackward, op::DeltaRule,
-    op::DeltaRuleDecode, op::DeltaRuleBackward, op::Route, op::RouteBackward, op::Dispatch, op::Combine,
-    op::ExpertMatmul, op::ExpertMatmulBackward, op::ExpertLower, op::ExpertGradient, op::WeightedGate,
-    op::WeightedGateBackward, op::LogSoftmaxGather, op::LogSoftmaxBackward, op::Divergence,
-    op::DivergenceBackward, op::PolicyGradient, op::Sample, op::SumOfSquares, op::AdamW, op::AdamW8>;
+using Operation =
+    std::variant<op::Zero, op::Copy, op::Scale, op::CopyHeads, op::Embed, op::GatherRows, op::ScatterRows,
+                 op::SwapColumns, op::ScaleColumns, op::SumRows, op::Matmul, op::MatmulBackward, op::Product,
+                 op::LoraMatmul, op::LoraMatmulBackward, op::Norm, op::NormBackward, op::RotaryAngles,
+                 op::Rotate, op::RotateBackward, op::Gate, op::GateBackward, op::Dropout, op::Attend,
+                 op::AttendBackward, op::AddSinks, op::AppendKv, op::Convolve, op::ConvolveBackward,
+                 op::DeltaRule, op::DeltaRuleDecode, op::DeltaRuleBackward, op::Route, op::RouteBackward,
+                 op::Dispatch, op::Combine, op::ExpertMatmul, op::ExpertMatmulBackward, op::ExpertLower,
+                 op::ExpertGradient, op::WeightedGate, op::WeightedGateBackward, op::LogSoftmaxGather,
+                 op::LogSoftmaxBackward, op::Divergence, op::DivergenceBackward, op::PolicyGradient,
+                 op::Sample, op::SumOfSquares, op::AdamW, op::AdamW8>;
 
 // Calls run(op) on the operation, or on each of the steps that it is shorthand for.
 void visit_steps(const Operation& operation, const auto& run) {

@@ -105,11 +105,6 @@ void Ranks::finish_fetch() const {
   if (links_) links_->counted(0, [&] { links_->shard_tensors->finish_broadcast(); });
 }
 
-std::vector<float> Ranks::sum_shards(std::vector<float> values) const {
-  if (links_ && links_->shards) links_->on_host([&] { values = links_->shards->sum(std::move(values)); });
-  return values;
-}
-
 int Ranks::lowest_choice(int choice, int choices) const {
   if (!links_ || !links_->copy) return choice;
   std::vector<float> votes(choices);

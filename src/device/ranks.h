@@ -60,7 +60,6 @@ class Ranks {
 
   void start_fetch(const Tensor& bytes, int owner) const;
   void finish_fetch() const;
-  std::vector<float> sum_shards(std::vector<float> values) const;
 
   // ---- The ranks of one copy of the model (fsdp and tp)
 

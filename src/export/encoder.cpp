@@ -113,7 +113,7 @@ void Encoder::write(const MergedWeight& source, GgmlType type, const ByteSink& s
 
 Nf4Matrix Encoder::quantize(const Parameter& weight) const {
   const MergedWeight source(model, weight);
-  if (source.four_bit_base() && !model.is_adapted(weight)) {
+  if (source.four_bit_base() && !model.changes(weight)) {
     on_progress(weight.size());
     return *source.four_bit_base();
   }

@@ -7,20 +7,20 @@
 #include "formats/nf4_files.h"
 
 namespace burnish {
-namespace {
 
-std::vector<float> read_finite_factor(const StoredTensor& tensor) {
-  std::vector<float> values = tensor.read_floats();
-  if (std::ranges::all_of(values, [](float value) { return std::isfinite(value); })) return values;
-  throw InputError("{} holds values that are not finite, so its training diverged. Export an earlier adapter",
-                   tensor.where());
-}
-
-}  // namespace
-
-ParameterTable list_exported(const ModelSpec& spec, const Checkpoint* checkpoint) {
-  if (checkpoint == nullptr) return list_parameters(spec);
-  ParameterTable table = checkpoint->parameters();
+ParameterTable list_exported(const ModelSpec& spec, const Checkpoint* checkpoint,
+                             const PeftAdapter* adapter) {
+  ParameterTable table = checkpoint != nullptr ? checkpoint->parameters() : list_parameters(spec);
+  ModelSpec as_stored = spec;
+  as_stored.tied_head = table.back().role != Parameter::Role::kHead;
+  if (adapter != nullptr && adapter->spec().unties(as_stored)) {
+    const Parameter embedding = table.front();
+    Parameter& head = table.emplace_back(list_tables(spec)[kHeadTable]);
+    if (embedding.name.starts_with("language_model.")) head.name.insert(0, "language_model.");
+    head.stored_name = embedding.stored_name;
+    head.stored_type = embedding.stored_type;
+  }
+  if (checkpoint == nullptr) return table;
   // No config that Burnish reads describes the idle tensors, so they are taken as they are found.
   const Safetensors& files = checkpoint->files();
   for (const auto& [name, tensor] : files.tensors()) {
@@ -50,7 +50,7 @@ uint64_t MergedModel::held_bytes() const {
   for (const Parameter& weight : weights) {
     // A factor is read whole before it is widened. NF4 takes its codes, and two copies of its scales. An
     // expert's matrix is held in fp32, and twice while it is turned.
-    const int64_t factors = is_adapted(weight)
+    const int64_t factors = has_lora(weight)
                                 ? 8 * weight.experts() * adapter->spec().size_of(weight.module).rank *
                                       (weight.outputs() + weight.inputs())
                                 : 0;
@@ -63,16 +63,44 @@ uint64_t MergedModel::held_bytes() const {
 }
 
 MergedWeight::MergedWeight(const MergedModel& model, const Parameter& weight)
-    : model_(model), weight_(weight), stored_(model.checkpoint->tensor(weight)) {
+    : model_(model),
+      weight_(weight),
+      stored_(model.replacement(weight) != nullptr ? *model.replacement(weight)
+                                                   : model.checkpoint->tensor(weight)) {
   if (model.has_four_bit_base(weight) && !weight.is_stack())
     four_bit_base_ = model.checkpoint->read_as_nf4(weight);
-  if (!model.is_adapted(weight)) return;
+  if (model.adapter != nullptr && weight.is_table()) find_trained_rows();
+  if (!model.has_lora(weight)) return;
   rank_ = model.adapter->spec().size_of(weight.module).rank;
-  down_ = read_finite_factor(model.adapter->lora_a(weight.module));
-  up_ = up_from_lora_b(read_finite_factor(model.adapter->lora_b(weight.module)), weight.experts(),
-                       weight.outputs());
+  PeftAdapter::Factors factors = model.adapter->read_factors(weight);
+  down_ = std::move(factors.down);
+  up_ = std::move(factors.up);
   const float scale = model.adapter->spec().scale_of(weight.module);
   for (float& value : up_) value *= scale;
+  if (model.adapter->magnitudes(weight) != nullptr) find_gains();
+}
+
+// A head that has been untied for its LoRA still has the embedding's trained rows.
+void MergedWeight::find_trained_rows() {
+  const AdapterSpec& spec = model_.adapter->spec();
+  const bool shares =
+      weight_.stored_name == model_.weights.front().stored_name && spec.shares_table(model_.spec);
+  const Parameter& table = shares ? model_.weights.front() : weight_;
+  row_values_ = model_.adapter->trained_rows(table);
+  if (row_values_ == nullptr) return;
+  for (const TokenId row : spec.of_table(table).rows) trained_rows_.emplace(row, trained_rows_.size());
+}
+
+void MergedWeight::find_gains() {
+  std::vector<float> gains = model_.adapter->magnitudes(weight_)->read_floats();
+  std::vector<float> row(weight_.inputs());
+  for (int64_t i = 0; i < std::ssize(gains); ++i) {
+    read(i * weight_.inputs(), row);
+    double squares = 0;
+    for (const float value : row) squares += double{value} * value;
+    gains[i] /= static_cast<float>(std::sqrt(squares));
+  }
+  gains_ = std::move(gains);
 }
 
 void MergedWeight::open_expert(int64_t expert, bool transposes) {
@@ -82,7 +110,9 @@ void MergedWeight::open_expert(int64_t expert, bool transposes) {
   const StoredExperts stored = model_.checkpoint->experts(weight_);
   const int64_t inputs = weight_.inputs();
   expert_base_.resize(weight_.outputs() * inputs);
-  for (size_t section = 0; section < weight_.sections.size(); ++section) {
+  const bool is_replaced = model_.replacement(weight_) != nullptr;
+  if (is_replaced) stored_.read_floats(expert * std::ssize(expert_base_), expert_base_);
+  for (size_t section = 0; section < weight_.sections.size() && !is_replaced; ++section) {
     const Extent rows = stored.rows_of(section);
     const std::span piece(&expert_base_[rows.first * inputs], rows.count * inputs);
     model_.has_four_bit_base(weight_) ? stored.read_as_nf4(expert, section).widen(0, piece)
@@ -106,6 +136,14 @@ void MergedWeight::read_base(int64_t first, std::span<float> values) const {
 }
 
 void MergedWeight::add_adapter(int64_t first, std::span<float> values) const {
+  const int64_t width = weight_.inputs();
+  for (auto row = trained_rows_.lower_bound(first / width); row != trained_rows_.end(); ++row) {
+    const int64_t begin = std::max(first, row->first * width);
+    const int64_t end = std::min(first + std::ssize(values), (row->first + 1) * width);
+    if (begin >= end) break;
+    row_values_->read_floats((row->second - row->first) * width + begin,
+                             values.subspan(begin - first, end - begin));
+  }
   if (rank_ == 0) return;
   constexpr int64_t kColumnsAtOnce = 1024;  // they stay in the first-level cache while the rank goes by
   const int64_t rows = transposes_ ? weight_.inputs() : weight_.outputs();
@@ -122,6 +160,7 @@ void MergedWeight::add_adapter(int64_t first, std::span<float> values) const {
       const float* others = &by_column[k * columns + column];
       for (int64_t i = 0; i < count; ++i) sums[i] += factor * others[i];
     }
+    for (int64_t i = 0; i < count && !gains_.empty(); ++i) sums[i] *= gains_[row];
     done += count;
   }
 }

@@ -7,30 +7,37 @@
 #include <optional>
 #include <set>
 
+#include "model/adapter/peft.h"
 #include "model/checkpoint.h"
-#include "model/peft.h"
 
 namespace burnish {
 
-// The model's table of parameters, and then the idle tensors, which an export copies.
-ParameterTable list_exported(const ModelSpec& spec, const Checkpoint* checkpoint);
+// The model's table of parameters, with a head if the adapter unties that; and then the idle tensors, which
+// an export copies.
+ParameterTable list_exported(const ModelSpec& spec, const Checkpoint* checkpoint, const PeftAdapter* adapter);
 
 struct MergedModel {
   const ModelSpec& spec;
   const Checkpoint* checkpoint = nullptr;  // null in a plan made from the config alone
   const PeftAdapter* adapter = nullptr;
   bool quantize = false;  // whether a 16-bit base is first rounded to NF4, as QLoRA does
-  ParameterTable weights = list_exported(spec, checkpoint);
+  ParameterTable weights = list_exported(spec, checkpoint, adapter);
 
-  bool is_adapted(const Parameter& weight) const {
-    return adapter != nullptr && adapter->spec().adapts(weight);
+  bool changes(const Parameter& weight) const { return adapter != nullptr && adapter->spec().trains(weight); }
+  bool has_lora(const Parameter& weight) const {
+    return adapter != nullptr &&
+           (weight.is_table() ? adapter->spec().of_table(weight).has_lora : adapter->spec().adapts(weight));
+  }
+  // The adapter's own values for it, if it has them whole.
+  const StoredTensor* replacement(const Parameter& weight) const {
+    return changes(weight) ? adapter->whole(weight) : nullptr;
   }
   bool has_own_head() const;
   // Such as "vision_tower": see other_part_of.
   std::set<std::string_view> other_parts() const;
   // Whether the base of this weight is in NF4, as stored or by `quantize`.
   bool has_four_bit_base(const Parameter& weight) const {
-    return weight.blocks_in_use(spec, quantize).has_value();
+    return replacement(weight) == nullptr && weight.blocks_in_use(spec, quantize).has_value();
   }
 
   // The most that a MergedWeight holds.
@@ -66,6 +73,9 @@ class MergedWeight {
   const std::optional<Nf4Matrix>& four_bit_base() const { return four_bit_base_; }
 
  private:
+  void find_trained_rows();
+  void find_gains();
+
   const MergedModel& model_;
   const Parameter& weight_;
   const StoredTensor& stored_;
@@ -74,8 +84,11 @@ class MergedWeight {
   int64_t expert_ = 0;
   bool transposes_ = false;
   int64_t rank_ = 0;
-  std::vector<float> down_;  // as a LoraPair's
-  std::vector<float> up_;    // likewise, times the adapter's scale
+  std::vector<float> down_;                  // as a LoraPair's
+  std::vector<float> up_;                    // likewise, times the adapter's scale
+  std::vector<float> gains_;                 // DoRA's, for each row
+  std::map<int64_t, int64_t> trained_rows_;  // each one's place in `row_values_`
+  const StoredTensor* row_values_ = nullptr;
 };
 
 }  // namespace burnish

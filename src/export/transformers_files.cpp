@@ -55,8 +55,7 @@ std::vector<StreamedTensor> tensors_of(const Encoder& encoder, const Parameter& 
              }}};
   }
   // A 4-bit weight that the adapter does not touch is copied, and keeps its blocks.
-  const Nf4Blocks blocks =
-      model.is_adapted(weight) ? Nf4Blocks{} : weight.stored_blocks.value_or(Nf4Blocks{});
+  const Nf4Blocks blocks = model.changes(weight) ? Nf4Blocks{} : weight.stored_blocks.value_or(Nf4Blocks{});
   return nf4_tensors(weight.name, weight.shape, blocks, format.type,
                      [&encoder, &weight] { return encoder.quantize(weight); });
 }
@@ -155,6 +154,9 @@ Json exported_config(Json config, const MergedModel& model, const TransformersFo
   for (const char* key : {"text_config", "vision_config", "audio_config"}) {
     if (config.value(key, Json()).is_object()) update(config[key]);
   }
+  if (Json& text = config.contains("text_config") ? config["text_config"] : config;
+      model.spec.stored_vocabulary)
+    text["vocab_size"] = model.spec.vocabulary;
   if (format.nf4)
     config["quantization_config"] = bitsandbytes_config(stored_quantization, model, format.type);
   return config;

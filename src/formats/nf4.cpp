@@ -98,7 +98,8 @@ void Nf4Matrix::widen(int64_t first, std::span<float> values) const {
   }
 }
 
-Nf4Matrix quantize_nf4(int64_t rows, int64_t columns, const ElementReader& read, std::optional<Random> dice) {
+Nf4Matrix quantize_nf4(int64_t rows, int64_t columns, const ElementReader& read, std::optional<Random> dice,
+                       bool nests_scales) {
   constexpr int64_t kBlock = Nf4Blocks{}.size;
   const int64_t size = rows * columns;
   Nf4Matrix matrix{.rows = rows, .columns = columns, .levels = kNf4Levels};
@@ -122,7 +123,12 @@ Nf4Matrix quantize_nf4(int64_t rows, int64_t columns, const ElementReader& read,
     }
   }
   matrix.codes.resize(divide_up(size, 2));
-  nest_scales(std::move(scales), matrix);
+  if (nests_scales) {
+    nest_scales(std::move(scales), matrix);
+  } else {
+    matrix.blocks.nested_size = 0;
+    matrix.scales = std::move(scales);
+  }
   return matrix;
 }
 

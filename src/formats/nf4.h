@@ -45,9 +45,9 @@ struct Nf4Matrix {
 // Fills `values` with the matrix's row-major elements from `first` on.
 using ElementReader = std::function<void(int64_t first, std::span<float> values)>;
 
-// Quantizes as bitsandbytes does with double quantization, never holding more than a little in wide form.
+// Quantizes as bitsandbytes does, never holding more than a little in wide form.
 // With `dice`, a value goes to the level above or below it at random, so as to be right on average.
 Nf4Matrix quantize_nf4(int64_t rows, int64_t columns, const ElementReader& read,
-                       std::optional<Random> dice = std::nullopt);
+                       std::optional<Random> dice = std::nullopt, bool nests_scales = true);
 
 }  // namespace burnish

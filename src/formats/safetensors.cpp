@@ -139,6 +139,13 @@ std::vector<std::byte> StoredTensor::read() const {
 }
 
 void StoredTensor::read_elements(int64_t first_element, std::span<std::byte> into) const {
+  if (spare_row) {
+    const uint64_t first = first_element * size_of(float_type());
+    const uint64_t stored = first < bytes ? std::min<uint64_t>(bytes - first, into.size()) : 0;
+    if (stored > 0) read(first, into.first(stored));
+    for (size_t i = stored; i < into.size(); ++i) into[i] = (*spare_row)[(first + i) % spare_row->size()];
+    return;
+  }
   if (!fp8) return read(first_element * size_of(float_type()), into);
   std::vector<std::byte> codes(into.size() / size_of(fp8->type));
   read(first_element, codes);

@@ -34,6 +34,8 @@ struct StoredTensor {
   uint64_t offset = 0;  // from the start of the file
   uint64_t bytes = 0;
   std::shared_ptr<const Fp8Scales> fp8;  // if set, it reads as the wider type that these name
+  // A table that has grown has more rows than its `bytes` hold. Each of them reads as this one.
+  std::shared_ptr<const std::vector<std::byte>> spare_row;
 
   // "PATH: tensor NAME", to start a message with.
   std::string where() const;

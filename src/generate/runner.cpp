@@ -51,9 +51,13 @@ void Runner::add_chunk(const Chunk& chunk, bool penalizes, Inputs& inputs) const
 }
 
 // Whether a pass is worth recording. Ranks that share a model meet on the host during a pass, and a recording
-// would leave that out.
+// would leave that out. Nor can it follow whole experts' routes, or tell when DoRA's norms are to be found.
 bool Runner::repeats(const Model& model, const Inputs& inputs) const {
   const Mesh& mesh = model.ranks().mesh();
+  if (const Adapter* adapter = model.adapter;
+      adapter != nullptr && ((adapter->spec().is_full && model.spec.experts() != nullptr) ||
+                             (adapter->spec().is_decomposed && !knows_row_norms_)))
+    return false;
   return device_.backend().is_gpu() && mesh.size() == mesh.dp && inputs.only_decodes() &&
          !device_.is_widened();
 }
@@ -86,7 +90,8 @@ std::vector<TokenId> Runner::draw(const Model& model, const Inputs& inputs) {
                   .model = model,
                   .batch = upload_batch(device_, inputs.batch),
                   .cache = cache_.layers(),
-                  .rounded = device_.is_widened() ? nullptr : &rounded_};
+                  .rounded = device_.is_widened() ? nullptr : &rounded_,
+                  .knows_row_norms = knows_row_norms_};
   const Tensor uniforms = device_.copy_of(inputs.uniforms);
   const Tensor tokens = device_.tensor(draws, 1, MemoryUse::kActivations, DType::kI32);
   const Tensor seen =
@@ -123,6 +128,7 @@ std::vector<TokenId> Runner::run(const Model& model, std::span<const Chunk> chun
     const auto wide = device_.widen();
     drawn = draw(model, inputs);
   }
+  knows_row_norms_ = knows_row_norms_ || model.adapter != nullptr;
   std::vector<TokenId> tokens;
   for (size_t next = 0; const Chunk& chunk : chunks) {
     if (chunk.draws) tokens.push_back(drawn[next]);

@@ -15,10 +15,10 @@ class Runner {
  public:
   // On a GPU it takes room for the adapter's operands from the device's current scope.
   Runner(Device& device, const Model& model, const KvCache& cache, const GeneratorLimits& limits)
-      : device_(device), cache_(cache), limits_(limits), rounded_(device, model.trained_values()) {}
+      : device_(device), cache_(cache), limits_(limits), rounded_(device, model.pair_parameters()) {}
 
   // For when the weights have changed.
-  void forget() { is_rounded_ = false; }
+  void forget() { is_rounded_ = knows_row_norms_ = false; }
 
   // A token for each chunk that draws; -1 where the logits were not finite.
   std::vector<TokenId> run(const Model& model, std::span<const Chunk> chunks);
@@ -50,6 +50,7 @@ class Runner {
   GeneratorLimits limits_;
   RoundedParameters rounded_;
   bool is_rounded_ = false;
+  bool knows_row_norms_ = false;
   Replayer replayer_;
 };
 

@@ -26,6 +26,7 @@ AdapterBase read_adapter_base(const fs::path& folder) {
   AdapterBase base{read_peft_base(folder)};
   const JsonFields notes = read_notes(folder);
   base.quantized = notes.text("quantization", "") == "nf4";
+  base.nests_scales = notes.flag("double_quantization", true);
   if (notes.has("base")) base.fingerprint = notes.section("base");
   return base;
 }

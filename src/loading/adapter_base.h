@@ -1,9 +1,9 @@
 #pragma once
 
 #include "loading/model_files.h"
+#include "model/adapter/peft.h"
 #include "model/checkpoint.h"
 #include "model/json_fields.h"
-#include "model/peft.h"
 #include "runs/prompting.h"
 
 namespace burnish {
@@ -12,6 +12,7 @@ namespace burnish {
 struct AdapterBase {
   PeftBase model;
   bool quantized = false;
+  bool nests_scales = true;
   std::optional<JsonFields> fingerprint;  // see model/fingerprint.h
 };
 

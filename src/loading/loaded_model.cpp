@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "base/machine.h"
-#include "hub/digest.h"
 #include "model/families.h"
 #include "model/fingerprint.h"
 #include "runs/prompting.h"
@@ -37,9 +36,11 @@ LoadedModel::LoadedModel(ModelOptions options, JobCallbacks callbacks, std::shar
       repository_(open_model(options_.source, callbacks_)),
       spec_(read_model_spec(JsonFields(repository_.require("config.json")), callbacks_.log)),
       placement_(place_rank(*backend_, spec_, options_.cluster, callbacks_.log)) {
-  if (options_.source.adapter)
-    adapter_spec_ = stored_adapter_.emplace(*options_.source.adapter, spec_, callbacks_.log).spec();
+  spec_.nests_scales = options_.nests_scales;
+  if (options_.source.adapter) take_stored({*options_.source.adapter, spec_, callbacks_.log});
   text_ = load_text_files(options_.source, repository_, callbacks_);
+  if (!options_.source.new_tokens.empty() && !adapter_spec_)
+    resize_tables(std::max(spec_.vocabulary, text_->tokenizer.size()));
   take_notes(options_.source.adapter);
   if (has_local_weights()) open_weights();
   // Before any plan, since it also loads their code.
@@ -80,50 +81,6 @@ bool LoadedModel::has_four_bit_base() const {
   return options_.quantize || (spec_.storage.nf4 && std::ranges::none_of(parameters(), is_wide_stack));
 }
 
-LoraOptions LoadedModel::lora() const { return simplest_options(spec_, *adapter_spec_); }
-
-void LoadedModel::prepare_adapter(const LoraOptions& lora, uint64_t seed) {
-  AdapterSpec wanted = adapter_spec_ ? *adapter_spec_ : lora.spec(spec_, callbacks_.log);
-  if (lora.dropout > 0 && std::ranges::any_of(adapted_parameters(spec_, wanted), &Parameter::is_bare)) {
-    throw InputError(
-        "@model.lora_dropout={}: PEFT has no dropout for experts or routers, and would refuse the adapter. "
-        "Set it to 0, or name only attention's projections in @model.lora_targets",
-        lora.dropout);
-  }
-  if (!adapter_spec_) {
-    adapter_spec_ = std::move(wanted);
-    adapter_seed_ = seed;
-    adapter_is_new_ = true;
-  }
-  if (adapter_spec_->freezes_up)
-    throw InputError(
-        "the adapter was made by MiCA, whose B is frozen, and Burnish would train that too. Merge it by "
-        "`burnish export`, and train a new adapter on the result");
-  adapter_spec_->dropout = lora.dropout;
-  if (adapter_) adapter_->set_dropout(lora.dropout);
-}
-
-void LoadedModel::adopt_adapter(const fs::path& folder) {
-  PeftAdapter stored(folder, spec_, callbacks_.log);  // if it is refused, the model is as it was
-  if (options_.check_base) check_adapter_weights(folder);
-  drop_adapter();
-  take_notes(folder);
-  adapter_spec_ = stored_adapter_.emplace(std::move(stored)).spec();
-}
-
-void LoadedModel::rewind_adapter(const fs::path& checkpoint) {
-  PeftAdapter(checkpoint, spec_, {}).load_into(*adapter_memory_, *adapter_);
-}
-
-void LoadedModel::drop_adapter() {
-  adapter_spec_.reset();
-  stored_adapter_.reset();
-  adapter_is_new_ = false;
-  adapter_.reset();
-  adapter_memory_.reset();
-  take_notes(std::nullopt);
-}
-
 void LoadedModel::take_notes(const std::optional<fs::path>& adapter) {
   prompting_ = read_prompting(adapter.value_or(repository_.folder()));
   trained_rows_ = read_notes(adapter.value_or(repository_.folder())).raw("trained_rows");
@@ -153,19 +110,34 @@ void LoadedModel::open_weights() {
   if (teacher_ != nullptr) teacher_->open_weights();
   if (checkpoint_) return;
   checkpoint_.emplace(fetch_weights(repository_), repository_.name(), spec_);
+  if (spec_.stored_vocabulary || base_tables_[kEmbeddingTable] || base_tables_[kHeadTable])
+    checkpoint_->resize_tables(spec_.vocabulary, base_tables_);
+  spec_.tied_head = !checkpoint_->has_head();
   checkpoint_->warn_of_unused(callbacks_.log);
   if (options_.check_base)
     check_adapter_base(options_.source, repository_.folder(), spec_, *checkpoint_, callbacks_.log);
 }
 
+WeightSource LoadedModel::weight_source(bool quantize) const {
+  return {.checkpoint = checkpoint_ ? &*checkpoint_ : nullptr,
+          .quantize = quantize,
+          .ranks = ranks(),
+          .has_matrices = !is_fully_tuned()};
+}
+
 void LoadedModel::load() {
   open_weights();
+  if (has_matrices_ == is_fully_tuned()) {
+    has_matrices_ = !is_fully_tuned();
+    weights_.reset();
+    weights_memory_.reset();
+  }
   if (!weights_) {
     if (ranks().is_linked()) {
       require_same_on_all(ranks(), {{"the model", identity()}, {"the adapter", adapter_digest()}},
                           "Give every host the same files");
     }
-    WeightSource source{.checkpoint = &*checkpoint_, .quantize = options_.quantize, .ranks = ranks()};
+    WeightSource source = weight_source(options_.quantize);
     const MemoryTally needed =
         dry_run(*backend_, [&](Device& device) { const Weights counted(device, spec_, source); });
     auto memory = std::make_unique<Device>(*backend_, needed.total());
@@ -185,20 +157,6 @@ void LoadedModel::load() {
   return_freed_memory();
 }
 
-void LoadedModel::load_adapter() {
-  const MemoryTally needed =
-      dry_run(*backend_, [&](Device& device) { const Adapter counted(device, spec_, *adapter_spec_); });
-  adapter_memory_ = std::make_unique<Device>(*backend_, needed.total());
-  Adapter adapter(*adapter_memory_, spec_, *adapter_spec_);
-  if (stored_adapter_) {
-    stored_adapter_->load_into(*adapter_memory_, adapter);
-    stored_adapter_.reset();  // so that a checkpoint which is rotated away frees its space
-  } else {
-    adapter.initialize(*adapter_memory_, Random(adapter_seed_, Random::Stream::kAdapter));
-  }
-  adapter_ = std::move(adapter);
-}
-
 uint64_t LoadedModel::loaded_bytes() const {
   return (weights_ ? weights_memory_->peak().total() : 0) + (adapter_ ? adapter_memory_->peak().total() : 0) +
          (teacher_ != nullptr ? teacher_->loaded_bytes() : 0);
@@ -207,10 +165,7 @@ uint64_t LoadedModel::loaded_bytes() const {
 void LoadedModel::count(Device& device, const Savings& savings, const Job& job) const {
   const AdapterSpec* lora =
       savings.other_adapter == nullptr && adapter_spec_ ? &*adapter_spec_ : savings.other_adapter;
-  const Weights weights(device, spec_,
-                        {.checkpoint = checkpoint_ ? &*checkpoint_ : nullptr,
-                         .quantize = options_.quantize || savings.quantize,
-                         .ranks = ranks()});
+  const Weights weights(device, spec_, weight_source(options_.quantize || savings.quantize));
   std::optional<Adapter> adapter;
   if (lora != nullptr) adapter.emplace(device, spec_, *lora);
   const Model counted{weights.spec, weights, adapter ? &*adapter : nullptr};
@@ -223,30 +178,6 @@ void LoadedModel::count(Device& device, const Savings& savings, const Job& job) 
 
 MemoryTally LoadedModel::measure(const Job& job, const Savings& savings) const {
   return dry_run(*backend_, [&](Device& device) { count(device, savings, job); });
-}
-
-void LoadedModel::write_adapter(const fs::path& folder) const {
-  // A folder is named in full, so that the adapter finds its base from anywhere.
-  const PeftBase base = repository_.is_local()
-                            ? PeftBase{fs::canonical(repository_.folder())}
-                            : PeftBase{repository_.name(), options_.source.revision == "main"
-                                                               ? std::nullopt
-                                                               : std::optional(options_.source.revision)};
-  save_peft_adapter(folder, *adapter_memory_, spec_, *adapter_, base);
-  Json notes = {{"quantization", options_.quantize ? "nf4" : "none"},
-                {"base", fingerprint(spec_, *checkpoint_)},
-                {"weights_sha256", sha256_of_file(folder / kPeftWeights, {})},
-                {"prompting", prompting_},
-                {"trained_rows", trained_rows_}};
-  if (teaching_) notes["teacher"] = teacher_digests_;
-  write_file(folder / kAdapterNotes, dump_json(notes, 2) + "\n");
-  if (text_) text_->save(folder);
-}
-
-uint64_t LoadedModel::adapter_folder_bytes() const {
-  constexpr uint64_t kSmallFiles = 1 << 20;
-  return adapter_parameters(spec_, *adapter_spec_) * sizeof(float) +
-         (text_ ? fs::file_size(text_->folder / "tokenizer.json") : 0) + kSmallFiles;
 }
 
 Json LoadedModel::digests() const {

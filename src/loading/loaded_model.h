@@ -42,6 +42,7 @@ class LoadedModel {
     return row_encoders(text_, vocabulary(), sources);
   }
   const std::optional<AdapterSpec>& adapter_spec() const { return adapter_spec_; }
+  bool is_fully_tuned() const { return adapter_spec_ && adapter_spec_->is_full; }
   // Of the adapter, which it must have.
   LoraOptions lora() const;
   // The model's own settings for generation, with every token that ends its turn.
@@ -51,6 +52,11 @@ class LoadedModel {
 
   // Gives the model a new adapter, unless it has one; of that, only the dropout changes.
   void prepare_adapter(const LoraOptions& lora, uint64_t seed);
+  // Has a new adapter train these rows of the embedding and the head too. False if it cannot, or trains them
+  // in another way.
+  bool train_rows(const std::set<TokenId>& tokens);
+  // Before it has an adapter. A new row is the mean of the others.
+  void resize_tables(int64_t vocabulary);
   // Takes the adapter in `folder` in place of any that it has. It is read at the next `load`.
   void adopt_adapter(const fs::path& folder);
 
@@ -70,7 +76,8 @@ class LoadedModel {
   void record_trained_rows(Json note, fs::path run);
   bool has_own_template() const { return text_ && !text_->chat_template.is_fallback(); }
   bool has_new_adapter() const { return adapter_is_new_; }
-  // Whether the adapter is new, and so changes nothing yet. Training asks, and from then on it is not.
+  // Whether the adapter is new, so that the base stands for the model. Training asks, and from then on it is
+  // not. Full tuning keeps no base.
   bool claim_new_adapter() { return std::exchange(adapter_is_new_, false); }
 
   // Null unless it is being Taught. All that follows then covers the teacher too.
@@ -79,6 +86,7 @@ class LoadedModel {
   bool has_local_weights();
   // Downloads the weights if need be, and checks them against the config. Plans are exact from then on.
   void open_weights();
+  const Checkpoint& checkpoint() const { return *checkpoint_; }
   // Brings the weights and the adapter into the device's memory, if they are not there.
   void load();
   bool is_loaded() const { return weights_.has_value(); }
@@ -119,6 +127,12 @@ class LoadedModel {
 
   void take_notes(const std::optional<fs::path>& adapter);
   void load_adapter();
+  void take_stored(PeftAdapter stored);
+  void set_tables(int64_t vocabulary, const StoredTables& given);
+  void forget_adapter();
+  void check_mesh(const AdapterSpec& adapter) const;
+  WeightSource weight_source(bool quantize) const;
+  StoredTables tables_to_save() const;
 
   ModelOptions options_;
   JobCallbacks callbacks_;
@@ -128,6 +142,8 @@ class LoadedModel {
   Placement placement_;
   std::optional<TextFiles> text_;
   std::optional<Checkpoint> checkpoint_;
+  int64_t own_vocabulary_ = spec_.vocabulary;  // without an adapter
+  StoredTables base_tables_;                   // that the adapter has brought
   Json prompting_ = Json::object();
   Json trained_rows_;
   std::optional<fs::path> record_;
@@ -140,6 +156,7 @@ class LoadedModel {
 
   std::unique_ptr<Device> weights_memory_;
   std::optional<Weights> weights_;
+  bool has_matrices_ = true;  // of those weights
   std::unique_ptr<Device> adapter_memory_;
   std::optional<Adapter> adapter_;
 
@@ -152,8 +169,7 @@ class LoadedModel {
 // While it lives, the model is its base.
 class AdapterOff {
  public:
-  explicit AdapterOff(LoadedModel& model)
-      : model_(model), was_on_(std::exchange(model.uses_adapter_, false)) {}
+  explicit AdapterOff(LoadedModel& model);
   ~AdapterOff() { model_.uses_adapter_ = was_on_; }
   AdapterOff(const AdapterOff&) = delete;
   AdapterOff& operator=(const AdapterOff&) = delete;

@@ -51,10 +51,19 @@ uint64_t adapter_file_bytes(const LoadedModel& model) {
     const int64_t rows = weight.experts() * model.adapter_spec()->size_of(weight.module).rank;
     largest = std::max(largest, rows * std::max(weight.inputs(), weight.outputs()));
   }
+  for (const Parameter& table : list_tables(model.spec())) {
+    const TableSpec& own = model.adapter_spec()->of_table(table);
+    const int64_t rank = own.has_lora ? model.adapter_spec()->size_of(table.module).rank : 0;
+    largest = std::max({largest, rank * table.outputs(), std::ssize(own.rows) * table.inputs()});
+  }
+  // The model's folder is written as an export is, which reads the tokenizer again.
+  const uint64_t of_export =
+      model.is_fully_tuned() ? (16 << 20) + (model.text() ? 3 * model.text()->tokenizer.memory_bytes() : 0)
+                             : 0;
   std::error_code missing;
   const uint64_t config =
       model.text() ? fs::file_size(model.text()->folder / "tokenizer_config.json", missing) : 0;
-  return 3 * sizeof(float) * largest + (missing ? 0 : 12 * config);
+  return 3 * sizeof(float) * largest + of_export + (missing ? 0 : 12 * config);
 }
 
 // Tensors that go through MPI are copied: a piece of a sum a few times, and under fsdp a layer once. NCCL

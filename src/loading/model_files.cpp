@@ -4,6 +4,7 @@
 #include <set>
 
 #include "base/files.h"
+#include "loading/new_tokens.h"
 #include "model/json_fields.h"
 
 namespace burnish {
@@ -19,15 +20,10 @@ TextFiles load_text_from(Repository& repository, const ModelSource& source, cons
   for (const char* file : kTokenizerFiles) repository.find(file);
   const bool has_file = repository.find("chat_template.jinja") || repository.find("chat_template.json");
   if (has_file) repository.find("additional_chat_templates/tool_use.jinja");
-  Tokenizer tokenizer = Tokenizer::load(repository.folder());
-  ChatTemplate chat_template = ChatTemplate::load(repository.folder(), source.chat_template, tokenizer, log);
-  if (chat_template.is_fallback()) repository.require_known_absence("chat_template.jinja");
-  if (chat_template.is_fallback() && !source.chat_template && source.announces_plain_template)
-    log.info(
-        "The model has no chat template, so conversations are written with \"### User:\" and \"### "
-        "Assistant:\". model.chat_template takes another template");
-  if (source.has_own_system) chat_template = chat_template.with_no_default_system(tokenizer);
-  return {repository.folder(), std::move(tokenizer), std::move(chat_template)};
+  // With new tokens it is read again, and what there is to say of it may be different.
+  TextFiles text = read_text_files(repository.folder(), source, source.new_tokens.empty() ? log : Log());
+  if (text.chat_template.is_fallback()) repository.require_known_absence("chat_template.jinja");
+  return with_new_tokens(std::move(text), source, log);
 }
 
 // A tokenizer_config.json that gives the same tokens and template wherever it is put.
@@ -79,6 +75,17 @@ std::vector<fs::path> fetch_shards(Repository& model, const fs::path& index) {
 }
 
 }  // namespace
+
+TextFiles read_text_files(const fs::path& folder, const ModelSource& source, const Log& log) {
+  Tokenizer tokenizer = Tokenizer::load(folder);
+  ChatTemplate chat_template = ChatTemplate::load(folder, source.chat_template, tokenizer, log);
+  if (chat_template.is_fallback() && !source.chat_template && source.announces_plain_template)
+    log.info(
+        "The model has no chat template, so conversations are written with \"### User:\" and \"### "
+        "Assistant:\". model.chat_template takes another template");
+  if (source.has_own_system) chat_template = chat_template.with_no_default_system(tokenizer);
+  return {folder, std::move(tokenizer), std::move(chat_template)};
+}
 
 void TextFiles::keep_template_as_trained(const TemplateNeeds& needs, const Json& prompting) {
   const Json system = prompting.value("system", Json());
@@ -140,6 +147,8 @@ std::optional<TextFiles> load_text_files(const ModelSource& source, Repository& 
   // A tokenizer in a form that is not read gets the tokenizer's own explanation.
   if (model.is_local() && !model.has("tokenizer.json") && !model.has("tokenizer.model") &&
       !model.has("vocab.json")) {
+    if (!source.new_tokens.empty())
+      throw InputError("@model.new_tokens needs a tokenizer, and the model has none. Set @model.tokenizer");
     return std::nullopt;
   }
   return load_text_from(model, source, callbacks.log);

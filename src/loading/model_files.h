@@ -23,6 +23,7 @@ struct ModelSource {
   bool adapter_is_settled = false;       // the user has said which to use, or none
   bool has_own_system = false;           // the job has its own system message, or wants none
   bool announces_plain_template = true;  // Python's tokenizer gets one only when a trainer needs it
+  std::vector<std::string> new_tokens;
 };
 
 struct TextFiles {
@@ -30,6 +31,7 @@ struct TextFiles {
   Tokenizer tokenizer;
   ChatTemplate chat_template;
   bool was_trained_on_template = false;
+  std::shared_ptr<const ScratchFolder> own_folder;  // which `folder` is, once tokens have been added
 
   // A stand-in that the model has never seen, and that is not saved.
   bool has_idle_template() const { return chat_template.is_fallback() && !was_trained_on_template; }
@@ -38,6 +40,9 @@ struct TextFiles {
   // Writes what Transformers needs to read text as this does.
   void save(const fs::path& target) const;
 };
+
+// From a folder that has all of them already.
+TextFiles read_text_files(const fs::path& folder, const ModelSource& source, const Log& log);
 
 Repository open_repository(const std::string& name, const std::string& revision,
                            const JobCallbacks& callbacks);

@@ -2,7 +2,7 @@
 
 #include "data/sources/source_reader.h"
 #include "loading/adapter_base.h"
-#include "model/size_patterns.h"
+#include "model/adapter/size_patterns.h"
 
 namespace burnish {
 namespace {
@@ -56,11 +56,16 @@ void declare_model_keys(Keys& key, ModelOptions& model) {
       "a Jinja file, or a name such as chatml; null: the tokenizer's");
   key("model.quantization", or_null(one_of(model.quantize, {{"none", false}, {"nf4", true}})),
       "nf4 keeps the base in 4 bits (QLoRA)");
+  key("model.double_quantization", model.nests_scales,
+      "of NF4's scales. A plain BitsAndBytesConfig has none");
+  key("model.new_tokens", or_null(source.new_tokens), "to add to the tokenizer, and to train");
   key("model.mesh_shape", parsed(model.cluster.mesh, nullptr, read_mesh),
       "sizes and axes out of dp, fsdp and tp, as in [[4,2],[fsdp,tp]]; null: every rank is dp");
 }
 
 void declare_lora_keys(Keys& key, LoraOptions& lora) {
+  key("model.tuning", one_of(lora.is_full, {{"lora", false}, {"full", true}}),
+      "or full, which trains every parameter", kFixedInRun);
   key("model.lora_rank", whole(lora.rank, 1, 1 << 16), "", kFixedInRun);
   key("model.lora_alpha", shown_whole(above_zero(lora.alpha, 1e9)), "the adapter is scaled by alpha / rank",
       kFixedInRun);
@@ -74,6 +79,13 @@ void declare_lora_keys(Keys& key, LoraOptions& lora) {
       kFixedInRun | kOpenMap);
   key("model.lora_alpha_pattern", size_pattern(lora.alpha_pattern, false), "", kFixedInRun | kOpenMap);
   key("model.use_rslora", lora.rank_stabilized, "scale by alpha / sqrt(rank)", kFixedInRun);
+  key("model.use_dora", lora.is_decomposed, "also train the magnitude of each adapted row", kFixedInRun);
+  key("model.modules_to_save", or_null(lora.saved_names), "trained whole, as in [embed_tokens,lm_head]",
+      kFixedInRun);
+  key("model.ensure_weight_tying", lora.keeps_tie,
+      "a tied head stays tied to an embedding that is trained whole", kFixedInRun);
+  key("model.trainable_token_indices", lora.token_indices,
+      "rows of the embedding to train; null: those of new and of untrained tokens", kFixedInRun | kOpenMap);
 }
 
 void declare_timeout_key(Keys& key, ClusterOptions& cluster) {
@@ -105,6 +117,7 @@ ModelOptions read_model_options(const Settings& settings, const Log& log) {
         "The adapter was trained on an NF4 base, so this uses one too. @model.quantization=none would not");
     options.quantize = true;
   }
+  if (!settings.was_set("model.double_quantization")) options.nests_scales = base.nests_scales;
   return options;
 }
 
@@ -130,7 +143,8 @@ Json repeatable_config(const Settings& settings, const ModelOptions& model) {
   Json config = settings.config().resolved_for_saving();
   config["model"].update({{"name", model.source.name},
                           {"revision", model.source.revision},
-                          {"quantization", model.quantize ? "nf4" : "none"}});
+                          {"quantization", model.quantize ? "nf4" : "none"},
+                          {"double_quantization", model.nests_scales}});
   config["precision"] = model.backend.precision;
   if (config.contains("resume")) config["resume"] = false;
   for (const char* key : {"/adapter", "/model/name", "/model/tokenizer", "/model/chat_template"}) {

@@ -3,7 +3,7 @@
 #include "config/keys.h"
 #include "loading/model_files.h"
 #include "loading/placement.h"
-#include "model/lora_options.h"
+#include "model/adapter/lora_options.h"
 
 namespace burnish {
 
@@ -14,6 +14,7 @@ struct ModelOptions {
   std::optional<uint64_t> memory_limit;  // for the whole process
   bool check_base = true;                // that the adapter was trained on this model
   ClusterOptions cluster;
+  bool nests_scales = true;  // see ModelSpec
 };
 
 void declare_backend_keys(Keys& key, BackendOptions& backend);

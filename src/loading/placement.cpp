@@ -7,7 +7,7 @@
 #include "base/machine.h"
 #include "base/strings.h"
 #include "device/device.h"
-#include "model/parameter_set.h"
+#include "model/adapter/parameter_set.h"
 #include "model/split.h"
 
 namespace burnish {

@@ -59,6 +59,7 @@ Json run_identity(LoadedModel& model, TrainingOptions options, const TrainingTas
                    {kRowsPerStep, options.rows_per_step},
                    {"optimizer", options.optimizer.eight_bits ? "adamw_8bit" : "adamw"},
                    {"model.quantization", model.has_four_bit_base() ? "nf4" : "none"}});
+  if (model.options().quantize) settings["model.double_quantization"] = model.options().nests_scales;
   if (LoadedModel* teacher = model.teacher()) {
     settings.update({{"the digest of the teacher", teacher->digests()["weights"]},
                      {"the digest of the teacher's adapter", teacher->adapter_digest()},

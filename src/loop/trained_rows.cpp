@@ -73,7 +73,9 @@ std::optional<KeySet> find_trained_prompts(const LoadedModel& model, const std::
     return KeySet::read(cached_prompts(digest));
   if (run && is_there(*run / kTrainedRowsFile)) return KeySet::read(*run / kTrainedRowsFile);
   if (own) return read_prompts_again(model, *own, callbacks);
-  const bool was_trained = !digest.empty() || (model.adapter_spec() && !model.has_new_adapter());
+  const bool starts_as_base =
+      model.has_new_adapter() || (model.is_fully_tuned() && !model.options().source.adapter);
+  const bool was_trained = !digest.empty() || (model.adapter_spec() && !starts_as_base);
   return was_trained ? std::nullopt : std::optional(KeySet());
 }
 

@@ -6,11 +6,18 @@
 namespace burnish {
 namespace {
 
+constexpr double kFullTuningSlowdown = 4;
+
 void declare_optimizer_keys(Keys& key, TrainingOptions& training) {
   using enum Schedule::Shape;
   OptimizerOptions& adam = training.optimizer;
   key("optimizer.name", one_of(adam.eight_bits, {{"adamw", false}, {"adamw_8bit", true}}));
   key("optimizer.learning_rate", number(training.learning_rate, 0), "at its peak");
+  std::optional<double> of_embedding;
+  key("optimizer.embedding_learning_rate", number(of_embedding, 0),
+      "for whatever is trained of the embedding and the head; null: learning_rate");
+  if (of_embedding && training.learning_rate > 0)
+    adam.embedding_share = *of_embedding / training.learning_rate;
   key("optimizer.beta1", fraction(adam.beta1));
   key("optimizer.beta2", fraction(adam.beta2));
   key("optimizer.epsilon", number(adam.epsilon, 1e-30));
@@ -149,6 +156,10 @@ TrainingOptions read_training_options(const Settings& settings, const ModelOptio
   options.config["tools"]["schemas"] = options.data.front().tools;
   if (options.place.checkpoint_dir)
     options.config["checkpoint_dir"] = fs::absolute(*options.place.checkpoint_dir).lexically_normal();
+  // Each weight then moves by the rate itself, and not by a product of two small factors.
+  if (options.lora.is_full && !settings.was_set("optimizer.learning_rate"))
+    options.config["optimizer"]["learning_rate"] = options.learning_rate /= kFullTuningSlowdown;
+  options.place.holds_model = options.lora.is_full;
   SaveOptions& saving = options.saving;
   saving.ends_at_best = saving.ends_at_best || options.patience;
   if (saving.best_by && std::ranges::count(options.held_out, *saving.best_by, &DataOptions::name) == 0)
@@ -160,10 +171,15 @@ TrainingOptions read_training_options(const Settings& settings, const ModelOptio
 void defer_to_adapter(const Settings& settings, const LoadedModel& model, TrainingOptions& options,
                       const Log& log) {
   if (!model.adapter_spec()) return;
+  if (options.lora.is_full && !model.adapter_spec()->is_full)
+    throw InputError(
+        "@model.tuning=full takes no adapter. Merge it by `burnish export`, and give the result as the "
+        "model");
+  options.place.holds_model = model.is_fully_tuned();
   LoraOptions asked = options.lora;
   // Other words for the same modules, or the same sizes, are no cause for a warning.
   const LoraOptions held = model.lora();
-  if (asked.spec(model.spec(), {}).modules == model.adapter_spec()->modules) {
+  if (!asked.is_full && asked.spec(model.spec(), {}).modules == model.adapter_spec()->modules) {
     asked.targets = held.targets;
     asked.parameters = held.parameters;
   }

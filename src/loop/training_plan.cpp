@@ -81,8 +81,12 @@ struct PlanSearch {
   // Everything that the job does with memory, at its worst. A plan's empty parts are left out.
   void rehearse(Device& device, const Model& counted, const TrainingPlan& plan) const {
     // The copy lies in the job's own memory, which has nothing that is counted as the adapter.
-    if (demand.copies_adapter && counted.adapter != nullptr)
-      device.tensor(1, counted.trained_values().columns, MemoryUse::kOptimizer);
+    if (demand.copies_adapter && counted.adapter != nullptr) {
+      const MemoryTally copy = dry_run(device.backend(), [&](Device& apart) {
+        const Adapter same(apart, model.spec(), counted.adapter->spec());
+      });
+      device.tensor(1, static_cast<int64_t>(copy.total()), MemoryUse::kOptimizer, DType::kU8);
+    }
     const std::unique_ptr<Objective> objective =
         demand.objective ? demand.objective(device, counted) : nullptr;
     std::optional<Trainer> trainer;
@@ -165,7 +169,7 @@ std::vector<std::string> checked_remedies(PlanSearch search) {
 
   std::vector<std::string> remedies;
   for (const bool quantize : {false, true}) {
-    if (quantize && !search.model.has_four_bit_base()) {
+    if (quantize && !search.model.has_four_bit_base() && !search.model.is_fully_tuned()) {
       search.savings.quantize = true;
       keys += phrase("@model.quantization=nf4 ");
       if (search.fits()) remedies.insert(remedies.begin(), std::string(trim(keys)));
@@ -178,7 +182,9 @@ std::vector<std::string> checked_remedies(PlanSearch search) {
     if (const auto length = remedies.empty() && quantize ? in_bytes.length_that_fits() : std::nullopt)
       remedies.push_back(keys + "optimizer=adamw_8bit " + *length);
   }
-  if (!remedies.empty() || !search.demand.objective || search.model.options().source.adapter) return remedies;
+  if (!remedies.empty() || !search.demand.objective || search.model.options().source.adapter ||
+      search.model.is_fully_tuned())
+    return remedies;
   LoraOptions lora = search.model.lora();
   while (remedies.empty() && (lora.rank /= 2) >= 4) {
     const AdapterSpec narrower = lora.spec(search.model.spec(), {});

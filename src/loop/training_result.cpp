@@ -91,7 +91,7 @@ void TrainingResult::add_step(const Json& line) {
 
 Json TrainingResult::to_json() const {
   Json json = {{"output_dir", output_dir.string()},
-               {"adapter", adapter.string()},
+               {is_whole_model() ? "tuned_model" : "adapter", adapter.string()},
                {"steps", steps},
                {"planned_steps", planned_steps},
                {"cancelled", cancelled},

@@ -36,7 +36,7 @@ struct RowCounts {
 // Of the whole run, with the steps that it resumed from.
 struct TrainingResult {
   fs::path output_dir;
-  fs::path adapter;
+  fs::path adapter;  // or the whole model
   std::string command;
   Measure measure;
   int64_t steps = 0;
@@ -66,6 +66,7 @@ struct TrainingResult {
   std::optional<Profile> profile;
 
   Finding finding() const;
+  bool is_whole_model() const { return adapter.filename() == "model"; }
   std::string resume_command() const;
   // Counts a line of metrics.jsonl.
   void add_step(const Json& line);

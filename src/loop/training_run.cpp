@@ -4,6 +4,7 @@
 
 #include "base/strings.h"
 #include "config/compose.h"
+#include "loading/transformers_export.h"
 #include "loop/patience.h"
 #include "loop/run_checkpoints.h"
 #include "loop/run_log.h"
@@ -37,7 +38,7 @@ class TrainingRun {
         config_(options_.config),
         patience_(options_.patience, resumption_ ? resumption_->state : Json::object()),
         result_{.output_dir = folder.path(),
-                .adapter = folder.adapter(),
+                .adapter = folder.result(),
                 .command = job.command,
                 .measure = task.measure,
                 .steps = resumption_ ? resumption_->checkpoint.step : 0,
@@ -71,24 +72,36 @@ class TrainingRun {
  private:
   // All that can be refused, and then the weights.
   void prepare() {
-    plan_ = fit_training_or_refuse(model_, task_.demand, options_.plan_choices(), earlier_plan(start_));
+    make_plan();
     identity_ = run_identity(model_, options_, task_);
     require_same_on_all(ranks_, {{"the step to start from", result_.steps}, {"the data", identity_["data"]}},
                         "Put the data and the run's folder where every host reads the same files");
+    const int64_t planned_for = trained_parameters();
     if (resumption_) resume();
+    train_untrained_tokens(model_, task_.read_tokens, task_.written_tokens,
+                           options_.lora.token_indices.is_null(), log_);
+    if (trained_parameters() != planned_for) make_plan();
     note_prompting();
     if (folder_.is_written()) require_space();
-    log_.info("Model: {}, {} parameters{}; the adapter has {}", model_.options().source.name,
-              format_count(model_.spec().parameters()), model_.has_four_bit_base() ? " in NF4" : "",
-              format_count(adapter_parameters(model_.spec(), *model_.adapter_spec())));
+    const std::string trained =
+        model_.is_fully_tuned()
+            ? "; all are trained, in fp32"
+            : fmt::format("{}; the adapter has {}", model_.has_four_bit_base() ? " in NF4" : "",
+                          format_count(trained_parameters()));
+    log_.info("Model: {}, {} parameters{}", model_.options().source.name,
+              format_count(model_.spec().parameters()), trained);
     log_.info("Plan: {} on {}, {} held out; {} of memory{}; {}", counted(task_.schedule.steps, "step"),
               counted(task_.rows, task_.splits_rows ? "example" : "row"), task_.scored_rows,
               format_bytes(plan_.memory.total()), plan_.pass.recompute ? ", recomputing" : "",
               model_.backend().description());
     log_.debug("{}", dump_json(TrainingDryRun(model_, task_.schedule.steps, plan_).to_json()));
     model_.load();
-    warn_of_untrained_tokens(model_, task_.read_tokens, task_.written_tokens, log_);
   }
+
+  void make_plan() {
+    plan_ = fit_training_or_refuse(model_, task_.demand, options_.plan_choices(), earlier_plan(start_));
+  }
+  int64_t trained_parameters() const { return adapter_parameters(model_.spec(), *model_.adapter_spec()); }
 
   void note_prompting() {
     Json record = options_.prompting.value_or(
@@ -125,8 +138,7 @@ class TrainingRun {
 
   void require_space() const {
     const uint64_t adapter = model_.adapter_folder_bytes();
-    const uint64_t moments =
-        adapter_parameters(model_.spec(), *model_.adapter_spec()) * (options_.optimizer.eight_bits ? 2 : 8);
+    const uint64_t moments = trained_parameters() * (options_.optimizer.eight_bits ? 2 : 8);
     const int64_t count =
         checkpoints_.most_to_come(task_.schedule.steps - result_.steps, task_.scored_rows > 0);
     folder_.require_space(adapter, count * (adapter + moments));
@@ -344,7 +356,14 @@ class TrainingRun {
   void save_all(const Trainer& trainer) {
     if (!folder_.is_written()) return;
     if (!checkpoints_.has_saved(result_.steps)) save_checkpoint_now(trainer, false);
-    folder_.write_adapter([&](const fs::path& folder) { model_.write_adapter(folder); });
+    folder_.write_result([&](const fs::path& folder) {
+      if (!model_.is_fully_tuned()) return model_.write_adapter(folder);
+      const std::vector<SavedStep> saved = list_checkpoints(folder_.checkpoints());
+      write_tuned_model(
+          model_,
+          std::ranges::find(saved, result_.saved_step.value_or(result_.steps), &SavedStep::step)->folder,
+          folder);
+    });
   }
 
   [[noreturn]] void save_and_rethrow(const Trainer& trainer, const std::exception& error) {
@@ -376,7 +395,7 @@ class TrainingRun {
         throw RunError(
             "the run ended with a loss that is not finite, so {} is likely of no use. Lower "
             "@optimizer.learning_rate",
-            folder_.adapter().string());
+            folder_.result().string());
       if (result_.after) result_.samples = task_.samples(device, plan_);
       gather_times();
     } catch (const Cancelled&) {

@@ -10,18 +10,11 @@ namespace {
 
 using TableRow = std::vector<float>;
 
-// Reads one row at a time, so that it takes next to no memory.
 class TokenTable {
  public:
-  TokenTable(Backend& backend, const Weights& weights, Walk table)
-      : weights_(weights),
-        table_(table),
-        device_(backend, weights.spec.hidden * sizeof(float) + 1024),
-        mean_(weights.spec.hidden) {
+  explicit TokenTable(const StoredTensor& table) : table_(table), mean_(table.shape[1]) {
     constexpr int64_t kSamples = 128;
-    const auto sample = [&](int64_t i) {
-      return row(static_cast<TokenId>(i * weights.spec.vocabulary / kSamples));
-    };
+    const auto sample = [&](int64_t i) { return row(static_cast<TokenId>(i * table.shape[0] / kSamples)); };
     for (int64_t i = 0; i < kSamples; ++i)
       std::ranges::transform(mean_, sample(i), mean_.begin(),
                              [](float sum, float value) { return sum + value / kSamples; });
@@ -52,11 +45,13 @@ class TokenTable {
     return std::sqrt(squares);
   }
 
-  TableRow row(TokenId token) { return weights_.read_row(device_, table_, token); }
+  TableRow row(TokenId token) const {
+    TableRow values(mean_.size());
+    table_.read_floats(token * table_.shape[1], values);
+    return values;
+  }
 
-  const Weights& weights_;
-  Walk table_;
-  Device device_;
+  const StoredTensor& table_;
   TableRow mean_;
   double usual_distance_ = 0;
 };
@@ -73,31 +68,49 @@ std::vector<TokenId> likely_twins(TokenId token, const Tokenizer& tokenizer, int
   return others;
 }
 
-}  // namespace
-
-void warn_of_untrained_tokens(LoadedModel& model, const std::set<TokenId>& read,
-                              const std::set<TokenId>& written, const Log& log) {
-  if (!model.text()) return;
+std::set<TokenId> find_untrained(const LoadedModel& model, const std::set<TokenId>& read,
+                                 const std::set<TokenId>& written) {
+  const Checkpoint& base = model.checkpoint();
+  const auto [of_inputs, of_outputs] = list_tables(model.spec());
+  if (!model.text() || base.own(of_inputs).stored_blocks || base.own(of_outputs).stored_blocks) return {};
   const Tokenizer& tokenizer = model.text()->tokenizer;
-  TokenTable embedding(model.backend(), model.model().weights, Walk::kEmbedding);
-  TokenTable head(model.backend(), model.model().weights, Walk::kHead);
+  TokenTable embedding(base.tensor(base.own(of_inputs)));
+  TokenTable head(base.tensor(base.own(of_outputs)));
   std::set<TokenId> used = read;
   used.insert(written.begin(), written.end());
-  std::vector<std::string> names;
-  for (const TokenId token : used) {
-    if (!tokenizer.is_added(token) || token >= model.spec().vocabulary) continue;
+  std::erase_if(used, [&](TokenId token) {
+    if (!tokenizer.is_added(token) || token >= model.spec().vocabulary) return true;
     const bool cannot_write = written.contains(token) &&
                               (head.is_blank(token) ||
                                head.has_twin(token, likely_twins(token, tokenizer, model.spec().vocabulary)));
-    if (cannot_write || (read.contains(token) && embedding.is_blank(token)))
-      names.push_back(excerpt(tokenizer.token(token)));
+    return !cannot_write && !(read.contains(token) && embedding.is_blank(token));
+  });
+  return used;
+}
+
+}  // namespace
+
+void train_untrained_tokens(LoadedModel& model, const std::set<TokenId>& read,
+                            const std::set<TokenId>& written, bool may_add_rows, const Log& log) {
+  const AdapterSpec& adapter = *model.adapter_spec();
+  const Parameter head =
+      list_tables(model.spec())[adapter.shares_table(model.spec()) ? kEmbeddingTable : kHeadTable];
+  if (adapter.has_whole(head) || adapter.of_table(head).has_lora) return;
+  std::set<TokenId> tokens = find_untrained(model, read, written);
+  for (const TokenId trained : adapter.of_table(head).rows) tokens.erase(trained);
+  if (tokens.empty()) return;
+  std::vector<std::string> names;
+  for (const TokenId token : tokens) names.emplace_back(model.text()->tokenizer.token(token));
+  if (may_add_rows && model.train_rows(tokens)) {
+    log.info("The model was never trained on {}, so the adapter also trains {} of the embedding and the head",
+             excerpt(join(names), 200), counted(std::ssize(tokens), "row"));
+    return;
   }
-  if (names.empty()) return;
   log.warn(
-      "the model was never trained on {}, which the chat template or the data uses. LoRA does not train the "
-      "embedding or the head, so it would likely end its turns with junk. Use the instruction-tuned model, "
-      "or set @model.chat_template to a template of plain words that ends each turn with the EOS token",
-      join(names));
+      "the model was never trained on {}, which the chat template or the data uses, and this adapter leaves "
+      "their rows alone. It would likely end its turns with junk. A new adapter trains them, unless it is "
+      "given @model.trainable_token_indices or only one of the two tables",
+      excerpt(join(names), 200));
 }
 
 }  // namespace burnish

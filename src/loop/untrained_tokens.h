@@ -7,10 +7,10 @@
 namespace burnish {
 
 // A base model often has chat tokens that its training never met. Their rows of the embedding and the head
-// are then zero, or all alike; LoRA leaves both matrices alone, so the model cannot learn to tell them apart,
-// and ends its turns with junk. This warns of such added tokens among those that a run will `read` or
-// `write`. The model must be loaded.
-void warn_of_untrained_tokens(LoadedModel& model, const std::set<TokenId>& read,
-                              const std::set<TokenId>& written, const Log& log);
+// are then zero, or all alike. With LoRA on the projections alone, the model cannot learn to tell them apart,
+// and ends its turns with junk. This finds such added tokens among those that a run will `read` or `write`.
+// It has the adapter train their rows, or else it warns. The weights must be open.
+void train_untrained_tokens(LoadedModel& model, const std::set<TokenId>& read,
+                            const std::set<TokenId>& written, bool may_add_rows, const Log& log);
 
 }  // namespace burnish

@@ -1,6 +1,7 @@
 #include "model/checkpoint.h"
 
 #include <algorithm>
+#include <cstring>
 #include <set>
 #include <utility>
 
@@ -19,6 +20,26 @@ bool have_same_bytes(const StoredTensor& a, const StoredTensor& b) {
     if (a.file->read(a.offset + at, count) != b.file->read(b.offset + at, count)) return false;
   }
   return true;
+}
+
+constexpr int64_t kValuesAtOnce = 1 << 18;
+
+std::vector<std::byte> mean_row(const StoredTensor& table) {
+  const int64_t width = table.shape[1];
+  std::vector<double> sums(width);
+  std::vector<float> row(width);
+  for (int64_t i = 0; i < table.shape[0]; ++i) {
+    table.read_floats(i * width, row);
+    for (int64_t j = 0; j < width; ++j) sums[j] += row[j];
+  }
+  const DType type = table.float_type();
+  std::vector<std::byte> bytes(width * size_of(type));
+  for (int64_t j = 0; j < width; ++j) {
+    const auto mean = static_cast<float>(sums[j] / table.shape[0]);
+    const uint16_t rounded = type == DType::kBf16 ? to_bf16(mean) : to_f16(mean);
+    type == DType::kF32 ? std::memcpy(&bytes[4 * j], &mean, 4) : std::memcpy(&bytes[2 * j], &rounded, 2);
+  }
+  return bytes;
 }
 
 bool lies_in(std::string_view name, std::string_view module) {
@@ -43,6 +64,7 @@ bool is_idle_tensor(std::span<const std::string> idle_modules, std::string_view 
 Checkpoint::Checkpoint(std::span<const fs::path> files, std::string name, ModelSpec spec)
     : files_(files), name_(std::move(name)), idle_modules_(spec.idle_modules) {
   files_.widen_fp8(spec.storage.type, spec.storage.fp8_block);
+  spec.vocabulary = spec.stored_vocabulary.value_or(spec.vocabulary);
   // Versions of Transformers differ in the decoder's prefix. The tensor after the embedding shows which.
   const std::string first = list_parameters(spec)[1].module + ".weight";
   for (const std::string prefix :
@@ -99,8 +121,65 @@ Nf4Matrix Checkpoint::read_as_nf4(const Parameter& parameter) const {
   const Shape& shape = parameter.shape;
   if (parameter.stored_blocks) return read_nf4(files_, parameter.stored_name, shape[0], shape[1]);
   const StoredTensor& stored = tensor(parameter);
-  return quantize_nf4(shape[0], shape[1],
-                      [&](int64_t first, std::span<float> into) { stored.read_floats(first, into); });
+  return quantize_nf4(
+      shape[0], shape[1], [&](int64_t first, std::span<float> into) { stored.read_floats(first, into); }, {},
+      parameter.nests_scales);
+}
+
+const StoredTensor& Checkpoint::tensor(const Parameter& parameter) const {
+  const auto resized = resized_.find(parameter.stored_name);
+  return resized != resized_.end() ? resized->second : *files_.find(parameter.stored_name);
+}
+
+const Parameter& Checkpoint::own(const Parameter& parameter) const {
+  const auto found = std::ranges::find_if(parameters_, [&](const Parameter& one) {
+    return one.role == parameter.role && one.module == parameter.module;
+  });
+  return found != parameters_.end() ? *found : parameters_.front();
+}
+
+void Checkpoint::resize_tables(int64_t vocabulary, const StoredTables& given) {
+  resized_.clear();
+  for (Parameter& table : parameters_) {
+    if (!table.is_table()) continue;
+    const std::optional<StoredTensor>& other = given[table.table_index()];
+    if (table.stored_blocks && (other || table.shape[0] != vocabulary))
+      throw InputError("{}: {} is stored in 4 bits, and so cannot be changed. Use a 16-bit copy of the model",
+                       name_, table.name);
+    if (table.stored_blocks) continue;
+    StoredTensor stored = other.value_or(*files_.find(table.stored_name));
+    if (stored.shape[0] < vocabulary)
+      stored.spare_row = std::make_shared<std::vector<std::byte>>(mean_row(stored));
+    table.shape[0] = stored.shape[0] = vocabulary;
+    table.stored_type = stored.float_type();
+    resized_.emplace(table.stored_name, std::move(stored));
+  }
+}
+
+void Checkpoint::read_rows(const Parameter& parameter, const ModelSpec& spec, bool quantize,
+                           const RowVisitor& visit) const {
+  const Parameter& stored = own(parameter);
+  const bool is_nf4 = stored.blocks_in_use(spec, quantize).has_value();
+  std::vector<float> values;
+  if (stored.is_stack()) {
+    const StoredExperts stack = experts(stored);
+    for (int64_t first = 0, expert = 0; expert < stored.experts(); ++expert) {
+      for (size_t section = 0; section < stored.sections.size(); ++section, first += std::ssize(values)) {
+        values.resize(stack.rows_of(section).count * stored.inputs());
+        is_nf4 ? stack.read_as_nf4(expert, section).widen(0, values)
+               : stack.read_floats(expert, section, values);
+        visit(first, values);
+      }
+    }
+    return;
+  }
+  const Nf4Matrix codes = is_nf4 ? read_as_nf4(stored) : Nf4Matrix();
+  const int64_t step = round_up(kValuesAtOnce, stored.inputs());
+  for (int64_t first = 0; first < parameter.size(); first += step) {
+    values.resize(std::min(step, parameter.size() - first));
+    is_nf4 ? codes.widen(first, values) : tensor(stored).read_floats(first, values);
+    visit(first, values);
+  }
 }
 
 void Checkpoint::warn_of_unused(const Log& log) const {

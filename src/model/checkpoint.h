@@ -8,6 +8,8 @@
 
 namespace burnish {
 
+using StoredTables = std::array<std::optional<StoredTensor>, 2>;
+
 // A base model's safetensors files, and what this particular checkpoint calls the decoder's tensors.
 class Checkpoint {
  public:
@@ -20,7 +22,19 @@ class Checkpoint {
 
   // Sets the parameter's stored type or blocks. Throws an InputError if it is missing or has another shape.
   void find_storage(Parameter& parameter) const;
-  const StoredTensor& tensor(const Parameter& parameter) const { return *files_.find(parameter.stored_name); }
+  const StoredTensor& tensor(const Parameter& parameter) const;
+  bool has_head() const { return parameters_.back().role == Parameter::Role::kHead; }
+  // This checkpoint's own row for one of list_parameters, or for a head that it ties.
+  const Parameter& own(const Parameter& parameter) const;
+  // From now on the embedding and the head have so many rows, and any that is `given` stands in for the
+  // files'. A new row is the mean of the others.
+  void resize_tables(int64_t vocabulary, const StoredTables& given);
+  // Calls visit(first element, values) for whole rows of any parameter, in order: a stack reads as
+  // [experts, outputs, inputs]. They are the values that the model computes with, if it is told to
+  // `quantize`.
+  using RowVisitor = std::function<void(int64_t first, std::span<const float> values)>;
+  void read_rows(const Parameter& parameter, const ModelSpec& spec, bool quantize,
+                 const RowVisitor& visit) const;
   // Reads a matrix that is stored in NF4, or else quantizes it.
   Nf4Matrix read_as_nf4(const Parameter& parameter) const;
   StoredExperts experts(const Parameter& stack) const { return {files_, stack}; }
@@ -32,6 +46,7 @@ class Checkpoint {
   std::string name_;
   std::vector<std::string> idle_modules_;
   ParameterTable parameters_;
+  std::map<std::string, StoredTensor> resized_;  // by stored name
 };
 
 // The tower for images or sound, or the layers that draft further tokens, if a tensor belongs to one.

@@ -1,36 +1,9 @@
 #include "model/decoder.h"
 
+#include "model/embedding.h"
+
 namespace burnish {
 namespace {
-
-// The embedding may be sharded by vocabulary: each shard then looks up only its own tokens. In a dry run
-// every token is 0, so the first shard takes them all, which is the worst case.
-void embed(const Pass& pass, const Tensor& x) {
-  Device& device = pass.device;
-  const Weights& weights = pass.model.weights;
-  const float scale = pass.model.spec.embedding_scale;
-  std::vector<TokenId> tokens;
-  weights.for_each_slice(Walk::kEmbedding, [&](const VocabularySlice& slice) {
-    if (slice.matrix.rows == weights.spec.vocabulary)
-      return device.run(op::Embed{slice.matrix, pass.batch.tokens, scale, x});
-    if (slice.first == 0) {
-      tokens = device.download<TokenId>(pass.batch.tokens);
-      device.run(op::Zero{x});
-    }
-    std::vector<int32_t> rows;
-    std::vector<TokenId> within;
-    for (int32_t row = 0; row < std::ssize(tokens); ++row) {
-      if (tokens[row] < slice.first || tokens[row] >= slice.first + slice.matrix.rows) continue;
-      rows.push_back(row);
-      within.push_back(static_cast<TokenId>(tokens[row] - slice.first));
-    }
-    if (rows.empty()) return;
-    const auto scope = device.scope();
-    const Tensor found = device.tensor(std::ssize(rows), x.columns);
-    device.run(op::Embed{slice.matrix, device.copy_of(within), scale, found});
-    device.run(op::ScatterRows{found, device.copy_of(rows), x});
-  });
-}
 
 RoundedParameters round_parameters(Device& device, const Tensor& exact) {
   const RoundedParameters rounded(device, exact);
@@ -60,7 +33,7 @@ Decoder::Decoder(const Pass& pass, Keep keep) : pass_(pass) {
   if (pass.rounded != nullptr) {
     rounded_ = *pass.rounded;
   } else if (keep == Keep::kEverything) {
-    rounded_ = round_parameters(device, pass.model.trained_values());
+    rounded_ = round_parameters(device, pass.model.pair_parameters());
   }
   const ModelSpec& spec = pass.model.spec;
   const Weights& weights = pass.model.weights;
@@ -177,6 +150,8 @@ void Decoder::backward(const Tensor& d_output) const {
     device.run(op::ScatterRows{d_output, pass_.batch.target_rows, gradient});
   };
   if (!narrows_at(inputs_.size() - 1)) spread_over_all_rows();
+  // With LoRA alone, the first layer's input needs no gradient.
+  const bool goes_to_the_start = pass_.model.table(kEmbeddingTable) || !pass_.model.adapter->whole().empty();
   pass_.model.weights.begin(Walk::kBackward);
   for (size_t index = inputs_.size(); index-- > 0;) {
     const auto scope = device.scope();
@@ -188,10 +163,12 @@ void Decoder::backward(const Tensor& d_output) const {
     if (saved.input) saved.input(dy, dy);
     saved.feed_forward(dy, dy);
     if (narrows_at(index)) spread_over_all_rows();
-    // The embedding is frozen, so the first layer's input needs no gradient.
-    saved.mixer(gradient, index > 0 ? gradient : Tensor{});
-    if (index == 0 && links_.d_inputs) InputTableSpec::backward(layer, inputs_[0], links_.d_inputs);
+    saved.mixer(gradient, index > 0 || goes_to_the_start ? gradient : Tensor{});
+    if (index == 0 && links_.d_inputs)
+      InputTableSpec::backward(layer, inputs_[0], links_.d_inputs,
+                               pass_.model.table(kEmbeddingTable) ? gradient : Tensor{});
   }
+  embed_backward(pass_, gradient);
 }
 
 }  // namespace burnish

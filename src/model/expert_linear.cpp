@@ -17,7 +17,8 @@ ExpertLinear::ExpertLinear(const LayerView& layer, std::string_view name, const 
       rounded_(layer.rounded),
       lora_(find_pair(pass_.model.adapter, weights_.index)),
       starts_(choices.starts),
-      low_(lora_ != nullptr ? device_.operand(choices.weights.rows, lora_->rank()) : Tensor{}) {}
+      low_(lora_ != nullptr ? device_.operand(choices.weights.rows, lora_->rank()) : Tensor{}),
+      whole_(WholeLinear::find(pass_, weights_.index, choices.weights.rows, starts_)) {}
 
 Tensor ExpertLinear::own_inputs(const Tensor& down) const {
   const Extent inputs = weights_.cuts.front().inputs;
@@ -38,6 +39,7 @@ Tensor ExpertLinear::own_outputs(const Tensor& up) const {
 }
 
 void ExpertLinear::forward(const Tensor& x, const Tensor& biases, const Tensor& y) const {
+  if (whole_) return whole_->forward(x, biases, {}, y);
   if (lora_ != nullptr)
     device_.run(op::ExpertLower{x, starts_, own_inputs(rounded_.of(lora_->down)), lora_->scale, low_});
   if (!y) return;
@@ -53,6 +55,7 @@ void ExpertLinear::add_gradient(const Tensor& parameters, const Tensor& wide) co
 }
 
 void ExpertLinear::backward(const Tensor& dy, const Tensor& dx) const {
+  if (whole_) return whole_->backward(dy, dx);
   if (lora_ == nullptr)
     return device_.run(op::ExpertMatmulBackward{dy, starts_, weights_.stacks, {}, {}, dx});
   const auto scope = device_.scope();

@@ -31,7 +31,8 @@ std::vector<Sample> take_samples(const ModelSpec& spec, const Checkpoint& checkp
   take(checkpoint.tensor(final_norm), spec.hidden);
   // Only the early rows: copies of a model differ in the padding and the reserved tokens at the end.
   constexpr int64_t kEarlyRows = 16384;
-  take(checkpoint.tensor(table.front()), std::min(spec.vocabulary, kEarlyRows) * spec.hidden);
+  const StoredTensor& embedding = *checkpoint.files().find(table.front().stored_name);
+  take(embedding, std::min(embedding.shape[0], kEarlyRows) * spec.hidden);
   return samples;
 }
 

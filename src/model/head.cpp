@@ -1,53 +1,10 @@
 #include "model/head.h"
 
 #include "model/decoder.h"
+#include "model/logits.h"
 
 namespace burnish {
 namespace {
-
-// The logits are linear in the head's input, so their scale is applied to that, which is far narrower.
-void apply_logit_scale(const Pass& pass, const Tensor& normed) {
-  if (const float scale = pass.model.spec.logit_scale; scale != 1)
-    pass.device.run(op::Scale{normed, scale, {}, normed});
-}
-
-// The head may be sharded by vocabulary. NormBackward is linear in its dy, so it also adds up the shards'
-// shares.
-void logits_backward(const Pass& pass, const Tensor& d_logits, const Tensor& hidden) {
-  Device& device = pass.device;
-  const Weights& weights = pass.model.weights;
-  const Tensor d_normed = device.operand(hidden.rows, hidden.columns);
-  Tensor sum;
-  weights.for_each_slice(Walk::kHead, [&](const VocabularySlice& slice) {
-    const bool is_last = slice.first + slice.matrix.rows == d_logits.columns;
-    const Tensor earlier = sum;
-    if (!sum && !is_last) sum = device.tensor_like(hidden);
-    device.run(op::MatmulBackward{.dy = d_logits.slice_columns(slice.first, slice.matrix.rows),
-                                  .weights = {&slice.matrix, 1},
-                                  .dx = d_normed});
-    apply_logit_scale(pass, d_normed);
-    device.run(op::NormBackward{.x = hidden,
-                                .weight = weights.final_norm,
-                                .epsilon = pass.model.spec.norm_epsilon,
-                                .dy = d_normed,
-                                .addend = earlier,
-                                .dx = is_last ? hidden : sum});
-  });
-}
-
-void logits_forward(const Pass& pass, const Tensor& hidden, const Tensor& logits) {
-  const Weights& weights = pass.model.weights;
-  const auto scope = pass.device.scope();
-  const Tensor normed = pass.device.operand(hidden.rows, hidden.columns);
-  pass.device.run(op::Norm{
-      .x = hidden, .weight = weights.final_norm, .epsilon = pass.model.spec.norm_epsilon, .y = normed});
-  apply_logit_scale(pass, normed);
-  weights.for_each_slice(Walk::kHead, [&](const VocabularySlice& slice) {
-    const op::MatmulPart part{.weight = slice.matrix};
-    pass.device.run(op::Matmul{
-        .x = normed, .parts = {&part, 1}, .y = logits.slice_columns(slice.first, slice.matrix.rows)});
-  });
-}
 
 // Operands can become their own gradient. Rows stay aligned whatever the vocabulary.
 Tensor chunk_logits(const Pass& pass, const Tensor& hidden) {

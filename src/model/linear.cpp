@@ -19,7 +19,14 @@ Linear::Linear(const LayerView& layer, std::string_view name)
       rounded_(layer.rounded),
       lora_(pass_.model.adapter != nullptr ? pass_.model.adapter->find(weights_.index) : nullptr),
       origins_(layer.origins),
-      low_(lora_ != nullptr ? device_.operand(origins_.rows, lora_->downs.rows) : Tensor{}) {}
+      low_(lora_ != nullptr ? device_.operand(origins_.rows, lora_->downs.rows) : Tensor{}),
+      whole_(WholeLinear::find(pass_, weights_.index, origins_.rows)) {
+  if (lora_ == nullptr || !lora_->pairs.front().magnitudes) return;
+  int64_t outputs = 0;
+  for (const MatrixCut& cut : weights_.cuts) outputs += cut.outputs.count;
+  directions_ = device_.operand(origins_.rows, round_up(outputs, 8)).slice_columns(0, outputs);
+  if (!pass_.knows_row_norms) find_row_norms();
+}
 
 bool Linear::drops_inputs() const {
   return lora_ != nullptr && pass_.dropout && pass_.model.adapter->spec().dropout > 0;
@@ -83,37 +90,36 @@ std::vector<op::MatmulPart> Linear::parts() const {
 
 // Fills `low_`.
 void Linear::lower(const Tensor& x) const {
-  const auto multiply = [&](const Tensor& input, const Tensor& down, float scale, const Tensor& output) {
+  const auto project = [&](const Tensor& input, const Tensor& down, float scale, const Tensor& output) {
     device_.run(
         op::Product{.a = input, .b = down_operand(down), .transpose_b = true, .scale = scale, .y = output});
   };
-  if (!drops_inputs() && common_scale()) return multiply(x, lora_->downs, *common_scale(), low_);
+  if (!drops_inputs() && common_scale()) return project(x, lora_->downs, *common_scale(), low_);
   const auto scope = device_.scope();
   const Tensor input = drops_inputs() ? device_.tensor_like(x) : x;
   for (size_t i = 0; i < lora_->pairs.size(); ++i) {
     if (drops_inputs()) dropout(lora_->pairs[i], x, {}, input);
-    multiply(input, lora_->pairs[i].down, lora_->pairs[i].scale, low_of(i));
+    project(input, lora_->pairs[i].down, lora_->pairs[i].scale, low_of(i));
   }
 }
 
-void Linear::forward(const Tensor& x, const Tensor& addend, const Tensor& y) const {
+void Linear::multiply(const Tensor& x, std::span<const op::MatmulPart> parts, const Tensor& addend,
+                      const Tensor& y) const {
   const bool joins = y && joins_lora();
   if (lora_ != nullptr && !joins) lower(x);
   if (!y) return;
-  const Ranks& ranks = pass_.model.ranks();
-  const bool is_partial = weights_.split_axis == Axis::kInputs;
-  const std::vector<op::MatmulPart> all_parts = parts();
-  const op::Matmul wide{
-      .x = x, .parts = all_parts, .addend = is_partial && ranks.part() > 0 ? Tensor{} : addend, .y = y};
+  const op::Matmul wide{x, parts, addend, y};
   joins ? device_.run(op::LoraMatmul{wide, down_operand(lora_->downs), *common_scale(), low_})
         : device_.run(wide);
-  if (is_partial) ranks.sum_parts(y);
 }
 
-// Adds thin^T wide to the gradient of `parameters`, if they are trained.
-void Linear::add_gradient(const Tensor& parameters, const Tensor& thin, const Tensor& wide) const {
-  if (const Tensor gradient = pass_.gradient.of(parameters))
-    device_.run(op::Product{.a = thin, .transpose_a = true, .b = wide, .addend = gradient, .y = gradient});
+void Linear::forward(const Tensor& x, const Tensor& addend, const Tensor& y) const {
+  if (whole_) return whole_->forward(x, whole_->biases(), addend, y);
+  const Ranks& ranks = pass_.model.ranks();
+  const bool is_partial = weights_.split_axis == Axis::kInputs;
+  const Tensor own_addend = is_partial && ranks.part() > 0 ? Tensor{} : addend;
+  directions_ ? decomposed_forward(x, own_addend, y) : multiply(x, parts(), own_addend, y);
+  if (y && is_partial) ranks.sum_parts(y);
 }
 
 void Linear::for_each_cut(const LoraPair& pair, const Tensor& dy,
@@ -156,10 +162,16 @@ void Linear::input_backward(const Tensor& dy, const Tensor& dx) const {
 }
 
 void Linear::backward(const Tensor& dy, const Tensor& dx) const {
+  if (!whole_) return directions_ ? decomposed_backward(dy, dx) : multiply_backward(dy, dx);
+  whole_->add_bias_gradient(dy);
+  whole_->backward(dy, dx);
+}
+
+void Linear::multiply_backward(const Tensor& dy, const Tensor& dx) const {
   if (lora_ != nullptr) {
     for (size_t i = 0; i < lora_->pairs.size(); ++i) {
       for_each_cut(lora_->pairs[i], dy, [&](Extent outputs, const Tensor& dy_part) {
-        add_gradient(columns_in(lora_->pairs[i].up, outputs), low_of(i), dy_part);
+        pass_.add_gradient(columns_in(lora_->pairs[i].up, outputs), low_of(i), dy_part);
       });
     }
     if (!dx || !joins_lora()) low_backward(dy);
@@ -171,12 +183,12 @@ void Linear::backward(const Tensor& dy, const Tensor& dx) const {
 
 void Linear::finish_backward(const Tensor& x) const {
   if (lora_ == nullptr) return;
-  if (!drops_inputs()) return add_gradient(own_inputs(lora_->downs), low_, x);
+  if (!drops_inputs()) return pass_.add_gradient(own_inputs(lora_->downs), low_, x);
   const auto scope = device_.scope();
   const Tensor dropped = device_.tensor_like(x);
   for (size_t i = 0; i < lora_->pairs.size(); ++i) {
     dropout(lora_->pairs[i], x, {}, dropped);
-    add_gradient(own_inputs(lora_->pairs[i].down), low_of(i), dropped);
+    pass_.add_gradient(own_inputs(lora_->pairs[i].down), low_of(i), dropped);
   }
 }
 

@@ -1,10 +1,10 @@
 #pragma once
 
-#include "model/pass.h"
+#include "model/whole_linear.h"
 
 namespace burnish {
 
-// Frozen projections that share an input, with their LoRA pairs, run as one product.
+// Projections that share an input, run as one product: frozen ones with their LoRA pairs, or whole ones.
 //
 // Under tensor parallelism it holds a cut of the projections, and takes the matching columns of the adapter.
 // A cut's `low_` and the adapter's gradient stay partial sums: all that follows them is linear, so they need
@@ -36,13 +36,21 @@ class Linear {
   Tensor low_of(size_t pair) const;
   Tensor own_inputs(const Tensor& down) const;
   Tensor down_operand(const Tensor& down) const { return own_inputs(rounded_.of(down)); }
-  void add_gradient(const Tensor& parameters, const Tensor& thin, const Tensor& wide) const;
   std::vector<op::MatmulPart> parts() const;
   void lower(const Tensor& x) const;
   void for_each_cut(const LoraPair& pair, const Tensor& dy,
                     const std::function<void(Extent outputs, const Tensor& dy_part)>& visit) const;
   void low_backward(const Tensor& dy) const;
   void input_backward(const Tensor& dy, const Tensor& dx) const;
+  void multiply(const Tensor& x, std::span<const op::MatmulPart> parts, const Tensor& addend,
+                const Tensor& y) const;
+  void multiply_backward(const Tensor& dy, const Tensor& dx) const;
+
+  // DoRA's part, in linear_dora.cpp.
+  void for_each_part(const auto& visit) const;
+  void find_row_norms() const;
+  void decomposed_forward(const Tensor& x, const Tensor& addend, const Tensor& y) const;
+  void decomposed_backward(const Tensor& dy, const Tensor& dx) const;
 
   const Pass& pass_;
   Device& device_;
@@ -53,6 +61,8 @@ class Linear {
   // [rows, the pairs' ranks], or absent without LoRA. The forward pass saves scale * dropout(x) down^T here,
   // and the first half of the backward pass replaces it with the gradient of dropout(x) down^T.
   Tensor low_;
+  Tensor directions_;  // in DoRA: the product, before it is scaled to the magnitudes
+  std::optional<WholeLinear> whole_;
 };
 
 }  // namespace burnish

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "base/error.h"
 #include "formats/mxfp4.h"
 #include "model/spec.h"
 
@@ -27,7 +28,8 @@ std::optional<Nf4Blocks> Parameter::blocks_in_use(const ModelSpec& spec, bool qu
   // What a 4-bit checkpoint left in 16 bits, it left so on purpose, but for stacks: bitsandbytes has no form
   // for those.
   const bool was_left_wide = spec.storage.nf4 && !is_stack();
-  return !stored_blocks && quantize && may_quantize && !was_left_wide ? Nf4Blocks{} : stored_blocks;
+  if (stored_blocks || !quantize || !may_quantize || was_left_wide) return stored_blocks;
+  return nests_scales ? Nf4Blocks{} : Nf4Blocks{.nested_size = 0};
 }
 
 Parameter& ParameterLister::add(Parameter::Role role, std::string_view name, Shape shape,
@@ -41,6 +43,7 @@ Parameter& ParameterLister::add(Parameter::Role role, std::string_view name, Sha
                 .local_name = name,
                 .layer = layer,
                 .sections = std::move(sections),
+                .nests_scales = spec.nests_scales,
                 .stored_type = spec.storage.type});
 }
 
@@ -99,10 +102,18 @@ Parameter& ParameterLister::add_experts(std::string_view name, int64_t experts, 
   return stack;
 }
 
-ParameterTable list_parameters(const ModelSpec& spec) {
+std::array<Parameter, 2> list_tables(const ModelSpec& spec) {
   ParameterLister list{spec};
   const Shape by_token = {spec.vocabulary, spec.hidden};
   list.add(Parameter::Role::kEmbedding, "embed_tokens", by_token, {{"token_embd"}});
+  Parameter& head = list.add(Parameter::Role::kHead, "lm_head", by_token, {{"output"}});
+  head.name = head.stored_name = "lm_head.weight";  // it lies outside the decoder's prefix
+  return {list.table[0], head};
+}
+
+ParameterTable list_parameters(const ModelSpec& spec) {
+  const auto [embedding, head] = list_tables(spec);
+  ParameterLister list{.spec = spec, .table = {embedding}};
   if (spec.input_table) spec.input_table->list_parameters(list);
   for (list.layer = 0; list.layer < std::ssize(spec.layers); ++list.layer) {
     const LayerSpec& layer = spec.layers[list.layer];
@@ -114,12 +125,20 @@ ParameterTable list_parameters(const ModelSpec& spec) {
   }
   list.layer = -1;
   list.add_norm(spec.final_norm, "output_norm", spec.hidden);
-  if (!spec.tied_head) {
-    Parameter& head = list.add(Parameter::Role::kHead, "lm_head", by_token, {{"output"}});
-    head.name = head.stored_name = "lm_head.weight";  // it lies outside the decoder's prefix
-  }
+  if (!spec.tied_head) list.table.push_back(head);
   for (Parameter& parameter : list.table) parameter.stored_blocks = expected_blocks(spec.storage, parameter);
   return std::move(list.table);
+}
+
+void ModelSpec::resize_tables(int64_t rows) {
+  if (rows == vocabulary) return;
+  if (input_table && rows > input_table->vocabulary)
+    throw InputError(
+        "this model's per-layer inputs have room for {} tokens, and it would have {}. Use some of its unused "
+        "tokens in place of new ones",
+        input_table->vocabulary, rows);
+  stored_vocabulary = stored_vocabulary.value_or(vocabulary);
+  vocabulary = rows;
 }
 
 int64_t ModelSpec::parameters() const {

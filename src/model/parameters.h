@@ -3,6 +3,7 @@
 // The one list of a model's tensors. Loading, LoRA, tensor parallelism, counting, the fingerprint and the
 // exports all walk it, so a block names each of its tensors once.
 
+#include <array>
 #include <optional>
 #include <string>
 #include <vector>
@@ -36,6 +37,10 @@ enum class ExpertLayout {
   kMxfp4,       // NAME_blocks and NAME_scales
 };
 
+// Indices of what comes in pairs, for the embedding and the head.
+inline constexpr size_t kEmbeddingTable = 0;
+inline constexpr size_t kHeadTable = 1;
+
 struct Parameter {
   enum class Role {
     kEmbedding,
@@ -61,6 +66,7 @@ struct Parameter {
   std::vector<Section> sections;
   Axis split_axis = Axis::kNone;
   bool may_quantize = false;
+  bool nests_scales = true;  // if it is quantized here
   bool may_adapt = false;
   bool is_router = false;  // it stays frozen unless it is asked for by name
   bool is_bare = false;    // Transformers has no Linear module for it, so PEFT names it in target_parameters
@@ -82,6 +88,8 @@ struct Parameter {
   // The layer whose weights it is held with. What the decoder uses before its layers is held with the first.
   size_t home() const { return layer < 0 ? 0 : layer; }
   int64_t size() const { return count_elements(shape); }
+  bool is_table() const { return role == Role::kEmbedding || role == Role::kHead; }
+  size_t table_index() const { return role == Role::kHead ? kHeadTable : kEmbeddingTable; }
   bool is_stack() const { return role == Role::kExperts; }
   // Of a projection, or of each one in a stack. A vector's first axis counts as its outputs.
   int64_t experts() const { return role == Role::kExperts || role == Role::kExpertBiases ? shape[0] : 1; }
@@ -96,6 +104,9 @@ using ParameterTable = std::vector<Parameter>;
 // In the order in which the model uses them: the embedding, the layers, the final norm, and the head unless
 // it is tied. Checkpoint::parameters() is the same table, with one checkpoint's own names and types.
 ParameterTable list_parameters(const ModelSpec& spec);
+
+// The embedding and the head, whether or not the model ties them.
+std::array<Parameter, 2> list_tables(const ModelSpec& spec);
 
 // What a block declares its tensors to. Names are relative to the layer, and must be string literals.
 struct ParameterLister {

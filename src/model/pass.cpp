@@ -10,4 +10,55 @@ std::vector<Json> Model::pool(const Json& own) const {
   return pooled;
 }
 
+Tensor Model::look_up_inputs(Device& device, const Tensor& tokens) const {
+  const WholeParameter* table = adapter != nullptr ? adapter->find_whole(0, InputTableSpec::kName) : nullptr;
+  if (table == nullptr) return weights.look_up(device, tokens);
+  const Tensor rows = device.tensor(tokens.rows, table->values.columns);
+  device.run(op::GatherRows{table->values, tokens, rows});
+  return rows;
+}
+
+VectorView::VectorView(const Pass& pass, size_t layer, std::string_view name, const Tensor& base)
+    : values(base), pass_(&pass) {
+  const WholeParameter* whole =
+      pass.model.adapter != nullptr ? pass.model.adapter->find_whole(layer, name) : nullptr;
+  if (whole == nullptr) return;
+  values = whole->values;
+  gradient = pass.gradient.of(values);
+  factor_ = whole->parameter.factor;
+  const float offset = whole->parameter.offset;
+  if (factor_ == 1 && offset == 0) return;
+  assert(offset == 0 || (offset == 1 && factor_ == 1));
+  values = pass.device.tensor_like(values);
+  pass.device.run(op::Scale{whole->values, factor_,
+                            offset == 0 ? Tensor{} : pass.model.weights.ones.slice_columns(0, values.columns),
+                            values});
+}
+
+void VectorView::add_sum(const Tensor& a, const Tensor& b) const {
+  if (gradient) pass_->device.run(op::SumRows{a, b, factor_, gradient});
+}
+
+void VectorView::add_from_host(const std::vector<float>& terms) const {
+  if (!gradient) return;
+  const auto scope = pass_->device.scope();
+  add_sum(pass_->device.copy_of(terms).view(0, 1, gradient.columns));
+}
+
+void VectorView::add_norm_gradient(const Tensor& x, float epsilon, const Tensor& dy) const {
+  if (!gradient) return;
+  Device& device = pass_->device;
+  const auto scope = device.scope();
+  const Tensor unweighted = device.operand(x.rows, x.columns);
+  device.run(
+      op::Norm{x, pass_->model.weights.ones.slice_columns(0, values.columns), epsilon, {}, unweighted});
+  add_sum(unweighted, dy);
+}
+
+void VectorView::norm_backward(const Tensor& x, float epsilon, const Tensor& dy, const Tensor& addend,
+                               const Tensor& dx, const Tensor& y) const {
+  add_norm_gradient(x, epsilon, dy);
+  pass_->device.run(op::NormBackward{x, values, epsilon, dy, addend, dx, y});
+}
+
 }  // namespace burnish

@@ -6,7 +6,7 @@
 
 #include "device/batch.h"
 #include "device/device.h"
-#include "model/adapter.h"
+#include "model/adapter/adapter.h"
 #include "model/weights.h"
 
 namespace burnish {
@@ -22,7 +22,13 @@ struct Model {
 
   // What training changes.
   const ParameterSet& trained() const { return adapter->parameter_set(); }
-  Tensor trained_values() const { return adapter != nullptr ? trained().values() : Tensor{}; }
+  // LoRA's pairs, which a pass rounds to operands. Whatever else is trained, it takes in fp32.
+  Tensor pair_parameters() const { return adapter != nullptr ? adapter->pair_parameters() : Tensor{}; }
+  // The tokens' rows of the table of per-layer inputs. Absent if there is no table.
+  Tensor look_up_inputs(Device& device, const Tensor& tokens) const;
+  TableAdapter table(size_t which) const {
+    return adapter != nullptr ? adapter->tables()[which] : TableAdapter();
+  }
   const Ranks& ranks() const { return weights.ranks; }
   // Gathers a result from each data-parallel rank, in order, once each has been through its own rows. While
   // it waits, this rank goes on sending its fsdp shards to the ranks that are still computing.
@@ -65,17 +71,53 @@ struct Pass {
   DeviceBatch batch;
   std::span<const LayerCache> cache;           // in generation
   const RoundedParameters* rounded = nullptr;  // if null, the pass rounds the adapter for itself
-  std::optional<Random> dropout;               // in training
-  Gradient gradient;                           // in training
-  float temperature = 1;                       // of the targets' log-probabilities
-  bool has_fp32_logits = false;                // as decoding has. Else they are operands, as in training
+  bool knows_row_norms = false;   // DoRA's: an earlier pass has found them, and the adapter is still the same
+  std::optional<Random> dropout;  // in training
+  Gradient gradient;              // in training
+  float temperature = 1;          // of the targets' log-probabilities
+  bool has_fp32_logits = false;   // as decoding has. Else they are operands, as in training
   int64_t mlp_tile = 0;  // if not 0, a feed-forward takes this many rows at a time, and saves only its input
   Tensor spill;          // on the host; with Keep::kLayerInputs, where they wait for the backward pass
   RouterTally routers;   // optional
   std::function<void(size_t layer, const Tensor& output)> probe;  // optional
   // The tokens' rows of the table of per-layer inputs, if the model has one. They come from disk, which a
   // replayed pass could not do, so they are fetched here.
-  Tensor table_rows = model.weights.look_up(device, batch.tokens);
+  Tensor table_rows = model.look_up_inputs(device, batch.tokens);
+
+  // Adds scale * a^T b to the gradient of `parameters`, if they are trained.
+  void add_gradient(const Tensor& parameters, const Tensor& a, const Tensor& b, float scale = 1) const {
+    if (const Tensor sums = gradient.of(parameters))
+      device.run(op::Product{.a = a, .transpose_a = true, .b = b, .scale = scale, .addend = sums, .y = sums});
+  }
+};
+
+// A norm's weight or another small parameter, as a pass computes with it: the adapter's, or else the base's.
+class VectorView {
+ public:
+  VectorView() = default;
+  // It may take room from the current arena scope. `base` is absent if there is no such parameter.
+  VectorView(const Pass& pass, size_t layer, std::string_view name, const Tensor& base);
+
+  explicit operator bool() const { return values.address != 0; }
+  bool is_trained() const { return gradient.address != 0; }
+
+  // These two add to the gradient, if it is trained. First, the sum of the rows of a * b.
+  void add_sum(const Tensor& a, const Tensor& b = {}) const;
+  // Then, for the few that are so small that the host works them out.
+  void add_from_host(const std::vector<float>& terms) const;
+
+  // As op::NormBackward with this weight, whose gradient it adds to first.
+  void norm_backward(const Tensor& x, float epsilon, const Tensor& dy, const Tensor& addend, const Tensor& dx,
+                     const Tensor& y = {}) const;
+
+  Tensor values;
+  Tensor gradient;  // absent unless the pass trains it
+
+ private:
+  void add_norm_gradient(const Tensor& x, float epsilon, const Tensor& dy) const;
+
+  const Pass* pass_ = nullptr;
+  float factor_ = 1;  // see Parameter
 };
 
 // RoPE's cosines and sines for the batch's tokens. The two are usually one tensor.
@@ -115,6 +157,10 @@ struct LayerView {
   }
   LayerView tile(int64_t first, int64_t count) const {
     return {pass, index, weights, rounded, links, origins.slice_rows(first, count), {}, first};
+  }
+  // Absent for an empty name.
+  VectorView vector(std::string_view name) const {
+    return name.empty() ? VectorView() : VectorView(pass, index, name, weights.vectors.at(name));
   }
   // Absent unless the pass decodes.
   Tensor states() const { return pass.cache.empty() ? Tensor{} : pass.cache[index].states; }

@@ -114,6 +114,8 @@ struct ModelSpec {
   // PEFT takes the names of a dense MLP's projections for the experts' stacks, and `gate` for the router.
   bool peft_renames_targets = false;
   std::vector<TokenId> stop_tokens;
+  std::optional<int64_t> stored_vocabulary;  // the config's, once the tables have been resized
+  bool nests_scales = true;  // of what is quantized to NF4 on loading: bitsandbytes' double quantization
   StorageSpec storage;
   GgufArchitecture gguf;
 
@@ -143,6 +145,8 @@ struct ModelSpec {
     }
     return nullptr;
   }
+  // To so many rows of the embedding and the head.
+  void resize_tables(int64_t rows);
   int64_t parameters() const;
 };
 

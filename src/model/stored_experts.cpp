@@ -140,9 +140,12 @@ Nf4Matrix StoredExperts::read_as_nf4(int64_t expert, size_t section) const {
   const int64_t inputs = stack_.inputs();
   if (!stack_.stored_blocks) {
     const std::vector<std::byte> piece = read(expert, section);
-    return quantize_nf4(rows.count, inputs, [&](int64_t first, std::span<float> values) {
-      widen(stack_.stored_type, &piece[first * size_of(stack_.stored_type)], values);
-    });
+    return quantize_nf4(
+        rows.count, inputs,
+        [&](int64_t first, std::span<float> values) {
+          widen(stack_.stored_type, &piece[first * size_of(stack_.stored_type)], values);
+        },
+        {}, stack_.nests_scales);
   }
   if (stack_.stored_layout == ExpertLayout::kApart)
     return read_nf4(files_, name_apart(stack_, expert, section), rows.count, inputs);

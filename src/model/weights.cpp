@@ -30,7 +30,7 @@ struct BundleList {
                                    const MatrixCut& cut) const {
     Matrix matrix = reader.describe(parameter, cut);
     matrix.address = bundle.bytes;
-    const uint64_t step = round_up(backend.packed_bytes(matrix), Arena::kAlignment);
+    const uint64_t step = has_matrices ? round_up(backend.packed_bytes(matrix), Arena::kAlignment) : 0;
     bundle.bytes += step * parameter.experts();
     return bundle.members.emplace_back(MatrixBundle::Member{&parameter, cut, {matrix, step}});
   }
@@ -75,7 +75,8 @@ struct BundleList {
     const int64_t tokens = parameter.shape[0];
     MatrixCut cut{0, {0, Backend::kPackRows}, {0, parameter.shape[1]}};
     const int64_t fitting = bundles.front().bytes / backend.packed_bytes(reader.describe(parameter, cut));
-    const int64_t step = ranks.mesh().fsdp > 1 ? std::max<int64_t>(1, fitting) * Backend::kPackRows : tokens;
+    const int64_t step =
+        ranks.mesh().fsdp > 1 && has_matrices ? std::max<int64_t>(1, fitting) * Backend::kPackRows : tokens;
     std::vector<size_t> route;
     for (int64_t first = 0; first < tokens; first += step) {
       route.push_back(bundles.size());
@@ -89,6 +90,7 @@ struct BundleList {
   const Ranks& ranks;
   WeightReader& reader;
   std::vector<MatrixBundle> bundles;
+  bool has_matrices;
 };
 
 void fill_own_bundles(std::span<const MatrixBundle> bundles, const WeightShards& shards, WeightReader& reader,
@@ -123,7 +125,8 @@ Weights::Weights(Device& device, const ModelSpec& whole, const WeightSource& sou
   const ParameterTable table =
       source.checkpoint != nullptr ? source.checkpoint->parameters() : list_parameters(whole);
   WeightReader reader(device, whole, source.checkpoint, source.quantize, source.threads);
-  BundleList list{device.backend(), ranks, reader, std::vector<MatrixBundle>(layers_.size())};
+  BundleList list{device.backend(), ranks, reader, std::vector<MatrixBundle>(layers_.size()),
+                  source.has_matrices};
   // Norms and biases are small, so every rank reads them at once. Matrices wait for their bundles' addresses.
   LinearWeights* linear = nullptr;
   ExpertWeights* experts = nullptr;
@@ -170,11 +173,13 @@ Weights::Weights(Device& device, const ModelSpec& whole, const WeightSource& sou
       }
     }
   }
-  if (!device.is_dry_run()) fill_own_bundles(list.bundles, *shards_, reader, source.progress);
+  if (!device.is_dry_run() && source.has_matrices)
+    fill_own_bundles(list.bundles, *shards_, reader, source.progress);
 
-  if (std::ranges::any_of(spec.mixers<AttentionSpec>(), &AttentionSpec::norms_values))
-    ones = device.copy_of(std::vector<float>(op::kMaxHeadSize, 1), MemoryUse::kWeights)
-               .view(0, 1, op::kMaxHeadSize);
+  int64_t widest = op::kMaxHeadSize;
+  for (const Parameter& parameter : table)
+    widest = std::max(widest, parameter.role == kNorm ? parameter.size() : 0);
+  ones = device.copy_of(std::vector<float>(widest, 1), MemoryUse::kWeights).view(0, 1, widest);
   for (const RopeSpec& rope : spec.ropes) {
     std::vector<double> both = rope.frequencies;
     both.insert(both.end(), rope.long_frequencies.begin(), rope.long_frequencies.end());
@@ -194,20 +199,6 @@ void Weights::for_each_slice(Walk table, const std::function<void(const Vocabula
     shards_->advance();
     visit(slices_[bundle - layers_.size()]);
   }
-}
-
-std::vector<float> Weights::read_row(Device& device, Walk table, TokenId token) const {
-  std::vector<float> row(spec.hidden);
-  for (const size_t bundle : shards_->route(table)) {
-    const auto& [first, matrix] = slices_[bundle - layers_.size()];
-    if (!shards_->owns(bundle) || token < first || token >= first + matrix.rows) continue;
-    const auto scope = device.scope();
-    const Tensor values = device.tensor(1, spec.hidden);
-    device.run(
-        op::Embed{matrix, device.copy_of(std::vector{static_cast<TokenId>(token - first)}), 1, values});
-    row = device.download(values);
-  }
-  return ranks.sum_shards(std::move(row));
 }
 
 Tensor Weights::look_up(Device& device, const Tensor& tokens) const {

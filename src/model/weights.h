@@ -34,8 +34,6 @@ struct LayerWeights {
   std::map<std::string_view, ExpertWeights> experts;
   std::map<std::string_view, Tensor> vectors;  // norms too. One of [size, 1, taps] is held as [taps, size]
   float scalar = 1;
-
-  Tensor vector(std::string_view name) const { return name.empty() ? Tensor{} : vectors.at(name); }
 };
 
 // Some rows of the embedding or of the head: all of them, unless the weights are sharded.
@@ -49,7 +47,8 @@ struct WeightSource {
   bool quantize = false;                   // the layers' matrices, to NF4
   std::function<void(double)> progress;    // the share loaded; may be empty, and may throw to cancel
   Ranks ranks;
-  int threads = 1;  // that quantize experts
+  int threads = 1;           // that quantize experts
+  bool has_matrices = true;  // full tuning has its own copy of each, and needs only their places
 };
 
 // The frozen model, in device memory; or as much of it as falls to one rank.
@@ -61,7 +60,7 @@ class Weights {
   Ranks ranks;
   ModelSpec spec;  // of the part that this rank computes
   Tensor final_norm;
-  Tensor ones;                           // stands in for the weight of a head's norm that has none
+  Tensor ones;                           // as wide as the widest norm, for one that has no weight
   std::vector<Tensor> rope_frequencies;  // for each RopeSpec, as op::RotaryAngles takes them
 
   // A forward or a backward walk acquires every layer in turn. Each is valid until the next.
@@ -70,8 +69,6 @@ class Weights {
 
   // `table` is Walk::kEmbedding or Walk::kHead.
   void for_each_slice(Walk table, const std::function<void(const VocabularySlice&)>& visit) const;
-  // One token's row of a table, with no walk. Every rank must ask for the same.
-  std::vector<float> read_row(Device& device, Walk table, TokenId token) const;
   // The tokens' rows of the table of per-layer inputs, read from the checkpoint. Absent if there is no table.
   Tensor look_up(Device& device, const Tensor& tokens) const;
 

@@ -42,8 +42,8 @@ void refuse_if_not_resumable(const RunPlace& place) {
         "choose another output_dir",
         folder.string(), place.checkpoints().string());
   }
-  const bool has_saved =
-      fs::exists(folder / "adapter") || !list_checkpoints(checkpoints_of_run(folder)).empty();
+  const bool has_saved = fs::exists(folder / "adapter") || fs::exists(folder / "model") ||
+                         !list_checkpoints(checkpoints_of_run(folder)).empty();
   if (has_checkpoints || place.resume_from || (!run_status(folder).empty() && !has_saved)) return;
   throw InputError(
       "output_dir={} holds {}, which is never overwritten, and {} has no checkpoint to resume from. Choose "
@@ -158,6 +158,9 @@ void RunFolder::check(const RunPlace& place, const Ranks& ranks) {
   check_rights("output_dir", place.output_dir);
   if (place.checkpoint_dir) check_rights("checkpoint_dir", *place.checkpoint_dir);
   if (!place.may_rename) refuse_if_taken(place);
+  if (place.holds_model && is_there(place.output_dir / "model") && !holds_a_run(place.output_dir))
+    throw InputError("output_dir={} has a model/, which this run would write over. Choose another folder",
+                     place.output_dir.string());
 }
 
 bool RunFolder::try_to_lock(const fs::path& folder, const char* key) {
@@ -165,7 +168,7 @@ bool RunFolder::try_to_lock(const fs::path& folder, const char* key) {
   return lock->is_held() && locks_.emplace_back(std::move(lock));
 }
 
-RunFolder::RunFolder(const RunPlace& place, const Ranks& ranks) {
+RunFolder::RunFolder(const RunPlace& place, const Ranks& ranks) : holds_model_(place.holds_model) {
   if (ranks.leads()) claim(place);
   const Json names = ranks.from_leader({path_.string(), checkpoints_.string()});
   path_ = names[0].get<std::string>();
@@ -204,13 +207,13 @@ RunFolder::~RunFolder() {
   while (!locks_.empty()) locks_.pop_back();
 }
 
-void RunFolder::write_adapter(const std::function<void(const fs::path&)>& write) const {
-  write_folder(adapter(), [&](const fs::path& folder) {
+void RunFolder::write_result(const std::function<void(const fs::path&)>& write) const {
+  write_folder(result(), [&](const fs::path& folder) {
     write(folder);
-    if (!fs::is_directory(adapter())) return;
+    if (!fs::is_directory(result())) return;
     constexpr auto kAsItIs =
         fs::copy_options::recursive | fs::copy_options::copy_symlinks | fs::copy_options::skip_existing;
-    for (const fs::directory_entry& entry : fs::directory_iterator(adapter())) {
+    for (const fs::directory_entry& entry : fs::directory_iterator(result())) {
       const fs::path kept = folder / entry.path().filename();
       if (fs::exists(kept) && !entry.is_directory()) continue;
       std::error_code no_link;

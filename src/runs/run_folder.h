@@ -23,6 +23,7 @@ struct RunPlace {
   std::optional<fs::path> checkpoint_dir;  // by default checkpoints/ in it
   bool resume = false;                     // go on from a checkpoint, if there is one
   std::optional<fs::path> resume_from;     // a run, which must have one. It may be output_dir
+  bool holds_model = false;                // in place of an adapter
 
   fs::path checkpoints() const { return checkpoint_dir.value_or(output_dir / "checkpoints"); }
 };
@@ -45,10 +46,11 @@ class RunFolder {
   void keep() { is_kept_ = true; }
   const fs::path& path() const { return path_; }
   const fs::path& checkpoints() const { return checkpoints_; }
-  fs::path adapter() const { return path_ / "adapter"; }
+  // adapter/, or in full tuning model/.
+  fs::path result() const { return path_ / (holds_model_ ? "model" : "adapter"); }
 
-  // Replaces adapter/ by what `write` puts in a new folder. Any other file that is there stays.
-  void write_adapter(const std::function<void(const fs::path&)>& write) const;
+  // Replaces that by what `write` puts in a new folder. Any other file that is there stays.
+  void write_result(const std::function<void(const fs::path&)>& write) const;
 
   // Refuses a disk that lacks room for this much in the folder, or in that of the checkpoints.
   void require_space(uint64_t own_bytes, uint64_t checkpoint_bytes) const;
@@ -72,6 +74,7 @@ class RunFolder {
   fs::path checkpoints_;
   std::vector<std::unique_ptr<Lock>> locks_;
   bool is_kept_ = false;
+  bool holds_model_;
 };
 
 }  // namespace burnish

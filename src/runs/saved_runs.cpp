@@ -17,6 +17,10 @@ namespace {
 
 bool is_adapter(const fs::path& folder) { return is_there(folder / "adapter_config.json"); }
 
+bool has_tuned_model(const fs::path& run) {
+  return is_there(run / kMetricsFile) && is_there(run / "model/burnish.json") && !is_adapter(run / "adapter");
+}
+
 bool is_run(const fs::path& folder) {
   return is_there(folder / kMetricsFile) || is_adapter(folder / "adapter");
 }
@@ -64,7 +68,7 @@ std::vector<fs::path> runs_with_adapters() {
     const std::vector<SavedStep> saved = list_checkpoints(checkpoints_of_run(run));
     const fs::path adapter =
         is_adapter(run / "adapter") || saved.empty() ? run / "adapter" : saved.back().folder;
-    if (is_adapter(adapter)) found.emplace_back(time_of(run, adapter), run);
+    if (is_adapter(adapter) || has_tuned_model(run)) found.emplace_back(time_of(run, adapter), run);
   };
   consider("outputs");
   for (const auto& entry :
@@ -106,9 +110,9 @@ SavedStep find_step(const std::string& asked, const fs::path& checkpoints, const
 }
 
 // A run that was killed, has failed or is still going may have checkpoints that are newer than its adapter/.
-bool has_final_adapter(const fs::path& run) {
+bool has_final_result(const fs::path& run) {
   const std::string status = run_status(run);
-  return is_adapter(run / "adapter") &&
+  return (is_adapter(run / "adapter") || has_tuned_model(run)) &&
          (status == "finished" || status == "stopped" || list_checkpoints(checkpoints_of_run(run)).empty());
 }
 
@@ -163,6 +167,11 @@ std::string recorded_command(const fs::path& record) {
   return std::string(text_field(summary_of(run_of_record(record).value_or(record)), "command"));
 }
 
+std::string saved_step_of(const fs::path& run) {
+  const Json summary = summary_of(run);
+  return dump_json(summary.value("saved_step", summary.value("steps", Json())));
+}
+
 std::string run_status(const fs::path& run) {
   const Json summary = summary_of(run);
   return summary.contains("planned_steps") ? std::string(text_field(summary, "status")) : "";
@@ -208,7 +217,10 @@ SavedModel find_saved_model(const std::string& key, const fs::path& folder,
                        excerpt(*step), asked);
     return {folder, record_of_adapter(folder)};
   }
-  if (!step && has_final_adapter(folder)) return {folder / "adapter", if_recorded(folder)};
+  if (!step && has_final_result(folder)) {
+    if (has_tuned_model(folder)) return {std::nullopt, if_recorded(folder), folder / "model"};
+    return {folder / "adapter", if_recorded(folder)};
+  }
   if (step == "0" && if_recorded(folder)) return {std::nullopt, folder};
 
   const bool holds_steps = !list_checkpoints(folder).empty() || (key != "run" && !is_run(folder));

@@ -28,6 +28,9 @@ std::vector<RowKeys> read_held_out_keys(const fs::path& record);
 // From the summary of its run; empty if that is not at hand.
 std::string recorded_command(const fs::path& record);
 
+// The step that its adapter or model is of, as the key `step` takes it.
+std::string saved_step_of(const fs::path& run);
+
 // From its summary: "running", "finished", "stopped" or "failed". Empty if it has none that can be read.
 std::string run_status(const fs::path& run);
 
@@ -41,6 +44,7 @@ fs::path checkpoints_of_run(const fs::path& run);
 struct SavedModel {
   std::optional<fs::path> adapter;  // none for step 0, which the run's config describes
   std::optional<fs::path> record;   // the folder with that config, if there is one
+  std::optional<fs::path> model;    // what full tuning left, in place of an adapter
 
   // The numbers of the rows that the run held out.
   std::vector<int64_t> held_out_rows() const;

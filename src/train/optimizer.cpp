@@ -78,21 +78,28 @@ bool Optimizer::lower_gradient_scale() {
 void Optimizer::update(double learning_rate, double norm) {
   constexpr double kClipEpsilon = 1e-6;  // PyTorch's
   const double limit = options_.max_gradient_norm.value_or(INFINITY);
-  const op::AdamW adam{.learning_rate = learning_rate,
-                       .beta1 = options_.beta1,
-                       .beta2 = options_.beta2,
-                       .epsilon = options_.epsilon,
-                       .weight_decay = options_.weight_decay,
-                       .step = ++updates_,
-                       .gradient_scale = std::min(1.0, limit / (norm + kClipEpsilon)) / gradient_.scale,
-                       .gradient = gradient_.values,
-                       .first_moment = first_moment_,
-                       .second_moment = second_moment_,
-                       .parameters = gradient_.set->values()};
-  if (moment_scales_) {
-    device_.run(op::AdamW8{adam, moment_scales_.view(0, moment_scales_.columns / 2, 2)});
-  } else {
-    device_.run(adam);
+  ++updates_;
+  const std::vector<ParameterSet::Group>& groups = gradient_.set->groups();
+  for (size_t i = 0; i < groups.size(); ++i) {
+    const int64_t first = groups[i].first;
+    const int64_t count = (i + 1 < groups.size() ? groups[i + 1].first : gradient_.values.columns) - first;
+    if (count == 0) continue;
+    const op::AdamW adam{
+        .learning_rate = learning_rate * (groups[i].is_embedding ? options_.embedding_share : 1),
+        .beta1 = options_.beta1,
+        .beta2 = options_.beta2,
+        .epsilon = options_.epsilon,
+        .weight_decay = groups[i].decays ? options_.weight_decay : 0,
+        .step = updates_,
+        .gradient_scale = std::min(1.0, limit / (norm + kClipEpsilon)) / gradient_.scale,
+        .gradient = gradient_.values.view(first, 1, count),
+        .first_moment = first_moment_.view(first, 1, count),
+        .second_moment = second_moment_.view(first, 1, count),
+        .parameters = gradient_.set->values().view(first, 1, count)};
+    constexpr int64_t kBlock = op::AdamW8::kBlock;
+    moment_scales_
+        ? device_.run(op::AdamW8{adam, moment_scales_.view(first / kBlock * 2, divide_up(count, kBlock), 2)})
+        : device_.run(adam);
   }
   // The scale grows back, so that one steep step does not cost all later ones their precision. If it proves
   // too high, one step is computed twice.

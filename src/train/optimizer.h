@@ -4,7 +4,7 @@
 
 #include "base/files.h"
 #include "base/json.h"
-#include "model/parameter_set.h"
+#include "model/adapter/parameter_set.h"
 
 namespace burnish {
 
@@ -14,7 +14,8 @@ struct OptimizerOptions {
   double epsilon = 1e-8;
   double weight_decay = 0;
   std::optional<double> max_gradient_norm = 1;
-  bool eight_bits = false;  // for each moment
+  double embedding_share = 1;  // of the learning rate, for the embedding and the head
+  bool eight_bits = false;     // for each moment
 };
 
 // AdamW over a ParameterSet, which must outlive it.

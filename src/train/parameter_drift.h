@@ -4,7 +4,7 @@
 
 #include <vector>
 
-#include "model/parameter_set.h"
+#include "model/adapter/parameter_set.h"
 
 namespace burnish {
 

@@ -215,8 +215,24 @@ TEST(Operations, RowsMove) {
     const Tensor few = bench.random(9, 301);
     bench.run(op::ScatterRows{many, bench.indices(150, 9), few});
     bench.run(op::GatherRows{few, bench.indices(150, 9), many});
+    const Tensor places = bench.device.copy_of(std::vector<int32_t>{3, -1, 0, 8, -1});
+    bench.run(op::ScatterRows{many, bench.indices(150, 5), few, places});
+    bench.run(op::GatherRows{few, bench.indices(150, 5), many, places});
     bench.run(op::Zero{many.slice_columns(5, 17)});
     bench.run(op::Copy{few, bench.random(9, 301)});
+  });
+  expect_reference([](Workbench& bench) {
+    const Tensor x = bench.operand(150, 301);
+    const Tensor factors = bench.random(1, 301);
+    const Tensor squares = bench.random(1, 301);
+    bench.run(op::Zero{squares});
+    bench.run(op::SumRows{x, x, 0.01F, squares});
+    bench.run(op::SumRows{.a = x, .sums = bench.random(1, 43)});
+    bench.run(op::ScaleColumns{x, factors, squares, bench.random(1, 301), bench.random(150, 301),
+                               bench.random(150, 301)});
+    bench.run(op::ScaleColumns{.x = x, .bias = factors, .y = x});
+    bench.run(
+        op::SwapColumns{bench.device.copy_of(std::vector<int32_t>{300, 0, 17}), x, bench.operand(150, 3)});
   });
   expect_reference([](Workbench& bench) {
     bench.run(op::Copy{bench.random(9, 301), bench.operand(9, 301)});

@@ -46,12 +46,53 @@ void define(const op::Embed& op) {
        [&](int64_t i, int64_t j) { return double{op.scale} * at(op.table, at<int32_t>(op.tokens, i), j); });
 }
 
+int32_t place_at(const Tensor& rows, const Tensor& places, int64_t i) {
+  return places ? at<int32_t>(places, at<int32_t>(rows, i)) : at<int32_t>(rows, i);
+}
+
 void define(const op::GatherRows& op) {
-  fill(op.y, [&](int64_t i, int64_t j) { return at(op.x, at<int32_t>(op.rows, i), j); });
+  fill(op.y, [&](int64_t i, int64_t j) {
+    const int32_t place = place_at(op.rows, op.places, i);
+    return place < 0 ? at(op.y, i, j) : at(op.x, place, j);
+  });
 }
 
 void define(const op::ScatterRows& op) {
-  for (int64_t i = 0; i < op.x.rows; ++i) write_row(read_row(op.x, i), op.y, op.y, at<int32_t>(op.rows, i));
+  for (int64_t i = 0; i < op.x.rows; ++i) {
+    if (const int32_t place = place_at(op.rows, op.places, i); place >= 0)
+      write_row(read_row(op.x, i), op.y, op.y, place);
+  }
+}
+
+void define(const op::SwapColumns& op) {
+  for (int64_t i = 0; i < op.all.rows; ++i) {
+    auto all = read_row(op.all, i);
+    auto some = read_row(op.some, i);
+    for (int64_t j = 0; j < op.some.columns; ++j) std::swap(all[at<int32_t>(op.columns, j)], some[j]);
+    write_row(all, {}, op.all, i);
+    write_row(some, {}, op.some, i);
+  }
+}
+
+void define(const op::ScaleColumns& op) {
+  for (int64_t i = 0; i < op.y.rows; ++i) {
+    auto row = read_row(op.x, i);
+    for (int64_t j = 0; j < op.y.columns; ++j) {
+      row[j] *= (op.factors ? at(op.factors, 0, j) : 1) / std::sqrt(op.squares ? at(op.squares, 0, j) : 1);
+      row[j] += op.bias ? at(op.bias, 0, j) : 0;
+    }
+    write_row(row, op.addend, op.y, i);
+  }
+}
+
+void define(const op::SumRows& op) {
+  auto sums = read_row(op.sums, 0);
+  for (int64_t i = 0; i < op.a.rows; ++i) {
+    const auto a = read_row(op.a, i);
+    const auto b = op.b ? read_row(op.b, i) : decltype(a)(a.size(), 1);
+    for (size_t j = 0; j < a.size(); ++j) sums[j % sums.size()] += op.scale * a[j] * b[j];
+  }
+  write_row(sums, {}, op.sums, 0);
 }
 
 void define(const op::AppendKv& op) {

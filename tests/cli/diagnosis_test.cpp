@@ -115,7 +115,7 @@ TEST_F(Program, TheRealPeakIsWithinATenthBelowThePlan) {
 #endif
 #endif
 
-TEST_F(Program, AChatTokenThatWasNeverTrainedIsNamedBeforeTraining) {
+TEST_F(Program, AChatTokenThatWasNeverTrainedHasItsRowTrained) {
   EXPECT_THAT(sft({"training.num_batches=1"}).err, Not(HasSubstr("never trained")));
   const Json ids =
       json_lines(run({"inspect", "model=model", "data=rows.jsonl", "--json"}).out).front()["labels"];
@@ -127,8 +127,14 @@ TEST_F(Program, AChatTokenThatWasNeverTrainedIsNamedBeforeTraining) {
   for (const std::string& values :
        {std::string(row, 0), bytes.substr(table.offset + (end_of_turn - 1) * row, row)}) {
     write_file(path, std::string(bytes).replace(table.offset + end_of_turn * row, row, values));
-    EXPECT_THAT(sft({"training.num_batches=1"}).err,
-                AllOf(HasSubstr("never trained on <|im_end|>"), HasSubstr("model.chat_template")));
+    fs::remove_all("run");
+    EXPECT_THAT(sft({"training.num_batches=1", "output_dir=run"}).err,
+                HasSubstr("never trained on <|im_end|>, so"));
+    EXPECT_THAT(dump_json(read_json_object("run/adapter/adapter_config.json")["trainable_token_indices"]),
+                HasSubstr(std::to_string(end_of_turn)));
+    EXPECT_EQ(run({"sft", "resume=run", "training.num_batches=2"}).status, 0);
+    EXPECT_THAT(sft({"training.num_batches=1", "model.trainable_token_indices=[]"}).err,
+                HasSubstr("leaves their rows alone"));
   }
 }
 

@@ -212,9 +212,9 @@ TEST_F(Program, FaultyWeightsAreNamed) {
 TEST_F(Program, AnAdapterOfAnotherKindOrBaseIsRefused) {
   EXPECT_THAT(refusal(sft({"adapter=" + test::fixture("models/qwen3/start").string()})),
               HasSubstr("made for qwen3"));
-  edit_json("model/start/adapter_config.json", {{"use_dora", true}});
-  EXPECT_THAT(refusal(sft({"adapter=model/start"})), HasSubstr("use_dora"));
-  edit_json("model/start/adapter_config.json", {{"use_dora", false}, {"init_lora_weights", "OLoRA"}});
+  edit_json("model/start/adapter_config.json", {{"lora_bias", true}});
+  EXPECT_THAT(refusal(sft({"adapter=model/start"})), HasSubstr("lora_bias"));
+  edit_json("model/start/adapter_config.json", {{"lora_bias", false}, {"init_lora_weights", "OLoRA"}});
   EXPECT_THAT(refusal(sft({"adapter=model/start"})), HasSubstr("may change the base model"));
 }
 

@@ -44,6 +44,9 @@ def name_of(value):
         ({"fsdp": 2, "tp": 2}, "qwen3_5_moe", [ON_EXPERTS, NF4, SMALL_PASSES]),
         ({"tp": 4}, "gemma4_moe", [ON_EXPERTS, "model.lora_targets=[all-linear,router.proj]", RECOMPUTE]),
         ({"dp": 2, "tp": 2}, "qwen2", []),
+        ({"tp": 2}, "llama_biases", ["model.use_dora=true", "model.trainable_token_indices=[9,4]"]),
+        ({"fsdp": 2, "tp": 2}, "gemma4", ["model.lora_targets=[v_proj,embed_tokens,lm_head]", SMALL_PASSES]),
+        ({"fsdp": 2}, "qwen3", ["model.modules_to_save=[lm_head,q_norm,down_proj]", SMALL_PASSES]),
         ({"dp": 2, "fsdp": 2}, "mistral", ["data.packing=true", "data.max_length=100"]),
     ],
     ids=name_of,
@@ -221,3 +224,12 @@ def test_a_dry_run_plans_one_rank_with_no_launcher(axes, most):
     assert part["mesh"] == {"dp": 1, "fsdp": 1, "tp": 1} | axes
     share = part["memory"]["weights_bytes"] / whole["memory"]["weights_bytes"]
     assert 1 / math.prod(axes.values()) < share < most
+
+
+def test_full_tuning():
+    words = [*SFT, f"model={MODELS / 'gemma3'}", "model.tuning=full", "optimizer.learning_rate=1e-3"]
+    run([*words, rows_a_step(4, {}), "output_dir=one"])
+    run_on({"dp": 2}, [*words, rows_a_step(4, {"dp": 2}), "output_dir=many"])
+    losses = [[line["loss"] for line in lines(f"{name}/metrics.jsonl")] for name in ("one", "many")]
+    assert losses[1] == pytest.approx(losses[0], rel=1e-4)
+    assert Path("many/model/model.safetensors").exists()

@@ -1,6 +1,6 @@
 // Whole models on the GPU, against the CPU and against what Transformers and PEFT computed.
 
-#include "commands/tiny_model.h"
+#include "commands/beyond_lora.h"
 #include "generate/generator.h"
 
 namespace burnish::test {
@@ -125,6 +125,36 @@ TEST_P(InFp32, TheGpuGivesTheCpusGradientAndTokens) {
 INSTANTIATE_TEST_SUITE_P(Families, InFp32,
                          testing::Values("phi3", "gemma2", "gemma3", "nf4_nested", "qwen3_moe", "qwen3_5_moe",
                                          "gemma4_moe", "lfm2_moe", "gpt_oss"),
+                         [](const auto& test) { return test.param; });
+
+class MoreThanLora : public OnGpu {};
+
+TEST_P(MoreThanLora, EachKindGivesTheCpusGradientAndTokens) {
+  const bool has_experts = loaded.spec().experts() != nullptr;
+  const int64_t example = 1;
+  const Batch batch = make_batches(rows, {&example, 1}, 1000).front();
+  for (const LoraOptions& kind : kinds_beyond_lora(loaded.spec())) {
+    if (has_experts && !kind.is_full) continue;
+    const std::unique_ptr<LoadedModel> on_cpu = with_trained(folder, kind, {"cpu", "fp32"});
+    const std::unique_ptr<LoadedModel> model =
+        with_trained(folder, kind, {"cuda", has_experts ? "fp32" : "auto"});
+    EXPECT_LT(relative_error(gpu_gradient(*model, batch, {1000, 16}).second,
+                             gpu_gradient(*on_cpu, batch, {1000, 16}).second),
+              allowed_error(*model));
+    const auto answer = [&](LoadedModel& side) {
+      Device memory(side.backend(), 4 << 20);
+      const std::vector<std::vector<TokenId>> prompts = {{9, 4, 5}};
+      return Generator(memory, side.model(), {1, 60, 60})
+          .complete(prompts, {.max_new_tokens = 3})
+          .front()
+          .ids;
+    };
+    EXPECT_EQ(answer(*model), answer(*on_cpu));
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Kinds, MoreThanLora,
+                         testing::Values("qwen2", "gemma4_moe", "qwen3_5_moe", "gpt_oss"),
                          [](const auto& test) { return test.param; });
 
 // A pass of as many rows as make a GPU join LoRA to the wide products.

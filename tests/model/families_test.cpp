@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "model/lora_options.h"
+#include "model/adapter/lora_options.h"
 #include "support/support.h"
 
 namespace burnish {

@@ -1,7 +1,7 @@
-#include "model/lora_options.h"
+#include "model/adapter/lora_options.h"
 
+#include "model/adapter/size_patterns.h"
 #include "model/families.h"
-#include "model/size_patterns.h"
 #include "support/support.h"
 
 namespace burnish {

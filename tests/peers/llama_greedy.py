@@ -1,4 +1,4 @@
-"""llama_greedy.py LIBRARY GGUF CONTEXT COUNT ID... prints llama.cpp's greedy tokens and their logits as JSON.
+"""llama_greedy.py LIBRARY GGUF LORA CONTEXT COUNT ID... prints llama.cpp's greedy tokens and their logits as JSON.
 
 It calls the library, because the server gives no logits and refuses the broken UTF-8 that a random model
 writes. It is a process of its own, because PyTorch has another OpenMP.
@@ -28,7 +28,7 @@ class Batch(ctypes.Structure):
     _fields_ = [("count", c_int32), ("arrays", c_void_p * 6)]
 
 
-def main(library, path, context_size, count, *prompt):
+def main(library, path, lora, context_size, count, *prompt):
     llama = ctypes.CDLL(library)
 
     def call(name, result, *arguments):
@@ -45,6 +45,17 @@ def main(library, path, context_size, count, *prompt):
     parameters.flash_attention = 0  # it sums in fp16, which would hide small faults
     context = c_void_p(call("init_from_model", c_void_p, model, parameters))
     call("set_n_threads", None, context, 1, 1)
+    if lora != "none":
+        adapter = c_void_p(call("adapter_lora_init", c_void_p, model, c_char_p(lora.encode())))
+        assert adapter
+        call(
+            "set_adapters_lora",
+            c_int32,
+            context,
+            (c_void_p * 1)(adapter),
+            ctypes.c_size_t(1),
+            (c_float * 1)(1),
+        )
     vocabulary = call("vocab_n_tokens", c_int32, c_void_p(call("model_get_vocab", c_void_p, model)))
 
     tokens, logits = [], []

@@ -261,10 +261,17 @@ def trainable(model):
     }
 
 
-def train(model, rows, learning_rate=LEARNING_RATE, schedule="constant", warmup=0, balance_weight=0):
-    """Returns each step's metrics, and the first step's gradients."""
+def train(
+    model, rows, learning_rate=LEARNING_RATE, schedule="constant", warmup=0, balance_weight=0, decayed=None
+):
+    """Returns each step's metrics, and the first step's gradients. By default, every parameter decays."""
     weights = trainable(model)
-    optimizer = torch.optim.AdamW(weights.values(), learning_rate, eps=EPSILON, weight_decay=WEIGHT_DECAY)
+    spared = {id(weight) for name, weight in model.named_parameters() if decayed and name not in decayed}
+    groups = [
+        {"params": [weight], "weight_decay": 0 if id(weight) in spared else WEIGHT_DECAY}
+        for weight in weights.values()
+    ]
+    optimizer = torch.optim.AdamW(groups, learning_rate, eps=EPSILON)
     scheduler = transformers.get_scheduler(schedule, optimizer, warmup, math.ceil(len(rows) / ROWS_PER_STEP))
     metrics, gradients = [], None
     for first in range(0, len(rows), ROWS_PER_STEP):
@@ -281,7 +288,9 @@ def train(model, rows, learning_rate=LEARNING_RATE, schedule="constant", warmup=
             )
             loss.backward()
             total += loss.item()
-        gradients = gradients or {name: weight.grad.clone() for name, weight in weights.items()}
+        gradients = gradients or {
+            name: weight.grad.clone() for name, weight in weights.items() if weight.grad is not None
+        }
         norm = torch.nn.utils.clip_grad_norm_(weights.values(), 1.0).item()
         metrics.append({"loss": total, "grad_norm": norm, "learning_rate": scheduler.get_last_lr()[0]})
         optimizer.step()

@@ -91,7 +91,7 @@ class LlamaServer(Server):
         return self.ids(reply["prompt"], add_special=True)
 
 
-def greedy(gguf, prompt, count, context=512):
+def greedy(gguf, prompt, count, context=512, lora="none"):
     """llama.cpp's likeliest tokens, and the logits that each was chosen from."""
     library = tool("llama-server").parents[1] / "lib" / "libllama.so"
     words = [
@@ -99,6 +99,7 @@ def greedy(gguf, prompt, count, context=512):
         Path(__file__).with_name("llama_greedy.py"),
         library,
         gguf,
+        lora,
         context,
         count,
         *prompt,

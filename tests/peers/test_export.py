@@ -186,9 +186,9 @@ def without_ties(model, prompt):
     pytest.fail("every continuation has a tie")
 
 
-def assert_same_continuation(path, model, prompt, context):
+def assert_same_continuation(path, model, prompt, context, **more):
     prompt, tokens = without_ties(model, prompt)
-    reply = servers.greedy(path, prompt, 16, context)
+    reply = servers.greedy(path, prompt, 16, context, **more)
     expected = logits_of(model, torch.tensor([prompt + reply["tokens"][:-1]]))[-16:]
     print("the logits' distance:", distance(torch.tensor(reply["logits"]), expected))
     if any(tensor.tensor_type.name == "MXFP4" for tensor in tensors_of(path).values()):
@@ -226,6 +226,12 @@ def test_llama_cpp_runs_each_family(name, tmp_path):
             assert llama.chat_ids(messages) == ids
     assert_same_continuation(tmp_path / "model.gguf", model, prompts[0][2][-200:], context=256)
     assert_same_continuation(tmp_path / "model.gguf", model, PROMPT[0].tolist() * 5, context=512)
+
+    export(tmp_path / "base.gguf", **source | {"adapter": "null"}, format="gguf", quantization=quantization)
+    export(tmp_path / "lora.gguf", **source, format="gguf_lora", quantization=quantization)
+    assert_same_continuation(
+        tmp_path / "base.gguf", model, PROMPT[0].tolist(), 512, lora=tmp_path / "lora.gguf"
+    )
 
 
 @pytest.mark.parametrize("name", ["smollm2", "phi-3.5-mini-instruct", "mistral-7b-instruct-v0.3"])

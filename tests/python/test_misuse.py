@@ -45,22 +45,14 @@ def endless():
         (lambda model: sft(model, report_to="mlflow"), "report_to='mlflow'"),
         (lambda model: SFTTrainer(model, data_collator=len), "data_collator"),
         (lambda model: SFTTrainer(model, compute_metrics=len), "compute_metrics"),
-        (lambda model: SFTTrainer(model.merge_and_unload()), "merges only when the model is saved"),
-        (lambda model: model.merge_and_unload().load_adapter("x"), "merges only when the model is saved"),
         (lambda model: model.load_adapter("x", adapter_name="other"), "adapter_name='other'"),
         (lambda model: sft(model, eos_token="<nope>"), "eos_token='<nope>'"),
         (lambda model: SFTTrainer(model, completion_only_loss=True, formatting_func=str), "completion_only"),
-        (lambda model: SFTTrainer(model.unload()), "lacks full fine-tuning"),
         (lambda model: type("Mine", (SFTTrainer,), {"compute_loss": len}), "Mine.compute_loss"),
-        (lambda model: FastLanguageModel.from_pretrained("x", full_finetuning=True), "full_finetuning"),
-        (
-            lambda model: FastLanguageModel.get_peft_model(model, modules_to_save=["lm_head"]),
-            "modules_to_save",
-        ),
+        (lambda model: model.merge_and_unload().unload(), "merges only when the model is saved"),
         (lambda model: FastLanguageModel.get_peft_model(model, layers_to_transform=0), "layers_to_transform"),
         (lambda model: FastLanguageModel.get_peft_model(model, bias="all"), "bias='all'"),
         (lambda model: model.save_pretrained_gguf("x", quantization_method="q2_k"), "q2_k"),
-        (lambda model: model.tokenizer.add_special_tokens({"pad_token": "[PAD]"}), "cannot add tokens"),
     ],
 )
 def test_what_would_change_the_result_is_refused_by_name(model, attempt, message):

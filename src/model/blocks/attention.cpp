@@ -18,6 +18,28 @@ op::AttentionInputs through_cache(const AttentionSpec& spec, const LayerView& la
   return inputs;
 }
 
+// A sink takes its share p of the softmax from the values, so its gradient is -p * (dy . y) for each token.
+void add_sink_gradient(const VectorView& sinks, Device& device, const Tensor& y, const Tensor& dy,
+                       const Tensor& log_sums) {
+  if (!sinks.is_trained()) return;
+  const auto scope = device.scope();
+  const int64_t heads = log_sums.columns;
+  const int64_t size = y.columns / heads;
+  const Tensor products = device.operand(y.rows, y.columns);
+  const Tensor dots = device.tensor(y.rows * heads, 1);
+  device.run(op::Gate{op::Activation::kIdentity, y, dy, products});
+  device.run(op::Product{
+      .a = products.view(0, dots.rows, size), .b = device.copy_of(std::vector<float>(size, 1)), .y = dots});
+  const std::vector<float> logits = device.download(sinks.values);
+  const std::vector<float> totals = device.download(log_sums);
+  std::vector<float> terms(heads);
+  for (size_t i = 0; const float dot : device.download(dots)) {
+    terms[i % heads] -= std::exp(logits[i % heads] - totals[i]) * dot;
+    ++i;
+  }
+  sinks.add_from_host(terms);
+}
+
 }  // namespace
 
 void AttentionSpec::list_parameters(ParameterLister& list) const {
@@ -61,7 +83,7 @@ Backward AttentionSpec::forward(const LayerView& layer, const Tensor& x, const T
   made.forward(residual);
   device.run(op::Attend{layer.pass.cache.empty() ? inputs : through_cache(*this, layer, inputs), attended,
                         log_sums});
-  if (!sinks.empty()) device.run(op::AddSinks{layer.weights.vector(sinks), attended, log_sums});
+  if (!sinks.empty()) device.run(op::AddSinks{layer.vector(sinks).values, attended, log_sums});
   const Tensor inner = is_gated ? residual.make_inner(query_width()) : attended;
   if (is_gated) device.run(op::Gate{kSigmoid, made.gates(), attended, inner});
   residual.leave(inner, y);
@@ -77,6 +99,7 @@ Backward AttentionSpec::forward(const LayerView& layer, const Tensor& x, const T
                                   d.own.queries});
     }
     residual.finish_leave_backward(is_gated ? d.own.queries : attended);
+    add_sink_gradient(layer.vector(sinks), device, attended, d_attended, log_sums);
     const bool sums_apart = attended.type != DType::kF32 && !device.backend().is_gpu();
     device.run(op::AttendBackward{
         .in = inputs,

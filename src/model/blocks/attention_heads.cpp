@@ -61,13 +61,13 @@ void AttentionHeads::project(const ResidualBranch& residual) const {
 }
 
 // Calls visit(rotation, columns), where columns(tensor) is the part of [queries, keys] that it turns.
-void AttentionHeads::for_each_rotation(const auto& visit) const {
+void AttentionHeads::for_each_rotation(bool with_norms, const auto& visit) const {
   if (!spec_.rope) return;
   const RopeAngles& angles = layer_.links.angles[*spec_.rope];
   op::Rotation rotation{.head_size = spec_.head_size, .epsilon = epsilon_};
-  if (!spec_.norms_span_heads) {
-    rotation.query_norm = layer_.weights.vector(spec_.query_norm);
-    rotation.key_norm = spec_.keys_from ? rotation.query_norm : layer_.weights.vector(spec_.key_norm);
+  if (with_norms) {
+    rotation.query_norm = layer_.vector(spec_.query_norm).values;
+    rotation.key_norm = spec_.keys_from ? rotation.query_norm : layer_.vector(spec_.key_norm).values;
   }
   const auto turn = [&](const Tensor& by, int64_t query_heads, int64_t first, int64_t count) {
     rotation.angles = by;
@@ -101,15 +101,15 @@ void AttentionHeads::norm_across_heads(std::string_view norm, const Tensor& x, c
   const auto scope = device_.scope();
   const Tensor whole = from_all_parts(x);
   const bool is_split = whole.columns > x.columns;
-  device_.run(op::Norm{whole, layer_.weights.vector(norm), epsilon_, {}, is_split ? whole : y});
+  device_.run(op::Norm{whole, layer_.vector(norm).values, epsilon_, {}, is_split ? whole : y});
   if (is_split) device_.run(op::Copy{own_part(whole), y});
 }
 
-void AttentionHeads::norm_across_heads_backward(std::string_view norm, const Tensor& x,
-                                                const Tensor& gradient) const {
+void AttentionHeads::head_norm_backward(std::string_view norm, const Tensor& x,
+                                        const Tensor& gradient) const {
   const auto scope = device_.scope();
   const Tensor whole = from_all_parts(gradient);
-  device_.run(op::NormBackward{from_all_parts(x), layer_.weights.vector(norm), epsilon_, whole, {}, whole});
+  layer_.vector(norm).norm_backward(from_all_parts(x), epsilon_, whole, {}, whole);
   if (whole.columns > x.columns) device_.run(op::Copy{own_part(whole), gradient});
 }
 
@@ -120,7 +120,7 @@ void AttentionHeads::forward(const ResidualBranch& residual) const {
     norm_across_heads(spec_.key_norm, raw_.keys, keys());
   }
   const Tensor& unrotated = spec_.norms_span_heads ? rotated_ : raw_.queries_and_keys;
-  for_each_rotation([&](const op::Rotation& rotation, const auto& columns) {
+  for_each_rotation(!spec_.norms_span_heads, [&](const op::Rotation& rotation, const auto& columns) {
     device_.run(op::Rotate{rotation, columns(unrotated), columns(rotated_)});
   });
   if (spec_.keys_from) return;
@@ -148,13 +148,14 @@ void AttentionHeads::backward(const ResidualBranch& residual, const Gradients& g
     if (spec_.norms_values)
       device_.run(op::NormBackward{raw_.values, value_weights(), epsilon_, d.values, {}, d.values});
   }
-  for_each_rotation([&](const op::Rotation& rotation, const auto& columns) {
+  // The gradient of a norm's weight needs that of its result, which the fused operation does not give.
+  const bool norms_apart = spec_.norms_span_heads || layer_.vector(spec_.query_norm).is_trained() ||
+                           (!spec_.keys_from && layer_.vector(spec_.key_norm).is_trained());
+  for_each_rotation(!norms_apart, [&](const op::Rotation& rotation, const auto& columns) {
     device_.run(op::RotateBackward{rotation, columns(raw_.queries_and_keys), columns(d.queries_and_keys)});
   });
-  if (spec_.norms_span_heads) {
-    norm_across_heads_backward(spec_.query_norm, raw_.queries, d.queries);
-    norm_across_heads_backward(spec_.key_norm, raw_.keys, d.keys);
-  }
+  if (norms_apart) head_norm_backward(spec_.query_norm, raw_.queries, d.queries);
+  if (norms_apart && !spec_.keys_from) head_norm_backward(spec_.key_norm, raw_.keys, d.keys);
   if (spec_.values_are_keys) device_.run(op::Scale{d.values, 1, d.keys, d.keys});
   if (!spec_.is_gated) return residual.enter_backward(d.all.slice_columns(0, projected_width()), dx);
 

@@ -43,11 +43,11 @@ class AttentionHeads {
  private:
   int64_t projected_width() const;
   void project(const ResidualBranch& residual) const;
-  void for_each_rotation(const auto& visit) const;
+  void for_each_rotation(bool with_norms, const auto& visit) const;
   Tensor from_all_parts(const Tensor& own) const;
   Tensor own_part(const Tensor& whole) const;
   void norm_across_heads(std::string_view norm, const Tensor& x, const Tensor& y) const;
-  void norm_across_heads_backward(std::string_view norm, const Tensor& x, const Tensor& gradient) const;
+  void head_norm_backward(std::string_view norm, const Tensor& x, const Tensor& gradient) const;
   Tensor value_weights() const { return layer_.pass.model.weights.ones.slice_columns(0, spec_.head_size); }
 
   const AttentionSpec& spec_;

@@ -1,5 +1,6 @@
 #include "model/blocks/delta_net.h"
 
+#include "model/blocks/convolution.h"
 #include "model/blocks/residual.h"
 
 namespace burnish {
@@ -28,7 +29,7 @@ struct DeltaProjections {
 
 op::Convolution delta_convolution(const DeltaNetSpec& spec, const LayerView& layer, const Tensor& qkv) {
   return {.x = qkv,
-          .weight = layer.weights.vector(kDeltaTaps),
+          .weight = layer.vector(kDeltaTaps).values,
           .activation = spec.activation,
           .segments = layer.pass.batch.segments};
 }
@@ -40,8 +41,8 @@ op::DeltaInputs delta_inputs(const DeltaNetSpec& spec, const LayerView& layer, c
           .values = convolved.slice_columns(2 * spec.key_width(), spec.value_width()),
           .strengths = projected.strengths,
           .decays = projected.decays,
-          .log_rates = layer.weights.vector(kLogRates),
-          .decay_biases = layer.weights.vector(kDecayBiases),
+          .log_rates = layer.vector(kLogRates).values,
+          .decay_biases = layer.vector(kDecayBiases).values,
           .segments = layer.pass.batch.segments,
           .key_size = spec.key_size};
 }
@@ -65,6 +66,24 @@ void recur(const DeltaNetSpec& spec, const LayerView& layer, const DeltaProjecti
   device.run(op::DeltaRuleDecode{inputs, slots, states.slice_columns(0, matrices), recalled});
 }
 
+// With g = -exp(log_rate) * softplus(z), the gradient of log_rate is that of z times softplus(z) /
+// sigmoid(z).
+void add_rate_gradient(const LayerView& layer, const Tensor& decays, const Tensor& d_decays) {
+  const VectorView log_rates = layer.vector(kLogRates);
+  if (!log_rates.is_trained()) return;
+  Device& device = layer.pass.device;
+  const auto scope = device.scope();
+  const Tensor ratios = device.tensor(decays.rows, decays.columns);
+  device.run(op::ScaleColumns{.x = decays, .bias = layer.vector(kDecayBiases).values, .y = ratios});
+  std::vector<float> values = device.download(ratios);
+  for (float& value : values) {
+    const double z = std::max(value, -40.0F);  // the ratio is 1 by then
+    value = static_cast<float>((std::max(z, 0.0) + std::log1p(std::exp(-std::abs(z)))) * (1 + std::exp(-z)));
+  }
+  device.upload(values, ratios);
+  log_rates.add_sum(ratios, d_decays);
+}
+
 void recur_backward(const DeltaNetSpec& spec, const LayerView& layer, const DeltaProjections& projected,
                     const Tensor& d_recalled, const DeltaProjections& d_projected) {
   Device& device = layer.pass.device;
@@ -84,7 +103,9 @@ void recur_backward(const DeltaNetSpec& spec, const LayerView& layer, const Delt
       .d_decays = d.decays,
       .chunk_states = device.tensor(rows / op::DeltaInputs::kChunk + 1, spec.key_size * spec.value_width()),
       .head_sums = device.tensor(rows, spec.heads * 2 * spec.key_size)});
-  device.run(op::ConvolveBackward{convolution, d_convolved, d_projected.qkv});
+  layer.vector(kDecayBiases).add_sum(d.decays);
+  add_rate_gradient(layer, projected.decays, d.decays);
+  convolve_backward(device, {convolution, d_convolved, d_projected.qkv}, layer.vector(kDeltaTaps));
 }
 
 }  // namespace
@@ -127,14 +148,14 @@ Backward DeltaNetSpec::forward(const LayerView& layer, const Tensor& x, const Te
   const ResidualBranch residual(layer, branch, x);
   const DeltaProjections projected(*this, device.operand(x.rows, channels() + value_width() + 2 * heads));
   const Tensor recalled = device.operand(x.rows, value_width());
-  const Tensor norm = layer.weights.vector(kDeltaNorm);
+  const VectorView norm = layer.vector(kDeltaNorm);
   const float epsilon = layer.pass.model.spec.norm_epsilon;
 
   const auto unsaved = device.scope();
   residual.enter(projected.all);
   recur(*this, layer, projected, recalled);
   const Tensor inner = residual.make_inner(value_width());
-  device.run(op::Norm{recalled, norm, epsilon, {}, inner});
+  device.run(op::Norm{recalled, norm.values, epsilon, {}, inner});
   device.run(op::Gate{kSilu, projected.z, inner, inner});
   residual.leave(inner, y);
 
@@ -147,10 +168,10 @@ Backward DeltaNetSpec::forward(const LayerView& layer, const Tensor& x, const Te
       const Tensor normed = device.tensor_like(recalled);
       const Tensor gated = device.tensor_like(recalled);
       residual.leave_backward(dy, gated);
-      device.run(op::Norm{recalled, norm, epsilon, {}, normed});
+      device.run(op::Norm{recalled, norm.values, epsilon, {}, normed});
       device.run(op::GateBackward{kSilu, projected.z, normed, gated, d_projected.z, normed, gated});
       residual.finish_leave_backward(gated);
-      device.run(op::NormBackward{recalled, norm, epsilon, normed, {}, normed});
+      norm.norm_backward(recalled, epsilon, normed, {}, normed);
       recur_backward(*this, layer, projected, normed, d_projected);
     }
     residual.enter_backward(d_projected.all, dx);

@@ -67,21 +67,21 @@ Backward add_through_norms(const ExpertsSpec& spec, const LayerView& layer, cons
                            const Tensor& y) {
   Device& device = layer.pass.device;
   const float epsilon = layer.pass.model.spec.norm_epsilon;
-  const Tensor output_norm = layer.weights.vector(spec.output_norm);
-  const Tensor sum_norm = layer.weights.vector(spec.sum_norm);
+  const VectorView output_norm = layer.vector(spec.output_norm);
+  const VectorView sum_norm = layer.vector(spec.sum_norm);
   const Tensor of_experts = device.tensor_like(x);
   const Tensor sum = device.tensor_like(x);
   const RoutedExperts routed(spec, layer, x);
   routed.forward({}, of_experts);
   const Backward shared = spec.shared->add_branch(layer, x, {}, sum);
-  device.run(op::Norm{of_experts, output_norm, epsilon, sum, sum});
-  if (y) device.run(op::Norm{sum, sum_norm, epsilon, x, y});
+  device.run(op::Norm{of_experts, output_norm.values, epsilon, sum, sum});
+  if (y) device.run(op::Norm{sum, sum_norm.values, epsilon, x, y});
   return [=, &device](const Tensor& dy, const Tensor& dx) {
     const auto scope = device.scope();
     const Tensor gradient = device.tensor_like(dy);
-    device.run(op::NormBackward{sum, sum_norm, epsilon, dy, {}, gradient});
+    sum_norm.norm_backward(sum, epsilon, dy, {}, gradient);
     shared(gradient, dx);
-    device.run(op::NormBackward{of_experts, output_norm, epsilon, gradient, {}, gradient});
+    output_norm.norm_backward(of_experts, epsilon, gradient, {}, gradient);
     routed.backward(gradient, dx);
   };
 }

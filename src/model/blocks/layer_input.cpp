@@ -34,15 +34,15 @@ struct ProjectedEmbedding {
 
 void InputTableSpec::list_parameters(ParameterLister& list) const {
   const int64_t columns = std::ssize(list.spec.layers) * width;
-  list.add(Parameter::Role::kInputTable, "embed_tokens_per_layer", {vocabulary, columns},
-           {{"per_layer_token_embd"}});
+  list.add(Parameter::Role::kInputTable, kName, {vocabulary, columns}, {{"per_layer_token_embd"}});
   list.add_linear({kInputProjection}, {{.gguf_name = "per_layer_model_proj", .size = columns}}, Axis::kNone,
                   false);
   list.add_norm(kInputNorm, "per_layer_proj_norm", width);
 }
 
 bool InputTableSpec::is_trained(const Adapter* adapter) {
-  return adapter != nullptr && adapter->spec().modules.contains(std::string(kInputProjection));
+  return adapter != nullptr && (adapter->spec().modules.contains(std::string(kInputProjection)) ||
+                                adapter->tables()[kEmbeddingTable] || !adapter->whole().empty());
 }
 
 void InputTableSpec::forward(const LayerView& first_layer, const Tensor& embedded,
@@ -51,20 +51,30 @@ void InputTableSpec::forward(const LayerView& first_layer, const Tensor& embedde
   const auto scope = device.scope();
   const ProjectedEmbedding projected(first_layer, embedded, inputs.columns);
   device.run(op::Scale{first_layer.pass.table_rows, std::sqrt(static_cast<float>(width)), {}, inputs});
-  device.run(
-      op::Norm{projected.y, first_layer.weights.vector(kInputNorm), projected.epsilon, inputs, inputs});
+  device.run(op::Norm{projected.y, first_layer.vector(kInputNorm).values, projected.epsilon, inputs, inputs});
 }
 
 // Under tensor parallelism each part has its own columns of d_inputs, and the ranks' sum joins the results.
-void InputTableSpec::backward(const LayerView& first_layer, const Tensor& embedded, const Tensor& d_inputs) {
+void InputTableSpec::backward(const LayerView& first_layer, const Tensor& embedded, const Tensor& d_inputs,
+                              const Tensor& d_embedded) {
   Device& device = first_layer.pass.device;
   const auto scope = device.scope();
   const ProjectedEmbedding projected(first_layer, embedded, d_inputs.columns);
   const Tensor d_projected = projected.linear.operand(d_inputs.columns);
-  device.run(op::NormBackward{
-      projected.y, first_layer.weights.vector(kInputNorm), projected.epsilon, d_inputs, {}, d_projected});
-  projected.linear.backward(d_projected, {});
+  const Tensor d_x = d_embedded ? device.operand(embedded.rows, embedded.columns) : Tensor{};
+  first_layer.vector(kInputNorm).norm_backward(projected.y, projected.epsilon, d_inputs, {}, d_projected);
+  projected.linear.backward(d_projected, d_x);
   projected.linear.finish_backward(projected.x);
+  const Pass& pass = first_layer.pass;
+  if (d_x) {
+    pass.model.ranks().sum_parts(d_x);
+    device.run(op::Scale{d_x, 1, d_embedded, d_embedded});
+  }
+  if (const WholeParameter* table = pass.model.adapter->find_whole(0, kName)) {
+    device.run(
+        op::Scale{d_inputs, std::sqrt(static_cast<float>(pass.model.spec.input_table->width)), {}, d_inputs});
+    device.run(op::ScatterRows{d_inputs, pass.batch.tokens, pass.gradient.of(table->values)});
+  }
 }
 
 void LayerInputSpec::list_parameters(ParameterLister& list) const {

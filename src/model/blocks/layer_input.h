@@ -12,6 +12,8 @@ class Adapter;
 
 // Makes the inputs of all the layers at once. Its weights are held with the first layer's.
 struct InputTableSpec {
+  static constexpr std::string_view kName = "embed_tokens_per_layer";
+
   int64_t vocabulary = 0;
   int64_t width = 0;  // for one layer
 
@@ -20,7 +22,9 @@ struct InputTableSpec {
   static bool is_trained(const Adapter* adapter);
   // `inputs` is fp32 [tokens, layers * width].
   void forward(const LayerView& first_layer, const Tensor& embedded, const Tensor& inputs) const;
-  static void backward(const LayerView& first_layer, const Tensor& embedded, const Tensor& d_inputs);
+  // Adds to d_embedded, which is optional, and spoils d_inputs.
+  static void backward(const LayerView& first_layer, const Tensor& embedded, const Tensor& d_inputs,
+                       const Tensor& d_embedded);
 };
 
 // The block that takes a layer's input in: norm(projection(activation(gate(x)) * input)).

@@ -6,10 +6,10 @@ ResidualBranch::ResidualBranch(const LayerView& layer, const BranchSpec& spec, c
     : device_(layer.pass.device),
       epsilon_(layer.pass.model.spec.norm_epsilon),
       x_(x),
-      input_norm_(layer.weights.vector(spec.input_norm)),
+      input_norm_(layer.vector(spec.input_norm)),
       input_(layer, spec.input_projections.front()),
       output_(layer, spec.output_projection),
-      output_norm_(layer.weights.vector(spec.output_norm)),
+      output_norm_(layer.vector(spec.output_norm)),
       unnormed_(output_norm_ ? device_.tensor_like(x) : Tensor{}),
       output_scale_(spec.output_scale) {
   assert(!output_norm_ || output_scale_ == 1);
@@ -17,7 +17,7 @@ ResidualBranch::ResidualBranch(const LayerView& layer, const BranchSpec& spec, c
 
 Tensor ResidualBranch::normed_input() const {
   const Tensor y = input_.operand(x_.columns);
-  input_norm_ ? device_.run(op::Norm{.x = x_, .weight = input_norm_, .epsilon = epsilon_, .y = y})
+  input_norm_ ? device_.run(op::Norm{.x = x_, .weight = input_norm_.values, .epsilon = epsilon_, .y = y})
               : device_.run(op::Copy{x_, y});
   return y;
 }
@@ -30,7 +30,7 @@ void ResidualBranch::enter(const Tensor& projected) const {
 void ResidualBranch::leave(const Tensor& inner, const Tensor& addend, const Tensor& y) const {
   if (output_norm_) {
     output_.forward(inner, {}, unnormed_);
-    if (y) device_.run(op::Norm{unnormed_, output_norm_, epsilon_, addend, y});
+    if (y) device_.run(op::Norm{unnormed_, output_norm_.values, epsilon_, addend, y});
   } else if (output_scale_ != 1 && y) {
     const auto scope = device_.scope();
     const Tensor unscaled = device_.tensor_like(y);
@@ -46,8 +46,7 @@ void ResidualBranch::leave_backward(const Tensor& dy, const Tensor& d_inner) con
   const auto scope = device_.scope();
   const Tensor d_output = output_.operand(dy.columns);
   if (output_norm_) {
-    device_.run(op::NormBackward{
-        .x = unnormed_, .weight = output_norm_, .epsilon = epsilon_, .dy = dy, .dx = d_output});
+    output_norm_.norm_backward(unnormed_, epsilon_, dy, {}, d_output);
   } else {
     device_.run(op::Scale{dy, output_scale_, {}, d_output});
   }
@@ -63,13 +62,7 @@ void ResidualBranch::enter_backward(const Tensor& d_projected, const Tensor& dx)
     device_.run(op::Scale{normed, 1, dx, dx});
     if (input_.needs_input_again()) device_.run(op::Copy{x_, normed});
   } else if (dx) {
-    device_.run(op::NormBackward{.x = x_,
-                                 .weight = input_norm_,
-                                 .epsilon = epsilon_,
-                                 .dy = normed,
-                                 .addend = dx,
-                                 .dx = dx,
-                                 .y = input_.needs_input_again() ? normed : Tensor{}});
+    input_norm_.norm_backward(x_, epsilon_, normed, dx, dx, input_.needs_input_again() ? normed : Tensor{});
   }
   input_.finish_backward(normed);
 }

@@ -37,10 +37,10 @@ class ResidualBranch {
   Device& device_;
   float epsilon_;
   Tensor x_;
-  Tensor input_norm_;
+  VectorView input_norm_;
   Linear input_;
   Linear output_;
-  Tensor output_norm_;
+  VectorView output_norm_;
   Tensor unnormed_;  // with an output norm: its input
   float output_scale_;
 };

@@ -39,8 +39,8 @@ op::Routing RoutedExperts::routing() const {
           router.normalizes,
           router.epsilon,
           router.scale,
-          layer_.weights.vector(router.choice_biases),
-          layer_.weights.vector(router.expert_scales)};
+          layer_.vector(router.choice_biases).values,
+          layer_.vector(router.expert_scales).values};
 }
 
 OutputGate RoutedExperts::shared_gate() const {
@@ -66,7 +66,7 @@ void RoutedExperts::forward(const Tensor& addend, const Tensor& y) const {
   const auto scope = device_.scope();
   const Tensor normed = router_.operand(x_.columns);
   const auto norm_by = [&](std::string_view weight) {
-    device_.run(op::Norm{x_, layer_.weights.vector(weight), epsilon_, {}, normed});
+    device_.run(op::Norm{x_, layer_.vector(weight).values, epsilon_, {}, normed});
   };
   const Tensor shares = y && last_.biases() ? device_.tensor(x_.rows, spec_.count) : Tensor{};
   norm_by(spec_.router.norm.empty() ? spec_.input_norm : spec_.router.norm);
@@ -106,10 +106,27 @@ void RoutedExperts::route_backward(const Tensor& dy, const Tensor& d_weights) co
   device_.run(backward);
 }
 
+// A choice's weight is linear in its expert's scale.
+void RoutedExperts::add_scale_gradient(const Tensor& d_weights) const {
+  const VectorView scales = layer_.vector(spec_.router.expert_scales);
+  if (!scales.is_trained()) return;
+  const std::vector<int32_t> starts = device_.download<int32_t>(choices_.starts);
+  const std::vector<float> weights = device_.download(choices_.weights);
+  const std::vector<float> slopes = device_.download(d_weights);
+  std::vector<float> terms = device_.download(scales.values);
+  for (size_t expert = 0; expert < terms.size(); ++expert) {
+    double sum = 0;
+    for (int32_t row = starts[expert]; row < starts[expert + 1]; ++row)
+      sum += double{weights[row]} * slopes[row];
+    terms[expert] = sum == 0 ? 0 : static_cast<float>(sum / terms[expert]);
+  }
+  scales.add_from_host(terms);
+}
+
 // Takes the parts' gradients of a norm's result on into dx, and leaves that result in their place.
 void RoutedExperts::norm_backward(std::string_view norm, const Tensor& gradient, const Tensor& dx) const {
   layer_.pass.model.ranks().sum_parts(gradient);
-  device_.run(op::NormBackward{x_, layer_.weights.vector(norm), epsilon_, gradient, dx, dx, gradient});
+  layer_.vector(norm).norm_backward(x_, epsilon_, gradient, dx, dx, gradient);
 }
 
 void RoutedExperts::backward(const Tensor& dy, const Tensor& dx) const {
@@ -120,11 +137,14 @@ void RoutedExperts::backward(const Tensor& dy, const Tensor& dx) const {
     const Tensor inner = sorted_rows(spec_.width);
     const Tensor d_weights = device_.tensor_like(choices_.weights);
     device_.run(op::Dispatch{dy, choices_.places, wide});
+    last_.add_bias_gradient(wide, choices_.weights);
     last_.backward(wide, inner);
     device_.run(op::WeightedGateBackward{spec_.gating, gate_up_, choices_.weights, inner, d_weights});
     last_.finish_backward(inner);
+    add_scale_gradient(d_weights);
     route_backward(dy, d_weights);
   }
+  first_.add_bias_gradient(gate_up_);
   first_.backward(gate_up_, wide);
 
   const bool shares_input = spec_.router.norm.empty();

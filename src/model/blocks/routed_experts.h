@@ -28,6 +28,7 @@ class RoutedExperts {
   Tensor token_counts() const;
   void route(const Tensor& normed, const Tensor& shares, bool tallies) const;
   void route_backward(const Tensor& dy, const Tensor& d_weights) const;
+  void add_scale_gradient(const Tensor& d_weights) const;
   void norm_backward(std::string_view norm, const Tensor& gradient, const Tensor& dx) const;
 
   const ExpertsSpec& spec_;

@@ -1,5 +1,6 @@
 #include "model/blocks/short_convolution.h"
 
+#include "model/blocks/convolution.h"
 #include "model/blocks/residual.h"
 
 namespace burnish {
@@ -35,11 +36,12 @@ Backward ShortConvolutionSpec::forward(const LayerView& layer, const Tensor& x, 
   const Tensor b = projected.slice_columns(0, channels);
   const Tensor c = projected.slice_columns(channels, channels);
   const Tensor u = projected.slice_columns(2 * channels, channels);
+  const std::string_view bias = has_bias ? kShortBias : "";
   // Fills `convolved`, and returns how.
-  const auto convolve = [=, this, &device](const Tensor& convolved) {
+  const auto convolve = [=, &device](const Tensor& convolved) {
     const op::Convolution convolution{.x = device.tensor_like(b),
-                                      .weight = layer.weights.vector(kShortTaps),
-                                      .bias = has_bias ? layer.weights.vector(kShortBias) : Tensor{},
+                                      .weight = layer.vector(kShortTaps).values,
+                                      .bias = layer.vector(bias).values,
                                       .segments = layer.pass.batch.segments};
     device.run(op::Gate{kIdentity, b, u, convolution.x});
     device.run(op::Convolve{convolution, convolved, layer.states() ? layer.pass.batch.state_slots : Tensor{},
@@ -65,7 +67,8 @@ Backward ShortConvolutionSpec::forward(const LayerView& layer, const Tensor& x, 
       device.run(op::GateBackward{kIdentity, c, convolved, gated, c, convolved, gated});
       residual.finish_leave_backward(gated);
       const Tensor& d_input = gated;
-      device.run(op::ConvolveBackward{convolution, convolved, d_input});
+      convolve_backward(device, {convolution, convolved, d_input}, layer.vector(kShortTaps),
+                        layer.vector(bias));
       device.run(op::GateBackward{kIdentity, b, u, d_input, b, u});
     }
     residual.enter_backward(projected, dx);

@@ -2,6 +2,7 @@
 
 #include "backends/cpu/kernels/attention.h"
 #include "backends/cpu/kernels/attention_backward.h"
+#include "backends/cpu/kernels/columns.h"
 #include "backends/cpu/kernels/convolution.h"
 #include "backends/cpu/kernels/delta_rule_backward.h"
 #include "backends/cpu/kernels/delta_rule_decode.h"

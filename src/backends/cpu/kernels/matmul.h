@@ -228,13 +228,20 @@ template <typename Dot>
 void execute(ThreadPool& pool, const op::Product& op, const Arithmetic& /*arithmetic*/) {
   if (kPerWord<typename Dot::Element> == 1 || !op.transpose_a || op.transpose_b || op.y.type != DType::kF32)
     return multiply_tensors<Dot>(pool, op);
-  // a^T in words is a copy on the heap, which no plan counts. So a long one is taken a megabyte at a time.
-  const int64_t most = round_up(divide_up(1 << 19, op.a.columns + kLanes), kPanel);
-  op::Product part = op;
-  for (int64_t first = 0; first == 0 || first < op.a.rows; first += most, part.addend = op.y) {
-    part.a = op.a.slice_rows(first, std::min(most, op.a.rows - first));
-    part.b = op.b.slice_rows(first, part.a.rows);
-    multiply_tensors<Dot>(pool, part);
+  // a^T in words is a copy on the heap, which no plan counts. So a large one is taken a megabyte at a time,
+  // in parts that are deep enough to repay reading and writing their rows of y.
+  constexpr int64_t kMostRows = 768;
+  for (int64_t row = 0; row < op.y.rows; row += kMostRows) {
+    const int64_t rows = std::min(kMostRows, op.y.rows - row);
+    const int64_t most = round_up(divide_up(1 << 19, rows + kLanes), kPanel);
+    op::Product part = op;
+    part.y = op.y.slice_rows(row, rows);
+    if (op.addend) part.addend = op.addend.slice_rows(row, rows);
+    for (int64_t first = 0; first == 0 || first < op.a.rows; first += most, part.addend = part.y) {
+      part.a = op.a.slice_rows(first, std::min(most, op.a.rows - first)).slice_columns(row, rows);
+      part.b = op.b.slice_rows(first, part.a.rows);
+      multiply_tensors<Dot>(pool, part);
+    }
   }
 }
 

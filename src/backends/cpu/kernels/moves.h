@@ -9,6 +9,10 @@ namespace burnish::cpu::BURNISH_LEVEL {
 
 HWY_INLINE int32_t index_at(const Tensor& indices, int64_t row) { return *row_of<int32_t>(indices, row); }
 
+HWY_INLINE int32_t place_at(const Tensor& rows, const Tensor& places, int64_t row) {
+  return places ? index_at(places, index_at(rows, row)) : index_at(rows, row);
+}
+
 inline void execute(ThreadPool& pool, const op::Zero& op) {
   for_each_row(pool, op.y, [&](int64_t row) {
     std::fill_n(row_of<char>(op.y, row), op.y.columns * size_of(op.y.type), 0);
@@ -37,7 +41,8 @@ inline void execute(ThreadPool& pool, const op::Embed& op) {
 
 inline void execute(ThreadPool& pool, const op::GatherRows& op) {
   for_each_row(pool, op.y, [&](int64_t row) {
-    std::copy_n(row_of(op.x, index_at(op.rows, row)), op.y.columns, row_of(op.y, row));
+    if (const int32_t place = place_at(op.rows, op.places, row); place >= 0)
+      std::copy_n(row_of(op.x, place), op.y.columns, row_of(op.y, row));
   });
 }
 
@@ -47,8 +52,9 @@ inline void execute(ThreadPool& pool, const op::ScatterRows& op) {
   pool.run(divide_up(op.x.columns, kShare), [&](int64_t index, float* /*scratch*/) {
     const int64_t first = index * kShare;
     for (int64_t row = 0; row < op.x.rows; ++row) {
-      add_into(row_of(op.x, row) + first, std::min(kShare, op.x.columns - first),
-               row_of(op.y, index_at(op.rows, row)) + first);
+      if (const int32_t place = place_at(op.rows, op.places, row); place >= 0)
+        add_into(row_of(op.x, row) + first, std::min(kShare, op.x.columns - first),
+                 row_of(op.y, place) + first);
     }
   });
 }

@@ -37,16 +37,24 @@ __global__ void widen_kernel(const WeightView weight, int64_t first_row, const T
   if (is_inside) store8(load8(weight, first_row + row, column), y, row, column);
 }
 
-__global__ void gather_kernel(const WeightView table, const Tensor rows, float scale, const Tensor y) {
+__device__ __forceinline__ int32_t place_at(const Tensor& rows, const Tensor& places, int64_t i) {
+  const int32_t row = *row_of<int32_t>(rows, i);
+  return places.address != 0 ? *row_of<int32_t>(places, row) : row;
+}
+
+__global__ void gather_kernel(const WeightView table, const Tensor rows, const Tensor places, float scale,
+                              const Tensor y) {
   const auto [row, column, is_inside] = place_in(y);
-  if (is_inside) store8(load8(table, *row_of<int32_t>(rows, row), column) * scale, y, row, column);
+  if (!is_inside) return;
+  if (const int32_t place = place_at(rows, places, row); place >= 0)
+    store8(load8(table, place, column) * scale, y, row, column);
 }
 
 // Rows may repeat, so each of y's belongs to one block, which adds to it in order.
 __global__ void scatter_kernel(const op::ScatterRows op) {
   for (int64_t i = 0; i < op.x.rows; ++i) {
-    const uint32_t row = *row_of<int32_t>(op.rows, i);
-    if ((row & (gridDim.x - 1)) != blockIdx.x) continue;
+    const int32_t row = place_at(op.rows, op.places, i);
+    if (row < 0 || (row & (gridDim.x - 1)) != blockIdx.x) continue;
     for_my_eights(op.y.columns, [&](int column) {
       store8(load8(op.y, row, column) + load8(op.x, i, column), op.y, row, column);
     });
@@ -96,11 +104,11 @@ void execute(const Queue& queue, const op::CopyHeads& op) {
 
 void execute(const Queue& queue, const op::Embed& op) {
   launch(queue, grid_over_eights(op.y), gather_kernel, view_of(op.table, queue.operand_type), op.tokens,
-         op.scale, op.y);
+         Tensor{}, op.scale, op.y);
 }
 
 void execute(const Queue& queue, const op::GatherRows& op) {
-  launch(queue, grid_over_eights(op.y), gather_kernel, WeightView{op.x}, op.rows, 1.0F, op.y);
+  launch(queue, grid_over_eights(op.y), gather_kernel, WeightView{op.x}, op.rows, op.places, 1.0F, op.y);
 }
 
 void execute(const Queue& queue, const op::ScatterRows& op) {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "base/json.h"
-#include "model/lora_targets.h"
+#include "model/adapter/lora_targets.h"
 
 namespace burnish {
 
@@ -18,6 +18,12 @@ struct LoraOptions {
   std::optional<std::vector<std::string>> parameters;  // PEFT's target_parameters
   Json rank_pattern;
   Json alpha_pattern;
+
+  bool is_decomposed = false;
+  bool is_full = false;  // then nothing else here counts
+  std::vector<std::string> saved_names;
+  bool keeps_tie = false;
+  Json token_indices;  // PEFT's trainable_token_indices: a list, or a map from a table's name to one
 
   bool follows_peft() const { return parameters || !rank_pattern.empty() || !alpha_pattern.empty(); }
   AdapterSpec spec(const ModelSpec& model, const Log& log) const;

@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "base/log.h"
-#include "model/adapter.h"
+#include "model/adapter/adapter.h"
 
 namespace burnish {
 

@@ -1,18 +1,16 @@
-#include "model/peft.h"
+#include "model/adapter/peft.h"
 
 #include <algorithm>
 
 #include "base/error.h"
 #include "base/strings.h"
-#include "model/checkpoint.h"
-#include "model/lora_options.h"
-#include "model/module_pattern.h"
-#include "model/size_patterns.h"
+#include "model/adapter/beyond_lora.h"
+#include "model/adapter/lora_options.h"
+#include "model/adapter/module_pattern.h"
+#include "model/adapter/size_patterns.h"
 
 namespace burnish {
 namespace {
-
-constexpr const char* kPeftConfig = "adapter_config.json";
 
 JsonFields read_peft_config(const fs::path& folder) {
   if (fs::exists(folder / kPeftConfig)) return JsonFields(folder / kPeftConfig);
@@ -26,14 +24,13 @@ JsonFields read_peft_config(const fs::path& folder) {
 }
 
 void refuse_lora_variants(const JsonFields& config) {
-  constexpr std::string_view kRemedy = "only plain LoRA and rsLoRA adapters are supported";
+  constexpr std::string_view kRemedy = "only LoRA, rsLoRA and DoRA adapters are supported";
   if (config.text("peft_type", "LORA") != "LORA") config.refuse("peft_type", kRemedy);
   if (config.text("bias", "none") != "none") config.refuse("bias", kRemedy);
-  for (const char* key : {"use_dora", "use_qalora", "lora_bias"}) {
+  for (const char* key : {"use_qalora", "lora_bias"}) {
     if (config.flag(key, false)) config.refuse(key, kRemedy);
   }
-  for (const char* key :
-       {"modules_to_save", "layer_replication", "trainable_token_indices", "alora_invocation_tokens"}) {
+  for (const char* key : {"layer_replication", "alora_invocation_tokens"}) {
     if (!config.raw(key).empty()) config.refuse(key, kRemedy);
   }
   // Others, such as PiSSA, move part of the base weights into the adapter, which PEFT repeats on loading.
@@ -104,29 +101,6 @@ SizePatterns read_size_patterns(const JsonFields& config) {
   return {config.raw("rank_pattern"), config.raw("alpha_pattern")};
 }
 
-// What PEFT's keys call each of some projections, which are in the table's order. They do not name a stack.
-// PEFT wraps the experts' module once for each stack that it adapts, so the earlier one lies inside the
-// later.
-std::map<std::string, const Parameter*> by_peft_key(const std::vector<const Parameter*>& projections) {
-  std::map<std::string, const Parameter*> keys;
-  for (const Parameter* projection : projections) {
-    const std::string& module = projection->module;
-    const std::string key = projection->is_stack() ? module.substr(0, module.rfind('.')) : module;
-    if (keys.contains(key)) keys[key + ".base_layer"] = keys[key];
-    keys[key] = projection;
-  }
-  return keys;
-}
-
-// Calls visit(place in `up`, place in B) for each element. See up_from_lora_b.
-void for_each_place(int64_t experts, int64_t rank, int64_t outputs, const auto& visit) {
-  for (int64_t row = 0; row < experts * rank; ++row) {
-    const int64_t column = row % rank * experts + row / rank;
-    for (int64_t output = 0; output < outputs; ++output)
-      visit(row * outputs + output, output * experts * rank + column);
-  }
-}
-
 [[noreturn]] void refuse_placeless(const StoredTensor& tensor, const std::string& module,
                                    const ModelSpec& model, std::string_view remedy) {
   if (model.experts() != nullptr && std::regex_search(module, std::regex(R"(\.experts\.\d+\.)"))) {
@@ -141,11 +115,15 @@ void for_each_place(int64_t experts, int64_t rank, int64_t outputs, const auto& 
 
 }  // namespace
 
-std::vector<float> up_from_lora_b(std::span<const float> b, int64_t experts, int64_t outputs) {
-  std::vector<float> up(b.size());
-  for_each_place(experts, std::ssize(b) / experts / outputs, outputs,
-                 [&](int64_t to, int64_t from) { up[to] = b[from]; });
-  return up;
+std::map<std::string, const Parameter*> by_peft_key(const std::vector<const Parameter*>& projections) {
+  std::map<std::string, const Parameter*> keys;
+  for (const Parameter* projection : projections) {
+    const std::string& module = projection->module;
+    const std::string key = projection->is_stack() ? module.substr(0, module.rfind('.')) : module;
+    if (keys.contains(key)) keys[key + ".base_layer"] = keys[key];
+    keys[key] = projection;
+  }
+  return keys;
 }
 
 PeftBase read_peft_base(const fs::path& folder) {
@@ -156,7 +134,13 @@ PeftBase read_peft_base(const fs::path& folder) {
 
 PeftAdapter::PeftAdapter(const fs::path& folder, const ModelSpec& model, const Log& log) {
   const JsonFields config = read_peft_config(folder);
-  refuse_lora_variants(config);
+  spec_.is_full = config.text("peft_type", "LORA") == kFullTuning;
+  if (!spec_.is_full) refuse_lora_variants(config);
+  spec_.is_decomposed = config.flag("use_dora", false);
+  spec_.keeps_tie = config.flag("ensure_weight_tying", false);
+  std::vector<std::string> saved = config.texts("modules_to_save");
+  std::erase_if(saved, [](const std::string& name) { return other_part_of(name).has_value(); });
+  save_modules(model, saved, (folder / kPeftConfig).string() + ": modules_to_save", spec_);
   spec_.rank = config.size("r", 8, 1, 1 << 16);
   spec_.alpha = config.positive("lora_alpha", 8);
   spec_.rank_stabilized = config.flag("use_rslora", false);
@@ -177,10 +161,12 @@ PeftAdapter::PeftAdapter(const fs::path& folder, const ModelSpec& model, const L
   if (unasked > 0)
     log.info("{} of the adapter lie outside its config's targets, and are left out, as in PEFT",
              counted(unasked, "tensor"));
-  if (spec_.modules.empty())
-    throw InputError("{} holds no LoRA weights. Save the adapter again", path.string());
-  refuse_shallower_base(config, spec_, model);
-  if (const int64_t others = std::ssize(file.tensors()) - std::ssize(tensors_) - unasked; others > 0) {
+  if (tensors_.empty()) throw InputError("{} holds no LoRA weights. Save the adapter again", path.string());
+  check_tables(model, config, path);
+  check_whole(model, path);
+  if (!spec_.is_full) refuse_shallower_base(config, spec_, model);
+  if (const int64_t others = std::ssize(file.tensors()) - std::ssize(tensors_) - unasked - redundant_;
+      others > 0) {
     log.info(
         "{} of the adapter belong to the model's vision half, or to another part that text never reaches, "
         "and are left out",
@@ -213,16 +199,20 @@ int64_t PeftAdapter::find_tensors(const Safetensors& file, const ModelSpec& mode
   const std::map<std::string, const Parameter*> places = by_peft_key(candidates);
   const std::string remedy =
       fmt::format("The adapter was made for {}: use that as the model", excerpt(base, 200));
+  const ParameterTable whole = whole_parameters(model, spec_);
   int64_t unasked = 0;
   for (const auto& [name, tensor] : file.tensors()) {
-    if (is_idle_tensor(model.idle_modules, name)) continue;
+    if (is_idle_tensor(model.idle_modules, name) || take_of_table(tensor, model, sizes) ||
+        take_whole(tensor, model, whole))
+      continue;
     // What precedes the module differs between versions of Transformers.
-    const size_t lora = std::min(name.find(".lora_A."), name.find(".lora_B."));
+    const size_t lora = std::min({name.find(".lora_A."), name.find(".lora_B."), name.find(kMagnitudes)});
     const size_t start = std::min(name.find("layers."), name.rfind('.', lora - 1) + 1);
     const std::string key = name.substr(start, lora - start);
     if (lora == std::string::npos || (!key.starts_with("layers.") && !places.contains(key))) {
       throw InputError(
-          "{} is not plain LoRA on a projection of the decoder's layers, and only that is supported",
+          "{} is neither LoRA on a projection or a table, nor of a module in modules_to_save, and only those "
+          "are supported",
           tensor.where());
     }
     if (!places.contains(key)) refuse_placeless(tensor, key, model, remedy);
@@ -230,10 +220,12 @@ int64_t PeftAdapter::find_tensors(const Safetensors& file, const ModelSpec& mode
     const size_t path = name.starts_with(kWrapper) ? kWrapper.size() : 0;
     const std::string prefix = name.substr(path, start - path);
     const LoraSize size = sizes.size_of(prefix + peft_path(projection), {spec_.rank, spec_.alpha});
-    const std::string factor = name.substr(lora, 7);
+    const bool is_magnitudes = name.find(kMagnitudes) == lora;
+    const std::string factor = is_magnitudes ? kMagnitudes : name.substr(lora, 7);
     const int64_t ranks = projection.experts() * size.rank;
-    const Shape shape =
-        factor == ".lora_A" ? Shape{ranks, projection.inputs()} : Shape{projection.outputs(), ranks};
+    const Shape shape = is_magnitudes         ? Shape{projection.outputs()}
+                        : factor == ".lora_A" ? Shape{ranks, projection.inputs()}
+                                              : Shape{projection.outputs(), ranks};
     if (tensor.shape != shape) {
       throw InputError("{} has shape {}, but this model at rank {} needs {}. {}", tensor.where(),
                        format_shape(tensor.shape), size.rank, format_shape(shape), remedy);
@@ -249,21 +241,17 @@ int64_t PeftAdapter::find_tensors(const Safetensors& file, const ModelSpec& mode
     spec_.is_of_text_model = prefix == "model.";
   }
   for (const auto& [key, tensor] : tensors_) {
-    const std::string other = key.substr(0, key.size() - 1) + (key.ends_with('A') ? "B" : "A");
-    if (!tensors_.contains(other))
-      throw InputError("{} lacks its other half, {}. Save the adapter again", tensor.where(), other);
-  }
-  return unasked;
-}
-
-void PeftAdapter::load_into(Device& device, const Adapter& adapter) const {
-  for (const auto& [index, linear] : adapter.linears()) {
-    for (const LoraPair& pair : linear.pairs) {
-      device.upload(lora_a(pair.module).read_floats(), pair.down);
-      device.upload(up_from_lora_b(lora_b(pair.module).read_floats(), pair.experts, pair.up.columns),
-                    pair.up);
+    if (key.ends_with(kMagnitudes) && !spec_.is_decomposed)
+      config.refuse("use_dora", "the adapter has DoRA's tensors. Set it to true");
+    if (key.find(".lora_") == std::string::npos) continue;
+    const std::string module = key.substr(0, key.rfind('.'));
+    for (const char* part : {".lora_A", ".lora_B", spec_.is_decomposed ? kMagnitudes : ".lora_A"}) {
+      if (!tensors_.contains(module + part))
+        throw InputError("{} lacks its other half, {}{}. Save the adapter again", tensor.where(), module,
+                         part);
     }
   }
+  return unasked;
 }
 
 std::string PeftAdapter::digest() const {
@@ -276,46 +264,6 @@ std::string PeftAdapter::digest() const {
     hash = hash.fork(start);
   }
   return fmt::format("{:016x}", hash.bits(0));
-}
-
-void save_peft_adapter(const fs::path& folder, const Device& device, const ModelSpec& model,
-                       const Adapter& adapter, const PeftBase& base) {
-  const ParameterTable table = adapted_parameters(model, adapter.spec());
-  std::vector<const Parameter*> adapted(table.size());
-  std::ranges::transform(table, adapted.begin(), [](const Parameter& parameter) { return &parameter; });
-  std::map<std::string, std::string> key_of;
-  for (const auto& [key, projection] : by_peft_key(adapted)) key_of[projection->module] = key;
-
-  std::vector<StreamedTensor> tensors;
-  for (const auto& [index, linear] : adapter.linears()) {
-    for (const LoraPair& pair : linear.pairs) {
-      const std::string name =
-          "base_model.model." + adapter.spec().module_prefix(model) + key_of[pair.module];
-      const auto write_a = [&](const ByteSink& sink) { sink(device.download<std::byte>(pair.down)); };
-      const auto write_b = [&](const ByteSink& sink) {
-        const std::vector<float> up = device.download(pair.up);
-        std::vector<float> b(up.size());
-        for_each_place(pair.experts, pair.rank(), pair.up.columns,
-                       [&](int64_t from, int64_t to) { b[to] = up[from]; });
-        sink(std::as_bytes(std::span(b)));
-      };
-      tensors.push_back({name + ".lora_A.weight", DType::kF32, {pair.down.rows, pair.down.columns}, write_a});
-      tensors.push_back({name + ".lora_B.weight", DType::kF32, {pair.up.columns, pair.up.rows}, write_b});
-    }
-  }
-  stream_safetensors(folder / kPeftWeights, tensors);
-
-  Json config = {{"peft_type", "LORA"},
-                 {"task_type", "CAUSAL_LM"},
-                 {"base_model_name_or_path", base.name},
-                 {"revision", value_or_null(base.revision)}};
-  config.update(lora_config(model, adapter.spec()));
-  config.update({{"bias", "none"},
-                 {"fan_in_fan_out", false},
-                 {"init_lora_weights", true},
-                 {"modules_to_save", nullptr},
-                 {"inference_mode", true}});
-  write_file(folder / kPeftConfig, dump_json(config, 2) + "\n");
 }
 
 }  // namespace burnish

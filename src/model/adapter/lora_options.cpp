@@ -1,10 +1,11 @@
-#include "model/lora_options.h"
+#include "model/adapter/lora_options.h"
 
 #include <algorithm>
 
 #include "base/error.h"
 #include "base/strings.h"
-#include "model/size_patterns.h"
+#include "model/adapter/beyond_lora.h"
+#include "model/adapter/size_patterns.h"
 
 namespace burnish {
 namespace {
@@ -12,12 +13,54 @@ namespace {
 std::set<std::string> modules_by_targets(const LoraOptions& options, const ModelSpec& model, const Log& log) {
   const TargetRules rules{.reach_experts = !options.parameters || model.peft_renames_targets,
                           .reach_routers = options.follows_peft()};
-  if (options.targets) return select_modules(model, *options.targets, log, rules);
+  if (options.targets) {
+    std::vector<std::string> of_layers = *options.targets;
+    std::erase_if(of_layers, [](const std::string& target) { return table_named(target).has_value(); });
+    return select_modules(model, of_layers, log, rules);
+  }
   std::set<std::string> modules = modules_of_layers(model);
   for (const Parameter& parameter : list_parameters(model)) {
     if (parameter.is_stack() && options.parameters) modules.erase(parameter.module);
   }
   return modules;
+}
+
+// The adapted projections, and then any table that has LoRA.
+ParameterTable with_lora(const ModelSpec& model, const AdapterSpec& adapter) {
+  ParameterTable all = adapted_parameters(model, adapter);
+  for (const Parameter& table : list_tables(model)) {
+    if (adapter.of_table(table).has_lora) all.push_back(table);
+  }
+  return all;
+}
+
+// As in PEFT, a module that is saved whole gets no LoRA.
+void add_beyond_lora(const LoraOptions& options, const ModelSpec& model, AdapterSpec& adapter) {
+  adapter.is_decomposed = options.is_decomposed;
+  adapter.keeps_tie = options.keeps_tie;
+  save_modules(model, options.saved_names, spelled("model.modules_to_save"), adapter);
+  for (const std::string& module : adapter.whole) adapter.modules.erase(module);
+  const auto rows =
+      read_token_indices(options.token_indices, model.vocabulary, spelled("model.trainable_token_indices"));
+  for (size_t i = 0; const Parameter& table : list_tables(model)) {
+    TableSpec& own = adapter.tables[i];
+    own.has_lora =
+        !adapter.has_whole(table) &&
+        std::ranges::count(options.targets.value_or(std::vector<std::string>()), i, table_named) > 0;
+    own.rows = rows[i++];
+    if (!own.rows.empty() && (own.has_lora || adapter.has_whole(table)))
+      throw InputError(
+          "@model.trainable_token_indices: {} is trained in another way already. Leave one of them out",
+          table.module);
+    if (own.has_lora && (options.is_decomposed || options.keeps_tie))
+      throw InputError("{} does not go with LoRA on {}. Train that by @model.modules_to_save",
+                       spelled(options.is_decomposed ? "model.use_dora" : "model.ensure_weight_tying"),
+                       table.module);
+  }
+  if (options.is_decomposed && std::ranges::any_of(adapted_parameters(model, adapter), &Parameter::is_bare))
+    throw InputError(
+        "@model.use_dora: PEFT has no DoRA for experts or routers. Name only attention's projections in "
+        "@model.lora_targets");
 }
 
 // A token then meets about as many of LoRA's parameters as in a dense model.
@@ -49,8 +92,13 @@ LoraOptions peft_options(const ModelSpec& model, const AdapterSpec& adapter) {
   LoraOptions options{adapter.rank, adapter.alpha, adapter.dropout, adapter.rank_stabilized};
   options.targets.emplace(names.modules.begin(), names.modules.end());
   if (!names.parameters.empty()) options.parameters.emplace(names.parameters.begin(), names.parameters.end());
-  const ParameterTable adapted = adapted_parameters(model, adapter);
+  options.is_decomposed = adapter.is_decomposed;
+  options.saved_names = adapter.saved_names;
+  options.keeps_tie = adapter.keeps_tie;
+  options.token_indices = token_indices_of(model, adapter);
+  const ParameterTable adapted = with_lora(model, adapter);
   for (const Parameter& parameter : adapted) {
+    if (parameter.is_table()) options.targets->push_back(parameter.module);
     if (!adapter.own_sizes.contains(parameter.module)) continue;
     const LoraSize size = adapter.size_of(parameter.module);
     const bool is_same_in_all_layers = std::ranges::all_of(adapted, [&](const Parameter& other) {
@@ -66,15 +114,17 @@ LoraOptions peft_options(const ModelSpec& model, const AdapterSpec& adapter) {
 }  // namespace
 
 AdapterSpec LoraOptions::spec(const ModelSpec& model, const Log& log) const {
+  if (is_full) return {.is_full = true};
   AdapterSpec adapter{rank, alpha, dropout, rank_stabilized};
   const std::set<std::string> by_targets = modules_by_targets(*this, model, log);
   adapter.modules = select_parameters(model, parameters.value_or(std::vector<std::string>()));
   adapter.modules.insert(by_targets.begin(), by_targets.end());
-  if (adapter.modules.empty())
+  add_beyond_lora(*this, model, adapter);
+  const ParameterTable adapted = with_lora(model, adapter);
+  if (adapted.empty())
     throw InputError("@model.lora_targets is empty. Name a projection, such as [q_proj,v_proj]");
 
   const SizePatterns patterns(rank_pattern, alpha_pattern);
-  const ParameterTable adapted = adapted_parameters(model, adapter);
   std::vector<std::string> paths;
   for (const Parameter& parameter : adapted) {
     LoraSize usual{rank, alpha};
@@ -84,7 +134,8 @@ AdapterSpec LoraOptions::spec(const ModelSpec& model, const Log& log) const {
       // PEFT gives the gate and the up that it has fused a rank each.
       usual = {rank * std::ssize(parameter.sections), alpha * static_cast<double>(parameter.sections.size())};
     }
-    paths.push_back(model.module_prefix + peft_path(parameter));
+    paths.push_back((parameter.role == Parameter::Role::kHead ? "" : model.module_prefix) +
+                    peft_path(parameter));
     adapter.set_size(parameter.module, patterns.size_of(paths.back(), usual));
   }
   if (const std::vector<std::string> idle = patterns.keys_that_match_none(paths); !idle.empty()) {
@@ -106,8 +157,11 @@ bool LoraOptions::gives(const ModelSpec& model, const AdapterSpec& adapter) cons
 }
 
 LoraOptions simplest_options(const ModelSpec& model, const AdapterSpec& adapter) {
+  if (adapter.is_full) return {.is_full = true};
   LoraOptions full = peft_options(model, adapter);
-  LoraOptions plain{full.rank, full.alpha, full.dropout, full.rank_stabilized, full.targets};
+  LoraOptions plain = full;
+  plain.parameters.reset();
+  plain.rank_pattern = plain.alpha_pattern = nullptr;
   if (full.parameters)
     plain.targets->insert(plain.targets->end(), full.parameters->begin(), full.parameters->end());
   return plain.gives(model, adapter) ? plain : full;
@@ -123,6 +177,10 @@ Json lora_config(const ModelSpec& model, const AdapterSpec& adapter) {
   if (options.parameters) config["target_parameters"] = *options.parameters;
   if (!options.rank_pattern.is_null())
     config.update({{"rank_pattern", options.rank_pattern}, {"alpha_pattern", options.alpha_pattern}});
+  if (options.is_decomposed) config["use_dora"] = true;
+  if (!options.saved_names.empty()) config["modules_to_save"] = options.saved_names;
+  if (options.keeps_tie) config["ensure_weight_tying"] = true;
+  if (!options.token_indices.is_null()) config["trainable_token_indices"] = options.token_indices;
   return config;
 }
 

@@ -3,7 +3,7 @@
 #include <regex>
 
 #include "base/json.h"
-#include "model/adapter.h"
+#include "model/adapter/adapter.h"
 
 namespace burnish {
 

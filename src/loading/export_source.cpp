@@ -1,4 +1,4 @@
-#include "commands/export_source.h"
+#include "loading/export_source.h"
 
 #include <algorithm>
 
@@ -14,14 +14,19 @@ constexpr const char* kGenerationConfig = "generation_config.json";
 
 }  // namespace
 
-ExportSource::ExportSource(const ModelSource& source, const JobCallbacks& callbacks)
-    : repository(open_model(source, callbacks)),
+ExportSource::ExportSource(const ModelOptions& model, const JobCallbacks& callbacks)
+    : repository(open_model(model.source, callbacks)),
       config(read_json_object(repository.require("config.json"))),
       spec(read_model_spec(JsonFields(repository.require("config.json")), callbacks.log)) {
+  const ModelSource& source = model.source;
+  spec.nests_scales = model.nests_scales;
   if (const std::optional<fs::path> file = repository.find(kGenerationConfig))
     generation = read_json_object(*file);
   if (source.adapter) adapter.emplace(*source.adapter, spec, callbacks.log);
   text = load_text_files(source, repository, callbacks);
+  if (adapter) spec.resize_tables(adapter->vocabulary());
+  if (!adapter && !source.new_tokens.empty())
+    spec.resize_tables(std::max(spec.vocabulary, text->tokenizer.size()));
   prompting = read_prompting(source.adapter.value_or(repository.folder()));
   trained_rows = read_notes(source.adapter.value_or(repository.folder())).raw("trained_rows");
   if (text && !text->chat_template.has_trained_defaults()) text->keep_template_as_trained({}, prompting);
@@ -42,7 +47,11 @@ Json ExportSource::notes() const {
           {"trained_rows", trained_rows}};
 }
 
-void ExportSource::open_weights() { checkpoint.emplace(fetch_weights(repository), repository.name(), spec); }
+void ExportSource::open_weights() {
+  checkpoint.emplace(fetch_weights(repository), repository.name(), spec);
+  checkpoint->resize_tables(spec.vocabulary, adapter ? adapter->base_tables() : StoredTables());
+  if (adapter) adapter->require_finite();
+}
 
 JsonFields ExportSource::generation_fields() const {
   return {generation, fmt::format("{}: {}: ", repository.name(), kGenerationConfig)};

@@ -8,7 +8,7 @@ namespace burnish {
 
 // The files that an export reads. Making one reads only the small ones.
 struct ExportSource {
-  ExportSource(const ModelSource& source, const JobCallbacks& callbacks);
+  ExportSource(const ModelOptions& model, const JobCallbacks& callbacks);
 
   // Downloads the weights if need be.
   void open_weights();

@@ -1,10 +1,10 @@
-#include "model/lora_targets.h"
+#include "model/adapter/lora_targets.h"
 
 #include <algorithm>
 
 #include "base/error.h"
 #include "base/strings.h"
-#include "model/module_pattern.h"
+#include "model/adapter/module_pattern.h"
 
 namespace burnish {
 namespace {

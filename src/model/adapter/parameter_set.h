@@ -17,14 +17,36 @@ class ParameterSet {
     Tensor values;
   };
 
-  ParameterSet(Device& device, int64_t size) : values_(device.tensor(1, size, MemoryUse::kAdapter)) {}
+  // A stretch that the optimizer treats alike.
+  struct Group {
+    int64_t first = 0;
+    bool decays = true;
+    bool is_embedding = false;  // or the head: they may have a rate of their own
+  };
+
+  // It only counts, and hands out no addresses.
+  ParameterSet() = default;
+  ParameterSet(Device& device, int64_t size, MemoryUse use = MemoryUse::kAdapter)
+      : values_(device.tensor(1, size, use)) {}
 
   // Hands out the next rows * columns values. Checkpoints depend on the order of the calls.
   Tensor add(std::string module, int64_t rows, int64_t columns) {
-    members_.push_back(
-        {std::move(module), values_.view(std::exchange(used_, used_ + rows * columns), rows, columns)});
+    const int64_t first = std::exchange(used_, used_ + rows * columns);
+    members_.push_back({std::move(module), values_ ? values_.view(first, rows, columns)
+                                                   : Tensor{.rows = rows, .columns = columns}});
     return members_.back().values;
   }
+  // The same, in a group of that kind, and aligned for any kernel. What is passed over stays zero.
+  Tensor add_to_group(Group kind, std::string module, int64_t rows, int64_t columns) {
+    const bool is_new =
+        kind.decays != groups_.back().decays || kind.is_embedding != groups_.back().is_embedding;
+    kind.first = used_ = round_up(used_, is_new ? op::AdamW8::kBlock : 8);
+    if (is_new) groups_.push_back(kind);
+    return add(std::move(module), rows, columns);
+  }
+
+  int64_t used() const { return used_; }
+  const std::vector<Group>& groups() const { return groups_; }
 
   const Tensor& values() const { return values_; }  // [1, size]
   const std::vector<Member>& members() const { return members_; }
@@ -32,6 +54,7 @@ class ParameterSet {
  private:
   Tensor values_;
   std::vector<Member> members_;
+  std::vector<Group> groups_ = {Group()};
   int64_t used_ = 0;
 };
 
@@ -43,6 +66,7 @@ struct Gradient {
 
   // Where the gradient of `view` goes. It is absent if `view` is no part of the set, and so is frozen.
   Tensor of(Tensor view) const {
+    if (!values) return {};
     const uintptr_t offset =
         view.address - set->values().address;  // wraps around if `view` lies below the set
     view.address = values.address + offset;

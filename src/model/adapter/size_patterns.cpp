@@ -1,8 +1,8 @@
-#include "model/size_patterns.h"
+#include "model/adapter/size_patterns.h"
 
 #include <algorithm>
 
-#include "model/module_pattern.h"
+#include "model/adapter/module_pattern.h"
 
 namespace burnish {
 namespace {
