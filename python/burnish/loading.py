@@ -71,6 +71,8 @@ def _load(
         owner, options, ["dtype", "device_map", "load_in_4bit", "max_seq_length", "model_name", "token"]
     )
 
+    if all((Path(name).expanduser() / part).exists() for part in ("metrics.jsonl", "model/config.json")):
+        name = Path(name, "model")  # a run of full tuning
     is_model, adapter = _parts_of(name, hub)
     if is_model and adapter is not None and with_adapter is None:
         raise InputError(
@@ -152,6 +154,8 @@ class FastLanguageModel:
         length = whole_number(owner, "max_seq_length", max_seq_length)
         model = _load(owner, model_name, options, four_bits, length, prefers_four_bits=True)
         model.wants_full_tuning = is_full
+        if is_full:
+            model.merge_and_unload()
         tokenizer = model.tokenizer
         if tokenizer is None:
             raise InputError(f"{model_name} has no tokenizer.json. Add it, or load with AutoModelForCausalLM")

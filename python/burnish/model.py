@@ -141,7 +141,8 @@ class Model(ModelState):
     def tune_fully(self) -> None:
         if self.facts["quantizes"]:
             raise InputError(
-                "the model has no adapter, and 4-bit weights cannot be trained. Call get_peft_model, or load it with full_finetuning=True"
+                "the model has no adapter, and 4-bit weights cannot be trained. "
+                "Call get_peft_model, or load it with full_finetuning=True"
             )
         with Listener() as listener:
             self._take_facts(
@@ -168,7 +169,15 @@ class Model(ModelState):
             refuse(
                 "load_adapter", "adapter_name", adapter_name, "A model has one adapter, so call unload first"
             )
-        self._adopt(find_adapter(model_id, self.hub.at("main")))
+        folder = find_adapter(model_id, self.hub.at("main"))
+        self._adopt(folder)
+        if self.tokenizer is None or not (folder / "tokenizer.json").exists():
+            return
+        if len(theirs := Tokenizer(str(folder))) > len(self.tokenizer):
+            warn(
+                f"the adapter has {len(theirs) - len(self.tokenizer)} new tokens, so the tokenizer becomes its own"
+            )
+            vars(self.tokenizer).update(vars(theirs))
 
     def _adopt(self, folder: Path) -> None:
         with Listener() as listener:

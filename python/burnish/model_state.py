@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from . import _native, cuda
+from .errors import ResourceError, warn
 from .facts import ModelConfig
 from .generation_config import GenerationConfig
 from .hub import HubAccess
@@ -40,10 +41,24 @@ class ModelState:
 
     def reopen(self, folder: Path) -> None:
         """As the model in that folder, with no adapter. The tokenizer and the settings stay."""
-        for key, value in {"model.name": folder, "model.revision": "main", "adapter": None}.items():
+        was_quantized = self.facts["quantizes"]
+        source = {
+            "model.name": folder,
+            "model.revision": "main",
+            "adapter": None,
+            "model.quantization": "none",
+        }
+        for key, value in source.items():
             self._keys.set(key, value)
         del self.core  # so that the two are never in memory together
-        self._open()
+        try:
+            self._open()
+        except ResourceError:
+            if not was_quantized:
+                raise
+            warn("the merged model fits only in 4 bits, whose rounding loses much of what was merged")
+            self._keys.set("model.quantization", "nf4")
+            self._open()
 
     def _take_facts(self, facts: str) -> None:
         self.facts: dict[str, Any] = json.loads(facts)

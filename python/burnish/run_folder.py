@@ -119,7 +119,12 @@ class RunFolder:
         if (self.path / "summary.json").exists() and b'"tuned_model"' in (
             self.path / "summary.json"
         ).read_bytes():
-            entries += [*self.path.glob("model"), *self.path.glob("model*.safetensors*")]
+            entries += [
+                *self.path.glob("model"),
+                *self.path.glob("model*.safetensors*"),
+                *self.path.glob("*config.json"),
+            ]
+            entries = list(dict.fromkeys(entries))
         entries += [*_checkpoints(self.path).values(), *self._links()]
         (place / "checkpoints").mkdir()
         moved = {entry: entry.rename(place / entry.relative_to(self.path)) for entry in entries}

@@ -73,7 +73,7 @@ def _export(model: ModelState, tokenizer: Tokenizer | None, keys: Keys) -> None:
             keys.set(
                 "model.new_tokens",
                 text.convert_ids_to_tokens([len(text) - 1])
-                if len(text) == model.facts["vocabulary"]
+                if len(text) <= model.facts["vocabulary"]
                 else None,
             )
         if model.has_trained_values:

@@ -91,7 +91,6 @@ class Trainer(TrainerEvents):
             require_ours(owner, "processing_class", tokenizer, Tokenizer)
         model = model if peft_config is None else get_peft_model(model, peft_config, args.seed)
         super().__init__(model, args, tokenizer or model.tokenizer)
-        self._settle_what_is_trained()
         self._is_training = False
         self._check_device()
         reports = {
@@ -114,6 +113,12 @@ class Trainer(TrainerEvents):
         """As in TRL, a model with no adapter is tuned whole."""
         if self.model.is_merged:
             self.model.settle_base()
+        run = self.folder.path.resolve()
+        if (
+            Path(self.model.facts["folder"]).resolve() in (run, run / "model")
+            and (run / "summary.json").exists()
+        ):
+            raise InputError(f"output_dir={run} holds the run that made this model. Choose another folder")
         if not self.model.has_trained_values:
             self.model.tune_fully()
 

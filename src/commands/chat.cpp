@@ -138,7 +138,8 @@ ChatReply Conversation::compare() {
 void Conversation::require_adapter() const {
   if (!has_adapter())
     throw InputError(
-        "this is a base model, with no adapter. Start the chat with run=FOLDER or @adapter=FOLDER");
+        "this model has no adapter to switch. Start the chat with @adapter=FOLDER, or with the run=FOLDER of "
+        "one");
   if (model_.is_fully_tuned())
     throw InputError("full tuning keeps no base model. Start a chat with step=0 for that");
 }

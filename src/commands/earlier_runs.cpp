@@ -145,8 +145,13 @@ std::optional<SavedModel> take_trained_model(Settings& settings, bool must_have_
   // A reference has the layout of what was trained, which only a checkpoint keeps.
   if (const std::string command =
           saved && saved->model && saved->record ? recorded_command(*saved->record) : "";
-      may_need_reference && (command == "dpo" || command == "kto"))
+      may_need_reference && (command == "dpo" || command == "kto")) {
+    if (list_checkpoints(checkpoints_of_run(*saved->record)).empty())
+      throw InputError(
+          "the run's reference was in its checkpoints, which are gone. Score it in another way, as model={}",
+          saved->model->string());
     saved = find_saved_model("run", *saved->record, saved_step_of(*saved->record), log);
+  }
   for (const char* key : {"run", "checkpoint_dir", "step"}) settings.inherit(key, nullptr, "the run");
   if (saved && saved->adapter) settings.inherit("adapter", saved->adapter->string(), "the run");
   if (saved && saved->model) {

@@ -43,8 +43,7 @@ struct LoraPart {
 
 void refuse_more_than_lora(const MergedModel& model) {
   if (model.adapter == nullptr)
-    throw InputError(
-        "format=gguf_lora needs an adapter. Give run=FOLDER or @adapter=FOLDER, or use format=gguf");
+    throw InputError("format=gguf_lora needs an adapter, and this is a whole model. Use format=gguf");
   const AdapterSpec& spec = model.adapter->spec();
   const auto is_trained = [&](const Parameter& table) { return spec.trains(table); };
   const char* what =
@@ -84,6 +83,8 @@ GgufFile gguf_of_adapter(const MergedModel& model, GgmlType type) {
   };
   for (const Parameter& weight : model.weights) {
     if (!model.adapter->spec().adapts(weight)) continue;
+    if (weight.layer < 0)
+      throw InputError("llama.cpp applies no LoRA to {}. format=gguf merges it", weight.module);
     for (const auto& [part, rows] : gguf_parts(weight, model.spec.gguf)) {
       const LoraPart own{*model.adapter, weight, adjustment_of(weight, part, rows, model.spec)};
       const auto shape = [&](int64_t outer, int64_t inner) {

@@ -123,6 +123,9 @@ Repository open_model(const ModelSource& source, const JobCallbacks& callbacks) 
   if (repository.is_local() && !repository.has("config.json") && repository.has("adapter_config.json")) {
     throw InputError("model={0} is an adapter, not a model. Use @adapter={0}", repository.name());
   }
+  if (repository.is_local() && !repository.has("config.json") &&
+      is_there(repository.folder() / "model/config.json"))
+    throw InputError("model={0} holds its model in a folder. Use model={0}/model", repository.name());
   repository.require("config.json");
   if (!source.adapter_is_settled && repository.has("adapter_config.json")) {
     throw InputError(

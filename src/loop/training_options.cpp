@@ -6,8 +6,6 @@
 namespace burnish {
 namespace {
 
-constexpr double kFullTuningSlowdown = 4;
-
 void declare_optimizer_keys(Keys& key, TrainingOptions& training) {
   using enum Schedule::Shape;
   OptimizerOptions& adam = training.optimizer;
@@ -94,6 +92,19 @@ void warn_of_overruled_keys(const Settings& settings, const TrainingOptions& opt
     log.warn("data.eval_dataset or data.eval_split is set, so data.eval_fraction changes nothing");
 }
 
+// Each weight then moves by the rate itself, and not by a product of two small factors.
+void suit_full_tuning(const Settings& settings, TrainingOptions& options, const Log& log) {
+  constexpr double kSlowdown = 4;
+  for (const std::string& key : Keys().add(declare_lora_keys).names(kFixedInRun)) {
+    if (key != "model.tuning" && settings.was_set(key) &&
+        fs::path(settings.where(key)).filename() != kRunConfigFile)
+      log.warn("{} changes nothing, since model.tuning=full", key);
+  }
+  if (settings.was_set("optimizer.learning_rate")) return;
+  options.config["optimizer"]["learning_rate"] = options.learning_rate /= kSlowdown;
+  if (!settings.is_null("optimizer.embedding_learning_rate")) options.optimizer.embedding_share *= kSlowdown;
+}
+
 }  // namespace
 
 Schedule TrainingOptions::schedule_for(int64_t batches_per_epoch, int64_t iterations) const {
@@ -156,9 +167,10 @@ TrainingOptions read_training_options(const Settings& settings, const ModelOptio
   options.config["tools"]["schemas"] = options.data.front().tools;
   if (options.place.checkpoint_dir)
     options.config["checkpoint_dir"] = fs::absolute(*options.place.checkpoint_dir).lexically_normal();
-  // Each weight then moves by the rate itself, and not by a product of two small factors.
-  if (options.lora.is_full && !settings.was_set("optimizer.learning_rate"))
-    options.config["optimizer"]["learning_rate"] = options.learning_rate /= kFullTuningSlowdown;
+  if (options.lora.is_full) suit_full_tuning(settings, options, log);
+  if (options.learning_rate == 0 && !settings.is_null("optimizer.embedding_learning_rate"))
+    settings.refuse("optimizer.learning_rate",
+                    "a number above 0, which the embedding's rate follows. It may be tiny");
   options.place.holds_model = options.lora.is_full;
   SaveOptions& saving = options.saving;
   saving.ends_at_best = saving.ends_at_best || options.patience;

@@ -81,6 +81,11 @@ class TrainingRun {
     train_untrained_tokens(model_, task_.read_tokens, task_.written_tokens,
                            options_.lora.token_indices.is_null(), log_);
     if (trained_parameters() != planned_for) make_plan();
+    const auto is_trained = [&](const Parameter& table) { return model_.adapter_spec()->trains(table); };
+    if (options_.optimizer.embedding_share != 1 &&
+        std::ranges::none_of(list_tables(model_.spec()), is_trained))
+      log_.warn(
+          "optimizer.embedding_learning_rate changes nothing: neither the embedding nor the head is trained");
     note_prompting();
     if (folder_.is_written()) require_space();
     const std::string trained =
@@ -132,6 +137,9 @@ class TrainingRun {
       log_.warn(
           "the run's own memory plan does not fit now, or was overridden. With the new one, it differs from "
           "an unbroken run by rounding");
+    if (model_.is_fully_tuned() && is_there(folder_.result()) && saved.step < task_.schedule.steps)
+      log_.warn("{} will be replaced. If it is the base of another run, copy it first",
+                folder_.result().string());
     model_.adopt_adapter(saved.folder);
     model_.prepare_adapter(options_.lora, options_.seed);
   }

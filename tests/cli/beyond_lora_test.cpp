@@ -19,7 +19,7 @@ TEST_F(BeyondLora, FullTuningWritesAModelAndResumesToTheSameBits) {
                           "training.num_epochs=3",
                           "data.eval_fraction=0.2",
                           "precision=fp32",
-                          "optimizer.learning_rate=1e-3",
+                          "optimizer.embedding_learning_rate=1e-3",
                           "optimizer.weight_decay=0.1",
                           "optimizer=adamw_8bit",
                           "--json"};

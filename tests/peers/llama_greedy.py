@@ -1,4 +1,4 @@
-"""llama_greedy.py LIBRARY GGUF LORA CONTEXT COUNT ID... prints llama.cpp's greedy tokens and their logits as JSON.
+"""llama_greedy.py LIBRARY GGUF LORA CONTEXT COUNT ID... prints llama.cpp's greedy tokens and logits.
 
 It calls the library, because the server gives no logits and refuses the broken UTF-8 that a random model
 writes. It is a process of its own, because PyTorch has another OpenMP.

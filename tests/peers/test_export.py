@@ -228,9 +228,13 @@ def test_llama_cpp_runs_each_family(name, tmp_path):
     assert_same_continuation(tmp_path / "model.gguf", model, PROMPT[0].tolist() * 5, context=512)
 
     export(tmp_path / "base.gguf", **source | {"adapter": "null"}, format="gguf", quantization=quantization)
+    if name in ("phi3_split", "gemma4"):  # llama.cpp joins its projections, or applies no LoRA to one
+        with pytest.raises(AssertionError, match="format=gguf merges it"):
+            export(tmp_path / "lora.gguf", **source, format="gguf_lora")
+        return
     export(tmp_path / "lora.gguf", **source, format="gguf_lora", quantization=quantization)
     assert_same_continuation(
-        tmp_path / "base.gguf", model, PROMPT[0].tolist(), 512, lora=tmp_path / "lora.gguf"
+        tmp_path / "base.gguf", model, PROMPT[0].tolist() * 5, 512, lora=tmp_path / "lora.gguf"
     )
 
 

@@ -9,6 +9,7 @@ from burnish import (
     BitsAndBytesConfig,
     BurnishWarning,
     FastLanguageModel,
+    InputError,
     LoraConfig,
     UnslothTrainer,
     UnslothTrainingArguments,
@@ -63,7 +64,7 @@ def test_new_tokens_are_trained_in_their_rows_or_with_the_tables(models, targets
 
 
 def test_a_second_adapter_starts_from_the_merged_model_and_finds_it_again(models):
-    model = get_peft_model(load(models["llama"])[0], LoraConfig(r=2))
+    model = get_peft_model(load(models["llama"], load_in_4bit=True)[0], LoraConfig(r=2))
     sft(model, ROWS, max_steps=5).train()
     first = loss_of(model)
     with pytest.warns(BurnishWarning, match="base of what is trained next"):
@@ -86,3 +87,21 @@ def test_an_adapter_remembers_that_its_base_had_no_double_quantization(models):
         losses.append(loss_of(model))
         assert loss_of(AutoModelForCausalLM.from_pretrained(f"adapter{is_double}")) == losses[-1]
     assert losses[0] != losses[1]
+
+
+def test_an_adapter_brings_its_new_tokens_to_a_base_that_was_only_scored(models):
+    model, tokenizer = load(models["llama"])
+    add_new_tokens(model, tokenizer, [*(f"word{i}" for i in range(40)), "<mark>"])
+    sft(get_peft_model(model, LoraConfig(r=2)), ROWS, max_steps=2).train()
+    base, text = load(models["llama"])
+    loss_of(base)
+    with pytest.warns(BurnishWarning, match="41 new tokens"):
+        base.load_adapter("run/adapter")
+    assert (len(text), loss_of(base)) == (len(tokenizer), pytest.approx(loss_of(model), rel=1e-5))
+    assert not Path("outputs").exists()
+
+
+def test_a_run_never_moves_its_own_base_away(models):
+    sft(load(models["llama"])[0], ROWS, max_steps=1).train()
+    with pytest.raises(InputError, match="holds the run that made this model"):
+        sft(load("run")[0], ROWS, max_steps=1).train()

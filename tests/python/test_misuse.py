@@ -87,8 +87,8 @@ def test_an_adapter_that_does_not_fit_or_load_leaves_the_model_whole(model):
     with pytest.raises(InputError, match="nowhere"):
         model.load_adapter("nowhere")
     assert model.has_adapter
-    with pytest.raises(InputError, match="lm_head"):
-        FastLanguageModel.get_peft_model(model.unload(), target_modules=["lm_head"])
+    with pytest.raises(InputError, match="score"):
+        FastLanguageModel.get_peft_model(model.unload(), target_modules=["score"])
     assert model.generate([[5, 6]]).tolist() == before
     with pytest.raises(burnish.ResourceError, match="memory_limit is"):
         FastLanguageModel.from_pretrained(model.name_or_path, memory_limit="1MiB")

@@ -31,6 +31,7 @@ std::unique_ptr<LoadedModel> open_teacher(const LoadedModel& student, const Dist
                      .adapter_is_settled = true,
                      .announces_plain_template = false};
   const fs::path given = source.name;
+  if (is_there(given / kMetricsFile) && is_there(given / "model/config.json")) source.name = given / "model";
   bool quantize = options.quantizes_teacher;
   for (const fs::path& folder : {given, given / "adapter"}) {
     if (!is_there(folder / "adapter_config.json") || is_there(given / "config.json") || source.adapter)
