@@ -58,7 +58,8 @@ suite_python() {
   build/lint-tools/bin/ruff format --check --quiet python examples tests/python
   PYTHONPATH='' MYPYPATH=python build/lint-tools/bin/mypy --no-error-summary \
     --python-executable build/python-tests/bin/python python/burnish python/build_backend.py examples
-  CUDA_VISIBLE_DEVICES=-1 build/python-tests/bin/pytest --quiet tests/python tests/gpu/test_suite.py "$@"
+  CUDA_VISIBLE_DEVICES=-1 build/python-tests/bin/pytest --quiet --numprocesses "$(job_count)" --dist loadfile \
+    tests/python tests/gpu/test_suite.py "$@"
 }
 
 # Installs the package as users do, from a wheel and from Git, and tests each outside the checkout.

@@ -174,9 +174,7 @@ class Model(ModelState):
         if self.tokenizer is None or not (folder / "tokenizer.json").exists():
             return
         if len(theirs := Tokenizer(str(folder))) > len(self.tokenizer):
-            warn(
-                f"the adapter has {len(theirs) - len(self.tokenizer)} new tokens, so the tokenizer becomes its own"
-            )
+            warn(f"the adapter has {len(theirs) - len(self.tokenizer)} new tokens, and brings its tokenizer")
             vars(self.tokenizer).update(vars(theirs))
 
     def _adopt(self, folder: Path) -> None:

@@ -134,7 +134,7 @@ std::vector<JudgedTrial> try_problems(const Model& model, Generator& generator, 
     found = error.what();
     trials.clear();
   }
-  model.weights.begin(Walk::kNone);  // so that no rank waits for weights while another judges
+  model.finish_walks();  // so that no rank waits for weights while another judges
   if (!trials.empty()) {
     const std::vector<std::vector<Judgement>> judgements = judge(trials);
     for (size_t i = 0; i < trials.size(); ++i)

@@ -74,7 +74,7 @@ class CommandLine {
         callbacks_(console_.callbacks()),
         signal_(signal),
         keyboard_(keyboard) {
-    callbacks_.cancelled = [this] { return (rank_ && rank_->check_in()) || signal_() != 0; };
+    callbacks_.cancelled = [this] { return rank_ ? rank_->check_in() : signal_() != 0; };
   }
 
   int run(const std::vector<std::string>& words) {
@@ -86,7 +86,9 @@ class CommandLine {
       throw RunError("the output could not be written. Check that its disk has room");
     });
     console_.clear_status();
-    return rank_ ? rank_->leave(outcome.status, outcome.error) : outcome.status;
+    if (!rank_) return outcome.status;
+    // A rank that stopped for another's signal takes that one's status.
+    return rank_->leave(outcome.status == kSignalled ? kDone : outcome.status, outcome.error);
   }
 
  private:

@@ -24,7 +24,7 @@ class RankProcess {
   Log follower_log();
   std::ostream& nowhere() { return nowhere_; }
 
-  // Shows that this rank is at work. Returns whether the job has ended elsewhere.
+  // Shows that this rank is at work. Returns whether it should stop: for a signal, or as the job has ended.
   bool check_in();
   bool has_failed() { return !cluster_.watchdog().ending().message.empty(); }
 

@@ -65,8 +65,11 @@ class Cluster::Group final : public Communicator {
   void check_in() override {
     cluster_.watchdog_->note_progress();
     throw_if_ended();
-    if (cluster_.watchdog_->is_signalled()) throw Cancelled();
+    if (cluster_.stops_for_signal()) throw Cancelled();
   }
+
+  void defer_signals(bool defers) override { cluster_.defers_signals_ = defers; }
+  bool is_signalled() const override { return cluster_.watchdog_->is_signalled(); }
 
  private:
   using Place = std::list<Transfer>::iterator;

@@ -53,7 +53,7 @@ GenerateResult run_generate(LoadedModel& model, const GenerateOptions& options,
   Generator generator(device, model.model(), plan.limits);
   const Answer answer = answer_alone(generator, prompt, rules.generation.random(0), rules, callbacks);
   if (answer.finish == Finish::kNotYet) throw Cancelled();
-  model.model().weights.begin(Walk::kNone);  // every data rank answers, and another's answer may be longer
+  model.model().finish_walks();  // every data rank answers, and another's answer may be longer
   return {options.question, answer};
 }
 

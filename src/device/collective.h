@@ -44,6 +44,10 @@ class Communicator {
   virtual void throw_if_ended() const = 0;
   // During long work: shows that this rank does not hang, and throws if it should stop.
   virtual void check_in() = 0;
+
+  // While signals are deferred, one does not stop this rank, so that all can stop at the same place.
+  virtual void defer_signals(bool defers) = 0;
+  virtual bool is_signalled() const = 0;
 };
 
 // A group of ranks, for contiguous tensors. Each call follows the backend's operations before it.

@@ -15,6 +15,8 @@ struct Mesh {
   int tp = 1;    // parts of each layer, which take the same rows
 
   int size() const { return dp * fsdp * tp; }
+  // Whether full tuning would hold each shard several times.
+  bool has_replicas() const { return dp > 1 && fsdp > 1 && tp == 1; }
   int data_ranks() const { return dp * fsdp; }
   // As model.mesh_shape spells it: "[[2,4],[fsdp,tp]]".
   std::string text() const;

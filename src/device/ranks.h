@@ -49,6 +49,9 @@ class Ranks {
   // Between layers, since a CPU's pass may take minutes. A GPU's is left to end: stopping in it could leave
   // the leader inside a collective, unable to save.
   void check_in() const;
+  // See Communicator::defer_signals.
+  void defer_signals(bool defers) const;
+  bool is_any_signalled() const;
 
   // ---- The parts of a layer (tp)
 
@@ -60,6 +63,17 @@ class Ranks {
 
   void start_fetch(const Tensor& bytes, int owner) const;
   void finish_fetch() const;
+  // The owner is left with the sum of the shards' tensors, and the others with zeros.
+  void reduce(const Tensor& tensor, int owner) const;
+  std::vector<double> sum_shards(std::vector<double> values) const;
+  // Over the ranks that hold the same shard.
+  void sum_replicas(const Tensor& tensor) const;
+
+  // The leader can read another shard's counterpart of a tensor, if all have exposed theirs in the same
+  // order. The others serve it from within `finish_reads`, which they leave once the leader calls that too.
+  void expose(const Tensor& tensor) const;
+  std::string read_from(int shard, const Tensor& part) const;
+  void finish_reads() const;
 
   // ---- The ranks of one copy of the model (fsdp and tp)
 
@@ -72,6 +86,8 @@ class Ranks {
 
  private:
   struct Links;
+
+  std::string exchange(const Json& read) const;
 
   Mesh mesh_;
   int rank_ = 0;

@@ -44,11 +44,8 @@ void LoadedModel::check_mesh(const AdapterSpec& adapter) const {
   const Mesh& mesh = ranks().mesh();
   if (mesh.tp > 1 && !std::ranges::all_of(whole_parameters(spec_, adapter), &Parameter::is_table))
     throw InputError(
-        "tp cannot divide what is trained whole, other than the embedding and the head. Use dp in "
+        "tp cannot divide what is trained whole, other than the embedding and the head. Use dp or fsdp in "
         "@model.mesh_shape");
-  if (mesh.fsdp > 1 && adapter.is_full)
-    throw InputError(
-        "fsdp shards only frozen weights, and @model.tuning=full has none. Use dp in @model.mesh_shape");
 }
 
 bool LoadedModel::train_rows(const std::set<TokenId>& tokens) {
@@ -112,10 +109,10 @@ void LoadedModel::forget_adapter() {
 }
 
 void LoadedModel::load_adapter() {
-  const MemoryTally needed =
-      dry_run(*backend_, [&](Device& device) { const Adapter counted(device, spec_, *adapter_spec_); });
+  const MemoryTally needed = dry_run(
+      *backend_, [&](Device& device) { const Adapter counted(device, spec_, *adapter_spec_, ranks()); });
   adapter_memory_ = std::make_unique<Device>(*backend_, needed.total());
-  Adapter adapter(*adapter_memory_, spec_, *adapter_spec_);
+  Adapter adapter(*adapter_memory_, spec_, *adapter_spec_, ranks());
   adapter.measure_base(*adapter_memory_, spec_, *checkpoint_, options_.quantize);
   if (stored_adapter_) {
     stored_adapter_->load_into(*adapter_memory_, spec_, adapter);

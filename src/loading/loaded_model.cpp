@@ -167,7 +167,7 @@ void LoadedModel::count(Device& device, const Savings& savings, const Job& job) 
       savings.other_adapter == nullptr && adapter_spec_ ? &*adapter_spec_ : savings.other_adapter;
   const Weights weights(device, spec_, weight_source(options_.quantize || savings.quantize));
   std::optional<Adapter> adapter;
-  if (lora != nullptr) adapter.emplace(device, spec_, *lora);
+  if (lora != nullptr) adapter.emplace(device, spec_, *lora, ranks());
   const Model counted{weights.spec, weights, adapter ? &*adapter : nullptr};
   if (teacher_ == nullptr) return job(device, counted);
   teacher_->count(device, {savings.quantize_teacher}, [&](Device& /*device*/, const Model& teacher) {

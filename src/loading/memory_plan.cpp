@@ -74,14 +74,16 @@ uint64_t link_bytes(const LoadedModel& model) {
   const Ranks& ranks = model.ranks();
   const Mesh& mesh = ranks.mesh();
   if (mesh.size() == 1) return 0;
-  if (!model.backend().shares_host_memory())
-    return ranks.is_linked() ? 0 : kNcclGroup * (1 + (mesh.fsdp > 1 ? 1 : 0) + (mesh.tp > 1 ? 1 : 0));
+  const int64_t groups =
+      std::ranges::count(std::array{true, mesh.fsdp > 1, mesh.tp > 1, mesh.has_replicas()}, true);
+  if (!model.backend().shares_host_memory()) return ranks.is_linked() ? 0 : kNcclGroup * groups;
   std::vector<uint64_t> layers(model.spec().layers.size());
   for (const Parameter& parameter : list_parameters(model.spec())) {
     if (parameter.role != Parameter::Role::kProjection && !parameter.is_stack()) continue;
     const int64_t size = parameter.size() / mesh.tp;
     const bool has_four_bits = parameter.blocks_in_use(model.spec(), model.options().quantize).has_value();
-    layers[parameter.home()] += has_four_bits ? size * 5 / 8 : size * size_of(parameter.stored_type);
+    const DType type = model.is_fully_tuned() ? DType::kF32 : parameter.stored_type;
+    layers[parameter.home()] += has_four_bits ? size * 5 / 8 : size * size_of(type);
   }
   const uint64_t layer = std::ranges::max(layers);
   return (ranks.is_linked() ? 0 : kMpiLibrary) + 4 * kStagedElements * sizeof(float) +

@@ -125,7 +125,9 @@ void try_links(const Ranks& ranks, Backend& backend, int64_t count) {
   };
   expect("sum", 1, mesh.size(), [&] { ranks.sum(values); });
   expect("sum", 1, mesh.tp, [&] { ranks.sum_parts(values); });
+  if (mesh.has_replicas()) expect("sum", 1, mesh.dp, [&] { ranks.sum_replicas(values); });
   if (mesh.fsdp == 1) return;
+  expect("sum", 1, ranks.shard() == 0 ? mesh.fsdp : 0, [&] { ranks.reduce(values, 0); });
   expect("broadcast", ranks.shard() + 1, mesh.fsdp, [&] {
     ranks.start_fetch(values, mesh.fsdp - 1);
     ranks.finish_fetch();

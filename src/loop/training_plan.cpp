@@ -83,7 +83,7 @@ struct PlanSearch {
     // The copy lies in the job's own memory, which has nothing that is counted as the adapter.
     if (demand.copies_adapter && counted.adapter != nullptr) {
       const MemoryTally copy = dry_run(device.backend(), [&](Device& apart) {
-        const Adapter same(apart, model.spec(), counted.adapter->spec());
+        const Adapter same(apart, model.spec(), counted.adapter->spec(), counted.ranks());
       });
       device.tensor(1, static_cast<int64_t>(copy.total()), MemoryUse::kOptimizer, DType::kU8);
     }

@@ -21,6 +21,18 @@ namespace {
 // Thrown through the trainer's loop.
 struct OutOfPatience : std::exception {};
 
+// While it lives, a signal does not stop this rank by itself.
+class DeferredSignals {
+ public:
+  explicit DeferredSignals(Ranks ranks) : ranks_(std::move(ranks)) { ranks_.defer_signals(true); }
+  ~DeferredSignals() { ranks_.defer_signals(false); }
+  DeferredSignals(const DeferredSignals&) = delete;
+  DeferredSignals& operator=(const DeferredSignals&) = delete;
+
+ private:
+  Ranks ranks_;
+};
+
 class TrainingRun {
  public:
   TrainingRun(LoadedModel& model, const TrainingJob& job, const RunStart& start, TrainingTask& task,
@@ -159,8 +171,13 @@ class TrainingRun {
     Trainer trainer(device, model_.model(), *objective,
                     {plan_.pass, options_.optimizer, task_.schedule, options_.seed, options_.balance_weight});
     resumption_ ? restore(device, trainer) : measure_start(device);
-    if (folder_.is_written()) open();
-    if (score_ && folder_.is_written()) save_checkpoint_now(trainer, false);
+    // No rank can save sharded parameters alone, so all must come to the end of a step before any stops.
+    std::optional<DeferredSignals> deferred;
+    if (is_sharded()) deferred.emplace(ranks_);
+    write_as_leader([&] {
+      open();
+      if (score_) save_checkpoint_now(trainer, false);
+    });
     if (callbacks_.on_start)
       callbacks_.on_start({task_.schedule.steps, task_.steps_per_epoch, result_.steps});
     try {
@@ -177,15 +194,26 @@ class TrainingRun {
                  "@optimizer.learning_rate",
                  result_.steps));
     } catch (const std::exception& error) {
-      if (result_.steps == 0 || checkpoints_.failed_to_save()) throw;
+      if (result_.steps == 0 || checkpoints_.failed_to_save() || is_sharded()) throw;
       save_and_rethrow(trainer, error);
     }
-    if (folder_.is_written() && !checkpoints_.has_saved(result_.steps)) save_checkpoint_now(trainer, false);
+    write_as_leader([&] {
+      if (!checkpoints_.has_saved(result_.steps)) save_checkpoint_now(trainer, false);
+    });
     // Ranks that were told to stop can no longer agree on anything.
     if (options_.saving.ends_at_best && !(result_.cancelled && ranks_.is_linked())) go_back_to_best();
     save_all(trainer);
     measure_end(device);
     checkpoints_.accept_newest();
+  }
+
+  bool is_sharded() const { return model_.model().trained().shards() != nullptr; }
+
+  // Meanwhile the others send it what it reads of their shards.
+  void write_as_leader(const std::function<void()>& write) const {
+    if (is_sharded()) model_.model().finish_walks();
+    if (folder_.is_written()) write();
+    model_.model().trained().finish_downloads();
   }
 
   void take_steps(Device& device, Trainer& trainer) try {
@@ -198,6 +226,7 @@ class TrainingRun {
                    [&](const StepMetrics& metrics) {
                      after_step(device, trainer, metrics);
                      stop_if_out_of_patience();
+                     if (is_sharded() && ranks_.is_any_signalled()) throw Cancelled();
                    },
                    callbacks_.cancelled});
     } catch (const OutOfPatience&) {
@@ -221,7 +250,7 @@ class TrainingRun {
 
   void go_back_to_best() {
     const std::optional<SavedStep> best = folder_.is_written() ? checkpoints_.best() : std::nullopt;
-    model_.model().weights.begin(Walk::kNone);
+    model_.model().finish_walks();
     const Json chosen = ranks_.from_leader(
         best && best->step != result_.steps ? Json{best->step, best->folder.string()} : Json());
     if (chosen.is_null()) return;
@@ -232,7 +261,7 @@ class TrainingRun {
 
   // The last that the ranks do together.
   void gather_times() {
-    model_.model().weights.begin(Walk::kNone);
+    model_.model().finish_walks();
     for (const Json& time :
          ranks_.gather({own_time_.computing_seconds, own_time_.waiting_seconds, own_time_.bytes}))
       times_.push_back({time[0], time[1], time[2]});
@@ -333,10 +362,12 @@ class TrainingRun {
     if (interruption) std::rethrow_exception(interruption);
 
     // After a skipped update the adapter may be what is wrong, and must not push out a good checkpoint.
-    if (!folder_.is_written() || is_last || !metrics.is_finite() || (score_ && !score_->merit())) return;
-    const bool is_due = (callbacks_.wants_checkpoint && callbacks_.wants_checkpoint(metrics.step)) ||
-                        checkpoints_.is_due(metrics.step);
-    if (is_due || checkpoints_.would_be_best(merit())) save_checkpoint_now(trainer, !is_due);
+    if (is_last || !metrics.is_finite() || (score_ && !score_->merit())) return;
+    write_as_leader([&] {
+      const bool is_due = (callbacks_.wants_checkpoint && callbacks_.wants_checkpoint(metrics.step)) ||
+                          checkpoints_.is_due(metrics.step);
+      if (is_due || checkpoints_.would_be_best(merit())) save_checkpoint_now(trainer, !is_due);
+    });
   }
 
   void save_checkpoint_now(const Trainer& trainer, bool only_as_best) {
@@ -360,7 +391,8 @@ class TrainingRun {
     if (callbacks_.on_checkpoint) callbacks_.on_checkpoint(result_.steps);
   }
 
-  // The leader has the whole adapter and optimizer, so it can save whatever has become of the others.
+  // Unless they are sharded, the leader has the whole adapter and optimizer, so it can save whatever has
+  // become of the others.
   void save_all(const Trainer& trainer) {
     if (!folder_.is_written()) return;
     if (!checkpoints_.has_saved(result_.steps)) save_checkpoint_now(trainer, false);
@@ -390,10 +422,10 @@ class TrainingRun {
 
   void measure_end(Device& device) {
     device.begin_phase("");
-    result_.adapter_distance =
-        estimate_distance(count_sketch_of(device, model_.model().trained()), first_parameters_);
     result_.starting_norm = estimate_distance(first_parameters_, {});
     try {
+      result_.adapter_distance =
+          estimate_distance(count_sketch_of(device, model_.model().trained()), first_parameters_);
       if (result_.cancelled) throw Cancelled();
       result_.after = score_ || task_.scored_rows == 0 ? score_ : score(device);
       const bool is_sound = result_.after ? result_.after->merit().has_value()

@@ -36,14 +36,13 @@ Decoder::Decoder(const Pass& pass, Keep keep) : pass_(pass) {
     rounded_ = round_parameters(device, pass.model.pair_parameters());
   }
   const ModelSpec& spec = pass.model.spec;
-  const Weights& weights = pass.model.weights;
   const int64_t tokens = pass.batch.tokens.rows;
   link_layers(keep);
 
   output_ = device.tensor(pass.batch.target_rows.rows, spec.hidden);
   Tensor x = device.tensor(tokens, spec.hidden);
   embed(pass, x);
-  weights.begin(Walk::kForward);
+  pass.model.shards().begin(Walk::kForward);
   for (size_t layer = 0; layer < spec.layers.size(); ++layer) {
     // A layer reads all of x before it writes y, so y may be x wherever x need not be kept.
     const Tensor y = narrows_at(layer)                      ? output_
@@ -104,7 +103,7 @@ void Decoder::link_layers(Keep keep) {
 
 LayerView Decoder::acquire(size_t layer) const {
   pass_.model.ranks().check_in();
-  const LayerWeights& weights = pass_.model.weights.acquire(layer);
+  const LayerWeights& weights = pass_.model.acquire(layer);
   return {pass_,
           layer,
           weights,
@@ -152,7 +151,7 @@ void Decoder::backward(const Tensor& d_output) const {
   if (!narrows_at(inputs_.size() - 1)) spread_over_all_rows();
   // With LoRA alone, the first layer's input needs no gradient.
   const bool goes_to_the_start = pass_.model.table(kEmbeddingTable) || !pass_.model.adapter->whole().empty();
-  pass_.model.weights.begin(Walk::kBackward);
+  pass_.model.shards().begin(Walk::kBackward);
   for (size_t index = inputs_.size(); index-- > 0;) {
     const auto scope = device.scope();
     const LayerView layer = acquire(index);

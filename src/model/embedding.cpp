@@ -1,5 +1,7 @@
 #include "model/embedding.h"
 
+#include "model/whole_table.h"
+
 namespace burnish {
 namespace {
 
@@ -45,8 +47,10 @@ void embed(const Pass& pass, const Tensor& x) {
   const float scale = pass.model.spec.embedding_scale;
   const TableAdapter table = pass.model.table(kEmbeddingTable);
   if (!table) return embed_by_base(pass, scale, x);
-  if (!table.is_whole()) embed_by_base(pass, 1, x);
-  if (table.values) device.run(op::GatherRows{table.values, pass.batch.tokens, x, table.places});
+  table.is_whole()
+      ? gather_table_rows(device, pass.model.trained(), table.values, Walk::kEmbedding, pass.batch.tokens, x)
+      : embed_by_base(pass, 1, x);
+  if (table.tokens) device.run(op::GatherRows{table.values, pass.batch.tokens, x, table.places});
   if (table.by_token) {
     const auto scope = device.scope();
     device.run(op::Product{
@@ -62,7 +66,9 @@ void embed_backward(const Pass& pass, const Tensor& dx) {
   if (!table || pass.model.ranks().part() > 0) return;
   if (const float scale = pass.model.spec.embedding_scale; scale != 1)
     device.run(op::Scale{dx, scale, {}, dx});
-  if (table.values)
+  if (table.is_whole())
+    scatter_table_rows(device, pass.gradient, table.values, Walk::kEmbeddingBackward, pass.batch.tokens, dx);
+  if (table.tokens)
     device.run(op::ScatterRows{dx, pass.batch.tokens, pass.gradient.of(table.values), table.places});
   if (!table.by_token) return;
   const auto scope = device.scope();

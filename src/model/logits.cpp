@@ -15,31 +15,38 @@ class Head {
 
   void forward(const Tensor& logits) const {
     const Tensor normed = normed_input();
-    if (!table_.is_whole()) {
+    if (table_.is_whole()) {
+      pass_.model.trained().for_each_slice(
+          table_.values, Walk::kHead, [&](int64_t first, const Tensor& rows) {
+            device_.run(op::Product{
+                .a = normed, .b = rows, .transpose_b = true, .y = logits.slice_columns(first, rows.rows)});
+          });
+    } else {
       pass_.model.weights.for_each_slice(Walk::kHead, [&](const VocabularySlice& slice) {
         const op::MatmulPart part{.weight = slice.matrix};
         device_.run(op::Matmul{
             .x = normed, .parts = {&part, 1}, .y = logits.slice_columns(slice.first, slice.matrix.rows)});
       });
     }
-    if (table_.values) {
+    if (table_.tokens) {
       const Tensor own = own_columns(logits);
       device_.run(op::Product{.a = normed, .b = table_.values, .transpose_b = true, .y = own});
-      if (table_.tokens) device_.run(op::SwapColumns{table_.tokens, logits, own});
+      device_.run(op::SwapColumns{table_.tokens, logits, own});
     }
     if (table_.by_token)
       device_.run(op::Product{
           .a = lower(normed), .b = table_.by_token, .transpose_b = true, .addend = logits, .y = logits});
   }
 
-  // The adapter has a share of the normed input's gradient, and so has each slice of the base's head.
+  // The adapter's rows and LoRA have a share of the normed input's gradient, and so has each slice of the
+  // head.
   void backward(const Tensor& d_logits) {
     const Tensor d_normed = device_.operand(hidden_.rows, hidden_.columns);
-    if (table_) {
+    if (table_.tokens || table_.by_token) {
       adapter_backward(d_logits, d_normed);
-      add_share(d_normed, table_.is_whole());
+      add_share(d_normed, false);
     }
-    if (table_.is_whole()) return;
+    if (table_.is_whole()) return whole_backward(d_logits, d_normed);
     pass_.model.weights.for_each_slice(Walk::kHead, [&](const VocabularySlice& slice) {
       device_.run(op::MatmulBackward{.dy = d_logits.slice_columns(slice.first, slice.matrix.rows),
                                      .weights = {&slice.matrix, 1},
@@ -64,7 +71,6 @@ class Head {
 
   // Room for the logits of the adapter's own rows.
   Tensor own_columns(const Tensor& logits) const {
-    if (table_.is_whole()) return logits;
     return device_.tensor(logits.rows, round_up(table_.values.rows, 8), MemoryUse::kLogits, logits.type)
         .slice_columns(0, table_.values.rows);
   }
@@ -76,13 +82,25 @@ class Head {
     return low;
   }
 
+  // Every part of a layer has the same head, so only the first adds to its gradient.
+  void add_gradient(const Tensor& parameters, const Tensor& a, const Tensor& b) const {
+    if (pass_.model.ranks().part() == 0) pass_.add_gradient(parameters, a, b);
+  }
+
+  void whole_backward(const Tensor& d_logits, const Tensor& d_normed) {
+    const Tensor normed = normed_input();
+    pass_.model.trained().for_each_slice(table_.values, Walk::kHeadBackward,
+                                         [&](int64_t first, const Tensor& rows) {
+                                           const Tensor own = d_logits.slice_columns(first, rows.rows);
+                                           add_gradient(rows, own, normed);
+                                           device_.run(op::Product{.a = own, .b = rows, .y = d_normed});
+                                           add_share(d_normed, first + rows.rows == d_logits.columns);
+                                         });
+  }
+
   // It leaves zeros in the columns that are not the base's.
   void adapter_backward(const Tensor& d_logits, const Tensor& d_normed) const {
     const auto scope = device_.scope();
-    // Every part of a layer has the same head, so only the first adds to its gradient.
-    const auto add_gradient = [&](const Tensor& parameters, const Tensor& a, const Tensor& b) {
-      if (pass_.model.ranks().part() == 0) pass_.add_gradient(parameters, a, b);
-    };
     const Tensor normed = normed_input();
     if (table_.by_token) {
       const Tensor low = lower(normed);
@@ -91,12 +109,10 @@ class Head {
       add_gradient(table_.by_hidden, low, normed);
       device_.run(op::Product{.a = low, .b = table_.by_hidden, .y = d_normed});
     }
-    if (!table_.values) return;
+    if (!table_.tokens) return;
     const Tensor own = own_columns(d_logits);
-    if (table_.tokens) {
-      device_.run(op::Zero{own});
-      device_.run(op::SwapColumns{table_.tokens, d_logits, own});
-    }
+    device_.run(op::Zero{own});
+    device_.run(op::SwapColumns{table_.tokens, d_logits, own});
     add_gradient(table_.values, own, normed);
     device_.run(op::Product{
         .a = own, .b = table_.values, .addend = table_.by_token ? d_normed : Tensor{}, .y = d_normed});

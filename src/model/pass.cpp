@@ -1,9 +1,20 @@
 #include "model/pass.h"
 
+#include "model/whole_table.h"
+
 namespace burnish {
 
+WeightShards& Model::shards() const {
+  return adapter != nullptr && trained().shards() != nullptr ? *trained().shards() : weights.shards();
+}
+
+const LayerWeights& Model::acquire(size_t layer) const {
+  shards().advance();
+  return weights.layer(layer);
+}
+
 std::vector<Json> Model::pool(const Json& own) const {
-  weights.begin(Walk::kNone);
+  finish_walks();
   std::vector<Json> all = ranks().gather(ranks().part() == 0 ? own : Json());
   std::vector<Json> pooled;
   for (size_t rank = 0; rank < all.size(); rank += ranks().mesh().tp) pooled.push_back(std::move(all[rank]));
@@ -14,7 +25,7 @@ Tensor Model::look_up_inputs(Device& device, const Tensor& tokens) const {
   const WholeParameter* table = adapter != nullptr ? adapter->find_whole(0, InputTableSpec::kName) : nullptr;
   if (table == nullptr) return weights.look_up(device, tokens);
   const Tensor rows = device.tensor(tokens.rows, table->values.columns);
-  device.run(op::GatherRows{table->values, tokens, rows});
+  gather_table_rows(device, trained(), table->values, Walk::kInputs, tokens, rows);
   return rows;
 }
 

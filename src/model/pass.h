@@ -17,7 +17,7 @@ struct Teaching;
 struct Model {
   const ModelSpec& spec;  // the weights' own
   const Weights& weights;
-  const Adapter* adapter = nullptr;  // whole, on every rank
+  const Adapter* adapter = nullptr;  // whole on every rank, unless it is full tuning's under fsdp
   const Teaching* teaching = nullptr;
 
   // What training changes.
@@ -30,8 +30,14 @@ struct Model {
     return adapter != nullptr ? adapter->tables()[which] : TableAdapter();
   }
   const Ranks& ranks() const { return weights.ranks; }
-  // Gathers a result from each data-parallel rank, in order, once each has been through its own rows. While
-  // it waits, this rank goes on sending its fsdp shards to the ranks that are still computing.
+
+  // Of the matrices that it computes with. A walk over the layers acquires each in turn, until the next.
+  WeightShards& shards() const;
+  const LayerWeights& acquire(size_t layer) const;
+  // Returns once every shard has been through its own rows, and meanwhile serves those that have not. That
+  // must happen between the walks of two adapters, since each may have shards of its own.
+  void finish_walks() const { shards().begin(Walk::kNone); }
+  // After that, gathers a result from each data-parallel rank, in order.
   std::vector<Json> pool(const Json& own) const;
 };
 

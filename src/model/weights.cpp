@@ -1,7 +1,6 @@
 #include "model/weights.h"
 
 #include <algorithm>
-#include <numeric>
 
 #include "model/weight_reader.h"
 
@@ -151,16 +150,14 @@ Weights::Weights(Device& device, const ModelSpec& whole, const WeightSource& sou
       list.read_biases(parameter, *experts);
     }
   }
-  std::vector<size_t> forward(layers_.size());
-  std::iota(forward.begin(), forward.end(), 0);
-  const std::vector<size_t> embedding = list.add_sliced(table.front());
-  const std::vector<size_t> head = table.back().role == kHead ? list.add_sliced(table.back()) : embedding;
+  WeightShards::Routes routes = WeightShards::routes_of_layers(layers_.size());
+  routes[Walk::kEmbedding] = list.add_sliced(table.front());
+  routes[Walk::kHead] = table.back().role == kHead ? list.add_sliced(table.back()) : routes[Walk::kEmbedding];
 
   std::vector<uint64_t> sizes(list.bundles.size());
   std::ranges::transform(list.bundles, sizes.begin(), &MatrixBundle::bytes);
-  shards_ = std::make_unique<WeightShards>(
-      device, ranks, sizes,
-      WeightShards::Routes{head, {forward.rbegin(), forward.rend()}, forward, embedding});
+  shards_ = std::make_unique<WeightShards>(ranks, sizes, std::move(routes));
+  shards_->place_at(device.tensor(1, shards_->bytes(), MemoryUse::kWeights, DType::kU8).address);
   for (size_t i = 0; i < list.bundles.size(); ++i) {
     for (MatrixBundle::Member& member : list.bundles[i].members) {
       member.matrices.first.address += shards_->address(i);
@@ -186,11 +183,6 @@ Weights::Weights(Device& device, const ModelSpec& whole, const WeightSource& sou
     rope_frequencies.push_back(
         device.copy_of(both, MemoryUse::kWeights).view(0, 2, std::ssize(rope.frequencies)));
   }
-}
-
-const LayerWeights& Weights::acquire(size_t layer) const {
-  shards_->advance();
-  return layers_[layer];
 }
 
 void Weights::for_each_slice(Walk table, const std::function<void(const VocabularySlice&)>& visit) const {

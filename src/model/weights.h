@@ -5,6 +5,7 @@
 #include <memory>
 #include <vector>
 
+#include "device/device.h"
 #include "model/checkpoint.h"
 #include "model/shards.h"
 #include "model/split.h"
@@ -63,9 +64,9 @@ class Weights {
   Tensor ones;                           // as wide as the widest norm, for one that has no weight
   std::vector<Tensor> rope_frequencies;  // for each RopeSpec, as op::RotaryAngles takes them
 
-  // A forward or a backward walk acquires every layer in turn. Each is valid until the next.
-  void begin(Walk walk) const { shards_->begin(walk); }
-  const LayerWeights& acquire(size_t layer) const;
+  WeightShards& shards() const { return *shards_; }
+  // Its matrices are there only while a walk is at that layer: see Model::acquire.
+  const LayerWeights& layer(size_t index) const { return layers_[index]; }
 
   // `table` is Walk::kEmbedding or Walk::kHead.
   void for_each_slice(Walk table, const std::function<void(const VocabularySlice&)>& visit) const;

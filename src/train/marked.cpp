@@ -99,6 +99,7 @@ Step MarkedObjective::step(int64_t index, const PassPlan& plan) {
   if (options_.loss.subtracts_kl) estimate_kl(own, plan);
   parts_.clear();
   for (const Batch& batch : step.batches) score_reference(parts_.emplace_back(batch), batch, plan);
+  reference_.finish_walks();
   return step;
 }
 

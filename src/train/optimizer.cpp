@@ -17,29 +17,39 @@ Optimizer::Optimizer(Device& device, const ParameterSet& parameters, const Optim
     device.run(op::Zero{tensor});
     return tensor;
   };
-  const int64_t size = parameters.values().columns;
-  gradient_.values = zeros(size);
+  gradient_.values = zeros(parameters.values().columns);
+  parameters.use_gradient(gradient_.values);
+  const int64_t size = parameters.held();
   for (Tensor* moment : {&first_moment_, &second_moment_})
     *moment = options.eight_bits ? Tensor{zeros(divide_up(size, 4)).address, DType::kU8, 1, size, size}
                                  : zeros(size);
   if (options.eight_bits) moment_scales_ = zeros(2 * divide_up(size, op::AdamW8::kBlock));
+  for (const Moment& moment : moments()) parameters.expose(moment.flat);
 }
 
-std::vector<std::pair<std::string, Tensor>> Optimizer::moments() const {
-  std::vector<std::pair<std::string, Tensor>> named = {{"first_moment", first_moment_},
-                                                       {"second_moment", second_moment_}};
-  if (moment_scales_) named.emplace_back("scales", moment_scales_);
-  return named;
+std::vector<Optimizer::Moment> Optimizer::moments() const {
+  const int64_t size = gradient_.set->used();
+  std::vector<Moment> all = {{"first_moment", first_moment_, first_moment_.type, size},
+                             {"second_moment", second_moment_, second_moment_.type, size}};
+  if (!moment_scales_) return all;
+  // A block's two scales move as one element.
+  const int64_t blocks = moment_scales_.columns / 2;
+  all.push_back({"scales",
+                 {moment_scales_.address, DType::kF64, 1, blocks, blocks},
+                 DType::kF32,
+                 2 * divide_up(size, op::AdamW8::kBlock),
+                 op::AdamW8::kBlock});
+  return all;
 }
 
 Json Optimizer::save(const fs::path& file) const {
+  const ParameterSet& set = *gradient_.set;
   std::vector<StreamedTensor> tensors;
-  for (const auto& [name, row] : moments()) {
-    tensors.push_back({name, row.type, {row.columns}, [this, whole = row](const ByteSink& sink) {
-                         for_each_piece(whole, [&](const Tensor& piece, int64_t) {
-                           sink(device_.download<std::byte>(piece));
-                         });
-                       }});
+  for (const Moment& moment : moments()) {
+    tensors.push_back(
+        {moment.name, moment.stored_type, {moment.stored_size}, [&, moment](const ByteSink& sink) {
+           set.download(device_.backend(), moment.flat, {0, set.used()}, sink, moment.grain);
+         }});
   }
   stream_safetensors(file, tensors);
   return {{"updates", updates_}, {"gradient_scale", gradient_.scale}};
@@ -47,16 +57,16 @@ Json Optimizer::save(const fs::path& file) const {
 
 void Optimizer::restore(const fs::path& file, const Json& state) {
   const Safetensors stored({&file, 1});
-  for (const auto& [name, row] : moments()) {
-    const StoredTensor* tensor = stored.find(name);
-    if (tensor == nullptr || tensor->bytes != row.bytes())
+  for (const Moment& moment : moments()) {
+    const StoredTensor* tensor = stored.find(moment.name);
+    if (tensor == nullptr ||
+        std::cmp_not_equal(tensor->bytes, moment.stored_size * size_of(moment.stored_type)))
       throw InputError("{} is of another optimizer or adapter. Resume with the run's own settings",
                        file.string());
-    for_each_piece(row, [&](const Tensor& piece, int64_t first) {
-      std::vector<std::byte> bytes(piece.bytes());
-      tensor->read(first * size_of(piece.type), bytes);
-      device_.upload(bytes, piece);
-    });
+    const auto fill = [&](int64_t first, std::span<std::byte> piece) {
+      tensor->read(first * size_of(moment.flat.type), piece);
+    };
+    gradient_.set->upload(device_.backend(), moment.flat, {0, gradient_.set->used()}, fill, moment.grain);
   }
   updates_ = state.at("updates");
   gradient_.scale = std::min(highest_scale_, state.at("gradient_scale").get<float>());
@@ -65,8 +75,11 @@ void Optimizer::restore(const fs::path& file, const Json& state) {
 double Optimizer::gradient_norm() const {
   const auto scope = device_.scope();
   const Tensor sum = device_.tensor(1, 1, MemoryUse::kOptimizer, DType::kF64);
-  device_.run(op::SumOfSquares{gradient_.values, sum});
-  return std::sqrt(device_.download<double>(sum).front()) / gradient_.scale;
+  const std::vector<double> squares = gradient_.set->sum_once([&](Extent places) {
+    device_.run(op::SumOfSquares{gradient_.values.view(places.first, 1, places.count), sum});
+    return device_.download<double>(sum);
+  });
+  return std::sqrt(squares.front()) / gradient_.scale;
 }
 
 bool Optimizer::lower_gradient_scale() {
@@ -75,15 +88,24 @@ bool Optimizer::lower_gradient_scale() {
   return true;
 }
 
+void Optimizer::update_places(op::AdamW adam, int64_t first, int64_t count) {
+  constexpr int64_t kBlock = op::AdamW8::kBlock;
+  adam.gradient = gradient_.values.view(first, 1, count);
+  adam.first_moment = first_moment_.view(first, 1, count);
+  adam.second_moment = second_moment_.view(first, 1, count);
+  adam.parameters = gradient_.set->values().view(first, 1, count);
+  moment_scales_
+      ? device_.run(op::AdamW8{adam, moment_scales_.view(first / kBlock * 2, divide_up(count, kBlock), 2)})
+      : device_.run(adam);
+}
+
 void Optimizer::update(double learning_rate, double norm) {
   constexpr double kClipEpsilon = 1e-6;  // PyTorch's
   const double limit = options_.max_gradient_norm.value_or(INFINITY);
   ++updates_;
-  const std::vector<ParameterSet::Group>& groups = gradient_.set->groups();
+  const ParameterSet& set = *gradient_.set;
+  const std::vector<ParameterSet::Group>& groups = set.groups();
   for (size_t i = 0; i < groups.size(); ++i) {
-    const int64_t first = groups[i].first;
-    const int64_t count = (i + 1 < groups.size() ? groups[i + 1].first : gradient_.values.columns) - first;
-    if (count == 0) continue;
     const op::AdamW adam{
         .learning_rate = learning_rate * (groups[i].is_embedding ? options_.embedding_share : 1),
         .beta1 = options_.beta1,
@@ -91,15 +113,10 @@ void Optimizer::update(double learning_rate, double norm) {
         .epsilon = options_.epsilon,
         .weight_decay = groups[i].decays ? options_.weight_decay : 0,
         .step = updates_,
-        .gradient_scale = std::min(1.0, limit / (norm + kClipEpsilon)) / gradient_.scale,
-        .gradient = gradient_.values.view(first, 1, count),
-        .first_moment = first_moment_.view(first, 1, count),
-        .second_moment = second_moment_.view(first, 1, count),
-        .parameters = gradient_.set->values().view(first, 1, count)};
-    constexpr int64_t kBlock = op::AdamW8::kBlock;
-    moment_scales_
-        ? device_.run(op::AdamW8{adam, moment_scales_.view(first / kBlock * 2, divide_up(count, kBlock), 2)})
-        : device_.run(adam);
+        .gradient_scale = std::min(1.0, limit / (norm + kClipEpsilon)) / gradient_.scale};
+    const int64_t end = i + 1 < groups.size() ? groups[i + 1].first : set.used();
+    set.for_each_held({groups[i].first, end - groups[i].first},
+                      [&](Extent indices, int64_t place) { update_places(adam, place, indices.count); });
   }
   // The scale grows back, so that one steep step does not cost all later ones their precision. If it proves
   // too high, one step is computed twice.

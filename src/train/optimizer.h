@@ -40,8 +40,17 @@ class Optimizer {
   void restore(const fs::path& file, const Json& state);
 
  private:
-  // By their names in a checkpoint. Each is one row.
-  std::vector<std::pair<std::string, Tensor>> moments() const;
+  // A tensor of a checkpoint, and this rank's part of it. See ParameterSet::upload.
+  struct Moment {
+    std::string name;
+    Tensor flat;
+    DType stored_type;
+    int64_t stored_size;
+    int64_t grain = 1;
+  };
+
+  std::vector<Moment> moments() const;
+  void update_places(op::AdamW adam, int64_t first, int64_t count);
 
   Device& device_;
   OptimizerOptions options_;

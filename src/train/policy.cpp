@@ -166,9 +166,7 @@ void PolicyObjective::score_reference(Part& part, const Batch& batch, const Pass
   part.reference_log_probs = joined(part.completions, &RewardedCompletion::reference_log_probs);
   if (options_.beta == 0 || part.reference_log_probs.size() == part.advantages.size()) return;
   device_.begin_phase("reference");
-  part.reference_log_probs =
-      score_batch(device_, {model_.spec, model_.weights, reference_}, batch, plan, options_.temperature)
-          .log_probs;
+  part.reference_log_probs = score_batch(device_, reference_, batch, plan, options_.temperature).log_probs;
   share_out(part.reference_log_probs, part.completions, &RewardedCompletion::reference_log_probs);
 }
 
@@ -231,6 +229,7 @@ Step PolicyObjective::step(int64_t index, const PassPlan& plan) {
     score_reference(parts_[i], step.batches[i], plan);
     parts_[i].old_log_probs = joined(parts_[i].completions, &RewardedCompletion::old_log_probs);
   }
+  if (options_.beta != 0) reference_.finish_walks();
   return step;
 }
 

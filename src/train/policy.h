@@ -71,7 +71,7 @@ class PolicyObjective final : public Objective {
         model_(model),
         options_(options),
         source_(std::move(source)),
-        reference_(reference) {}
+        reference_{model.spec, model.weights, reference} {}
 
   Step step(int64_t index, const PassPlan& plan) override;
   Batch worst_batch(const PassPlan& plan) override;
@@ -113,7 +113,7 @@ class PolicyObjective final : public Objective {
   Model model_;
   PolicyOptions options_;
   RolloutSource source_;
-  const Adapter* reference_;
+  Model reference_;
   Rollout rollout_;
   int64_t iterations_left_ = 0;
   int64_t trained_tokens_ = 0;  // of all the step's completions

@@ -25,8 +25,8 @@ void PreferenceObjective::score_reference(const PairBatch& pairs, const PassPlan
   const auto is_known = [&](const PlacedPair& pair) { return known_.has(pair.row); };
   if (!options_.loss.has_reference() || std::ranges::all_of(pairs.pairs, is_known)) return;
   device_.begin_phase("reference");
-  const std::vector<PairSums> sums = pairs.sum(
-      score_batch(device_, {model_.spec, model_.weights, reference_}, pairs.batch, plan, 1).log_probs);
+  const std::vector<PairSums> sums =
+      pairs.sum(score_batch(device_, reference_, pairs.batch, plan, 1).log_probs);
   for (size_t i = 0; i < sums.size(); ++i) {
     if (!is_known(pairs.pairs[i])) known_[pairs.pairs[i].row] = sums[i].answers;
   }
@@ -55,6 +55,7 @@ Step PreferenceObjective::step(int64_t index, const PassPlan& plan) {
     score_reference(part.pairs, plan);
     step.batches.push_back(part.pairs.batch);
   }
+  reference_.finish_walks();
   return step;
 }
 

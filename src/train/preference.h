@@ -25,7 +25,7 @@ class PreferenceObjective final : public Objective {
         layout_{model.spec, pairs, options.loss.trains_prompt(),
                 options.balances ? RowEnds::kKept : RowEnds::kDropped},
         options_(options),
-        reference_(reference),
+        reference_{model.spec, model.weights, reference},
         known_(known) {}
 
   Step step(int64_t index, const PassPlan& plan) override;
@@ -55,7 +55,7 @@ class PreferenceObjective final : public Objective {
   Model model_;
   PairLayout layout_;
   PreferenceOptions options_;
-  const Adapter* reference_;
+  Model reference_;
   ReferenceSums& known_;
   std::vector<Part> parts_;
   std::map<int64_t, CrossEntropyWeights> weights_;  // in the step's loss, by pair

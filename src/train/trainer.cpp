@@ -97,7 +97,7 @@ void Trainer::rehearse(const Batch& batch) {
 }
 
 // Each target was weighted for the whole step, so shares simply add: those of other rows, and of other parts
-// of a layer. Every rank then has the same gradient, and makes the same update.
+// of a layer. Ranks that hold the same values then have the same gradient, and make the same update.
 void Trainer::sum_over_ranks(double loss, int64_t targets, StepMetrics& metrics) {
   if (model_.ranks().is_linked()) device_.begin_phase("other ranks");
   metrics.loss = 0;
@@ -106,7 +106,7 @@ void Trainer::sum_over_ranks(double loss, int64_t targets, StepMetrics& metrics)
     metrics.loss += share[0].get<double>();
     metrics.trained_tokens += share[1].get<int64_t>();
   }
-  model_.ranks().sum(optimizer_.gradient().values);
+  model_.trained().sum_gradient(optimizer_.gradient().values);
 }
 
 void Trainer::run_passes(const Step& step, StepMetrics& metrics, const TrainerCallbacks& callbacks) {

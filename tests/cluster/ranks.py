@@ -77,7 +77,9 @@ def lines(path):
 
 
 def adapter_of(folder):
-    content = (Path(folder) / "adapter/adapter_model.safetensors").read_bytes()
+    """Or its whole model."""
+    files = [Path(folder) / "adapter/adapter_model.safetensors", Path(folder) / "model/model.safetensors"]
+    content = next(file for file in files if file.exists()).read_bytes()
     start = 8 + int.from_bytes(content[:8], "little")
     return {
         name: array.array("f", content[start + tensor["data_offsets"][0] : start + tensor["data_offsets"][1]])

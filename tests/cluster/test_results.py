@@ -224,12 +224,3 @@ def test_a_dry_run_plans_one_rank_with_no_launcher(axes, most):
     assert part["mesh"] == {"dp": 1, "fsdp": 1, "tp": 1} | axes
     share = part["memory"]["weights_bytes"] / whole["memory"]["weights_bytes"]
     assert 1 / math.prod(axes.values()) < share < most
-
-
-def test_full_tuning():
-    words = [*SFT, f"model={MODELS / 'gemma3'}", "model.tuning=full", "optimizer.learning_rate=1e-3"]
-    run([*words, rows_a_step(4, {}), "output_dir=one"])
-    run_on({"dp": 2}, [*words, rows_a_step(4, {"dp": 2}), "output_dir=many"])
-    losses = [[line["loss"] for line in lines(f"{name}/metrics.jsonl")] for name in ("one", "many")]
-    assert losses[1] == pytest.approx(losses[0], rel=1e-4)
-    assert Path("many/model/model.safetensors").exists()

@@ -28,11 +28,9 @@ TEST_P(BeyondLora, EachWholeParametersGradientMatchesFiniteDifferences) {
       with_trained(without_near_ties(copy).name, {.is_full = true}, {"cpu", "fp32"});
   const std::vector<float> gradient = own_gradient(*model, {.head_chunk = 64}).second;
   std::set<std::pair<std::string_view, Parameter::Role>> seen;
-  for (const auto& [parameter, values] : model->model().adapter->whole()) {
+  for (const auto& [parameter, values, first] : model->model().adapter->whole()) {
     if (!seen.emplace(parameter.local_name, parameter.role).second) continue;
-    const std::span own(
-        &gradient[(values.address - model->model().trained().values().address) / sizeof(float)],
-        values.size());
+    const std::span own(&gradient[first], values.size());
     const double norm = std::sqrt(std::inner_product(own.begin(), own.end(), own.begin(), 0.0));
     const std::vector<float> start = device.download(values);
     const auto loss_at = [&, &moved = values](double distance) {

@@ -131,7 +131,7 @@ class MoreThanLora : public OnGpu {};
 
 TEST_P(MoreThanLora, EachKindGivesTheCpusGradientAndTokens) {
   const bool has_experts = loaded.spec().experts() != nullptr;
-  const int64_t example = 1;
+  const int64_t example = 0;
   const Batch batch = make_batches(rows, {&example, 1}, 1000).front();
   for (const LoraOptions& kind : kinds_beyond_lora(loaded.spec())) {
     if (has_experts && !kind.is_full) continue;

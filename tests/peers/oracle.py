@@ -34,7 +34,7 @@ if importlib.util.find_spec("bitsandbytes"):  # a machine that only tests its GP
     from bitsandbytes.functional import get_4bit_type
 
     torch.library.register_kernel("bitsandbytes::dequantize_4bit", "cpu", dequantize_portably)
-    # Where it finds bf16, it repacks a layer for inference, which fails at some sizes and rounds at the others.
+    # With bf16 it repacks a layer for inference, which fails at some sizes and rounds at the others.
     importlib.import_module("bitsandbytes.nn.modules").has_avx512bf16 = lambda: False
 
 

@@ -15,32 +15,27 @@ ReferenceAdapter::ReferenceAdapter(const LoadedModel& model, const RunStart& sta
 
 void ReferenceAdapter::load(Device& device, const Model& model) {
   if (!exists()) return;
-  adapter_.emplace(device, model.spec, model.adapter->spec()).copy_from(device, *model.adapter);
+  adapter_.emplace(device, model.spec, model.adapter->spec(), model.ranks())
+      .copy_from(device, *model.adapter);
   if (!file_) return;
-  const Tensor& parameters = adapter_->parameters();
+  const ParameterSet& set = adapter_->parameter_set();
   const Safetensors file({&*file_, 1});
   const StoredTensor* stored = file.find("parameters");
   if (stored == nullptr)
     throw InputError("{} has no tensor named parameters. Use an earlier checkpoint", file_->string());
-  stored->expect_shape({parameters.rows, parameters.columns});
-  for_each_piece(parameters, [&](const Tensor& piece, int64_t first) {
-    std::vector<float> values(piece.size());
-    stored->read_floats(first, values);
-    device.upload(values, piece);
+  stored->expect_shape({1, set.used()});
+  set.upload(device.backend(), set.values(), {0, set.used()}, [&](int64_t first, std::span<std::byte> piece) {
+    stored->read_floats(first, {reinterpret_cast<float*>(piece.data()), piece.size() / sizeof(float)});
   });
 }
 
 void ReferenceAdapter::save(Backend& backend, const fs::path& folder) const {
   if (!adapter_) return;
-  const Tensor& parameters = adapter_->parameters();
+  const ParameterSet& set = adapter_->parameter_set();
   const auto write = [&](const ByteSink& sink) {
-    for_each_piece(parameters, [&](const Tensor& piece, int64_t /*first*/) {
-      std::vector<std::byte> bytes(piece.bytes());
-      backend.download(piece, bytes);
-      sink(bytes);
-    });
+    set.download(backend, set.values(), {0, set.used()}, sink);
   };
-  const StreamedTensor tensor{"parameters", DType::kF32, {1, parameters.columns}, write};
+  const StreamedTensor tensor{"parameters", DType::kF32, {1, set.used()}, write};
   stream_safetensors(folder / kFile, {&tensor, 1});
 }
 

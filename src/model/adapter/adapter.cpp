@@ -1,6 +1,7 @@
 #include "model/adapter/adapter.h"
 
 #include <algorithm>
+#include <numeric>
 #include <utility>
 
 namespace burnish {
@@ -14,6 +15,39 @@ bool is_of_a_linear(const Parameter& parameter) {
 // Transformers goes by these words too.
 bool decays(const Parameter& parameter) {
   return parameter.name.find("bias") == std::string::npos && parameter.name.find("norm") == std::string::npos;
+}
+
+// A bundle for each layer's matrices, and then the tables in slices of about that size.
+ParameterSet::Sharding shard_by_layer(const std::vector<WholeParameter>& whole, size_t layers) {
+  using enum Parameter::Role;
+  constexpr int64_t kBlock = ParameterSet::kBlock;
+  ParameterSet::Sharding sharding{.bundles = std::vector<Extent>(layers),
+                                  .routes = WeightShards::routes_of_layers(layers)};
+  for (const auto& [parameter, values, first] : whole) {
+    if (parameter.role != kProjection && parameter.role != kExperts) continue;
+    Extent& bundle = sharding.bundles[parameter.home()];
+    if (bundle.count == 0) bundle.first = first;
+    bundle.count = round_up(first + values.size(), kBlock) - bundle.first;
+  }
+  const int64_t largest = std::ranges::max(sharding.bundles, {}, &Extent::count).count;
+  for (const auto& [parameter, values, first] : whole) {
+    if (!parameter.is_table() && parameter.role != kInputTable) continue;
+    // A slice is whole rows and whole blocks, and its logits start aligned.
+    const int64_t grain = std::lcm(8 * values.columns, kBlock);
+    const int64_t step = std::max(grain, largest / grain * grain);
+    const int64_t size = round_up(values.size(), kBlock);
+    std::vector<size_t> route;
+    for (int64_t done = 0; done < size; done += step) {
+      route.push_back(sharding.bundles.size());
+      sharding.bundles.push_back({first + done, std::min(step, size - done)});
+    }
+    WeightShards::Routes& routes = sharding.routes;
+    if (parameter.role == kInputTable) routes[Walk::kInputs] = routes[Walk::kInputsBackward] = route;
+    if (parameter.role == kEmbedding) routes[Walk::kEmbedding] = routes[Walk::kEmbeddingBackward] = route;
+    if (parameter.is_table())
+      routes[Walk::kHead] = routes[Walk::kHeadBackward] = route;  // an untied head is last
+  }
+  return sharding;
 }
 
 }  // namespace
@@ -44,10 +78,17 @@ Adapter::Adapter(const ModelSpec& model, AdapterSpec spec, ParameterSet set)
   for (const Parameter& table : list_tables(model)) add_table(model, table);
 }
 
-Adapter::Adapter(Device& device, const ModelSpec& model, AdapterSpec spec)
-    : Adapter(model, spec,
-              ParameterSet(device, Adapter(model, spec, {}).set_.used(),
-                           spec.is_full ? MemoryUse::kWeights : MemoryUse::kAdapter)) {
+// It is called on an adapter that has only counted.
+ParameterSet Adapter::make_room(Device& device, const ModelSpec& model, const Ranks& ranks) const {
+  ParameterSet::Sharding sharding;
+  if (spec_.is_full && ranks.mesh().fsdp > 1) sharding = shard_by_layer(whole_, model.layers.size());
+  sharding.ranks = ranks;
+  return {device, set_.used(), spec_.is_full ? MemoryUse::kWeights : MemoryUse::kAdapter,
+          std::move(sharding)};
+}
+
+Adapter::Adapter(Device& device, const ModelSpec& model, const AdapterSpec& spec, const Ranks& ranks)
+    : Adapter(model, spec, Adapter(model, spec, {}).make_room(device, model, ranks)) {
   for (size_t i = 0; i < tables_.size(); ++i) {
     const std::vector<TokenId>& rows =
         spec_.tables[i == kHeadTable && spec_.shares_table(model) ? kEmbeddingTable : i].rows;
@@ -99,7 +140,8 @@ void Adapter::add_pairs(const ModelSpec& model) {
   }
 }
 
-// A Linear's weights lie side by side, and so do its biases, so that one product serves them all.
+// A Linear's weights lie side by side, and so do its biases, so that one product serves them all. A
+// layer's weights are whole blocks, so that fsdp can give them to a rank.
 void Adapter::add_matrices(const ParameterTable& whole) {
   for (const bool of_biases : {false, true}) {
     size_t linear = 0;
@@ -109,6 +151,8 @@ void Adapter::add_matrices(const ParameterTable& whole) {
           parameter.role == Parameter::Role::kBias || parameter.role == Parameter::Role::kExpertBiases;
       if (!is_bias) linear = parameter.linear;  // the experts' biases know only that they follow their stack
       if (is_bias != of_biases) continue;
+      if (!is_bias && !whole_.empty() && whole_.back().parameter.home() != parameter.home())
+        set_.start_block();
       const int64_t rows = is_bias ? parameter.experts() : parameter.experts() * parameter.outputs();
       const int64_t columns = parameter.size() / rows;
       Tensor& all = is_bias ? matrices_[linear].biases : matrices_[linear].weight;
@@ -119,8 +163,9 @@ void Adapter::add_matrices(const ParameterTable& whole) {
         if (is_bias) all.stride = all.columns += columns;
         if (!is_bias) all.rows += rows;
       }
-      whole_.push_back({parameter, set_.members().back().values});
+      whole_.push_back({parameter, set_.members().back().values, set_.used() - parameter.size()});
     }
+    if (!whole_.empty()) set_.start_block();
   }
 }
 
@@ -128,7 +173,9 @@ void Adapter::add_whole(const Parameter& parameter, ParameterSet::Group group) {
   const bool is_table = group.is_embedding;
   const int64_t rows = is_table ? parameter.outputs() : parameter.inputs();
   by_name_[{parameter.home(), parameter.local_name}] = whole_.size();
-  whole_.push_back({parameter, set_.add_to_group(group, parameter.module, rows, parameter.size() / rows)});
+  const Tensor values = set_.add_to_group(group, parameter.module, rows, parameter.size() / rows);
+  whole_.push_back({parameter, values, set_.used() - parameter.size()});
+  if (is_table) set_.start_block();
 }
 
 void Adapter::add_table(const ModelSpec& model, const Parameter& table) {

@@ -57,17 +57,16 @@ struct TableAdapter {
 struct WholeParameter {
   Parameter parameter;
   Tensor values;
+  int64_t first = 0;  // its index in the ParameterSet
 
   bool has_taps() const { return parameter.role == Parameter::Role::kVector && parameter.inputs() > 1; }
-  // Both go by the checkpoint's order, a piece at a time. A convolution is one piece.
-  void upload(Device& device, int64_t first, std::span<const float> piece) const;
-  void download(const Device& device, const ByteSink& sink) const;
 };
 
 // All that is trained, as the members of one ParameterSet.
 class Adapter {
  public:
-  Adapter(Device& device, const ModelSpec& model, AdapterSpec spec);
+  // Under fsdp, full tuning's matrices and tables are sharded.
+  Adapter(Device& device, const ModelSpec& model, const AdapterSpec& spec, const Ranks& ranks = {});
 
   // As PEFT does, so that the model starts unchanged: A uniform within 1 / sqrt(inputs) and B zero, but for
   // the embedding's LoRA, whose A is zero. All else starts as the base has it.
@@ -96,6 +95,9 @@ class Adapter {
     return index != nullptr ? &whole_[*index] : nullptr;
   }
   const std::vector<WholeParameter>& whole() const { return whole_; }
+  // Both go by the checkpoint's order, a piece at a time. A convolution is one piece.
+  void upload(Device& device, const WholeParameter& whole, int64_t first, std::span<const float> piece) const;
+  void download(const Device& device, const WholeParameter& whole, const ByteSink& sink) const;
   const std::array<TableAdapter, 2>& tables() const { return tables_; }
 
  private:
@@ -108,6 +110,7 @@ class Adapter {
   }
 
   Adapter(const ModelSpec& model, AdapterSpec spec, ParameterSet set);
+  ParameterSet make_room(Device& device, const ModelSpec& model, const Ranks& ranks) const;
   void add_pairs(const ModelSpec& model);
   void add_matrices(const ParameterTable& whole);
   void add_whole(const Parameter& parameter, ParameterSet::Group group);

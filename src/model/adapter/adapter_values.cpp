@@ -26,18 +26,20 @@ void fill_normally(Device& device, Random random, const Tensor& tensor) {
 
 }  // namespace
 
-void WholeParameter::upload(Device& device, int64_t first, std::span<const float> piece) const {
-  if (has_taps()) return device.upload(transposed(piece, values.columns), values);
-  device.backend().upload(std::as_bytes(piece), values.view(first, 1, std::ssize(piece)));
+void Adapter::upload(Device& device, const WholeParameter& whole, int64_t first,
+                     std::span<const float> piece) const {
+  if (whole.has_taps()) return device.upload(transposed(piece, whole.values.columns), whole.values);
+  set_.upload(device.backend(), parameters(), {whole.first + first, std::ssize(piece)},
+              [&](int64_t within, std::span<std::byte> bytes) {
+                std::ranges::copy(std::as_bytes(piece.subspan(within)).first(bytes.size()), bytes.begin());
+              });
 }
 
-void WholeParameter::download(const Device& device, const ByteSink& sink) const {
-  if (has_taps()) {
-    const std::vector<float> by_channel = transposed(device.download(values), values.rows);
-    return sink(std::as_bytes(std::span(by_channel)));
-  }
-  for_each_piece(values.view(0, 1, values.size()),
-                 [&](const Tensor& piece, int64_t /*first*/) { sink(device.download<std::byte>(piece)); });
+void Adapter::download(const Device& device, const WholeParameter& whole, const ByteSink& sink) const {
+  if (!whole.has_taps())
+    return set_.download(device.backend(), parameters(), {whole.first, whole.values.size()}, sink);
+  const std::vector<float> by_channel = transposed(device.download(whole.values), whole.values.rows);
+  sink(std::as_bytes(std::span(by_channel)));
 }
 
 void Adapter::measure_base(Device& device, const ModelSpec& model, const Checkpoint& base,
@@ -73,7 +75,7 @@ void Adapter::initialize(Device& device, Random random, const ModelSpec& model, 
   }
   for (const WholeParameter& whole : whole_) {
     base.read_rows(whole.parameter, model, quantize,
-                   [&](int64_t first, std::span<const float> piece) { whole.upload(device, first, piece); });
+                   [&](int64_t first, std::span<const float> piece) { upload(device, whole, first, piece); });
   }
   const std::array<Parameter, 2> of_model = list_tables(model);
   for (size_t i = 0; i < tables_.size(); ++i) {

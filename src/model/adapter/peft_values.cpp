@@ -52,7 +52,7 @@ class PeftTensors {
   void add_whole() {
     for (const WholeParameter& whole : adapter_.whole()) {
       const Parameter& parameter = whole.parameter;
-      const auto write = [&](const ByteSink& sink) { whole.download(device_, sink); };
+      const auto write = [&](const ByteSink& sink) { adapter_.download(device_, whole, sink); };
       const bool is_head = parameter.role == Parameter::Role::kHead;
       all.push_back({is_head ? path_of(parameter.module) + ".weight"
                              : path_of(parameter.name.substr(model_.module_prefix.size())),
@@ -163,7 +163,7 @@ void PeftAdapter::load_into(Device& device, const ModelSpec& model, const Adapte
     for (int64_t first = 0; first < own.values.size(); first += step) {
       std::vector<float> piece(std::min(step, own.values.size() - first));
       stored->read_floats(first, piece);
-      own.upload(device, first, piece);
+      adapter.upload(device, own, first, piece);
     }
   }
   for (size_t i = 0; const Parameter& table : list_tables(model)) {

@@ -3,6 +3,7 @@
 #include <numbers>
 
 #include "model/blocks/residual.h"
+#include "model/whole_table.h"
 
 namespace burnish {
 namespace {
@@ -73,7 +74,8 @@ void InputTableSpec::backward(const LayerView& first_layer, const Tensor& embedd
   if (const WholeParameter* table = pass.model.adapter->find_whole(0, kName)) {
     device.run(
         op::Scale{d_inputs, std::sqrt(static_cast<float>(pass.model.spec.input_table->width)), {}, d_inputs});
-    device.run(op::ScatterRows{d_inputs, pass.batch.tokens, pass.gradient.of(table->values)});
+    scatter_table_rows(device, pass.gradient, table->values, Walk::kInputsBackward, pass.batch.tokens,
+                       d_inputs);
   }
 }
 
