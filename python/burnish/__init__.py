@@ -5,7 +5,7 @@ import atexit
 from . import _native, chat_templates, cuda, rewards
 from .callbacks import EarlyStoppingCallback, TrainerCallback, TrainerControl, TrainerState
 from .chat_templates import get_chat_template, standardize_data_formats, standardize_sharegpt
-from .completions import SamplingParams
+from .completions import SamplingParams, StructuredOutputsParams
 from .configs import (
     DistillationConfig,
     DPOConfig,
@@ -92,6 +92,7 @@ __all__ = [
     "SamplingParams",
     "StoppingCriteria",
     "StoppingCriteriaList",
+    "StructuredOutputsParams",
     "TaskType",
     "Tensor",
     "TextIteratorStreamer",

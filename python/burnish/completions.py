@@ -8,11 +8,20 @@ from typing import Any, ClassVar
 from .arguments import Config, Others, require_ours, whole_number
 from .devices import next_seed
 from .errors import InputError
-from .generation import answer_prompts, sampling_keys
+from .generation import answer_prompts, output_keys, sampling_keys
 from .keys import Keys
 from .listener import Listener
 from .model_state import ModelState
 from .tensors import as_many
+
+
+@dataclasses.dataclass(init=False)
+class StructuredOutputsParams(Config):
+    choice: Sequence[str] | None = None
+    json: Any = None
+    json_object: bool = False
+
+    _others: ClassVar[Others] = Others(lacking="regex grammar structural_tag whitespace_pattern")
 
 
 @dataclasses.dataclass(init=False)
@@ -29,9 +38,11 @@ class SamplingParams(Config):
     stop_token_ids: Sequence[int] | None = None
     ignore_eos: bool = False
     include_stop_str_in_output: bool = False
+    logprobs: int | None = None
+    structured_outputs: StructuredOutputsParams | None = None
 
     _others: ClassVar[Others] = Others(
-        lacking="presence_penalty frequency_penalty min_tokens logprobs bad_words logit_bias guided_decoding",
+        lacking="presence_penalty frequency_penalty min_tokens bad_words logit_bias guided_decoding",
         skip_special_tokens=True,
     )
 
@@ -42,10 +53,18 @@ class LoRARequest:
 
 
 @dataclasses.dataclass(frozen=True)
+class Logprob:
+    logprob: float
+    decoded_token: str
+
+
+@dataclasses.dataclass(frozen=True)
 class CompletionOutput:
     text: str
     token_ids: list[int]
     finish_reason: str
+    logprobs: list[dict[int, Logprob]] | None = None  # of each token, and of the likeliest in its place
+    probabilities: dict[str, float] | None = None  # of each choice
 
 
 @dataclasses.dataclass(frozen=True)
@@ -75,6 +94,11 @@ def complete(
     keys.set("seed", next_seed() if params.seed is None else params.seed, "seed")
     keys.set("generation.max_generation_steps", params.max_tokens or model.max_seq_length, "max_tokens")
     sampling_keys(keys, params)
+    wanted = params.structured_outputs or StructuredOutputsParams()
+    require_ours(owner, "structured_outputs", wanted, StructuredOutputsParams)
+    output_keys(
+        keys, wanted.choice, {"type": "object"} if wanted.json_object else wanted.json, params.logprobs
+    )
     answers = iter(
         answer_prompts(
             model, [ids for ids in prompts for _ in range(count)], keys, params.stop, with_adapter, Listener()
@@ -86,7 +110,13 @@ def complete(
         if params.include_stop_str_in_output:
             whole = tokenizer.decode(ids, skip_special_tokens=True)
             text += min((stop for stop in as_many(params.stop) if stop in whole), key=whole.find, default="")
-        return CompletionOutput(text, ids, answer["finish_reason"])
+        logprobs = [
+            {one["id"]: Logprob(one["logprob"], one["token"]) for one in [own, *own["top_logprobs"]]}
+            for own in answer.get("logprobs", [])
+        ]
+        return CompletionOutput(
+            text, ids, answer["finish_reason"], logprobs or None, answer.get("probabilities")
+        )
 
     return [
         RequestOutput(text, ids, [output(next(answers)) for _ in range(count)])

@@ -9,7 +9,7 @@ from .arguments import require_ours, whole_number
 from .devices import next_seed
 from .errors import InputError, warn
 from .generation_config import GenerationConfig
-from .keys import Keys
+from .keys import Keys, to_json
 from .listener import Listener
 from .model_state import ModelState
 from .tensors import BatchEncoding, Tensor, as_list, as_many, token_ids
@@ -29,6 +29,21 @@ def sampling_keys(keys: Keys, source: Any, samples: bool = True) -> None:
             )
     if not samples:
         keys.set("generation.temperature", 0)
+
+
+def output_keys(keys: Keys, choices: Any, schema: Any, logprobs: Any) -> None:
+    """A schema is a dict, JSON text, or a Pydantic model."""
+    if choices is not None:
+        if isinstance(choices, str) or not all(isinstance(choice, str) for choice in as_many(choices)):
+            raise InputError(f"the choices are {choices!r:.80}. Give a list of texts")
+        keys.set("generation.choices", choices, "choices")
+    if schema is not None:
+        if hasattr(schema, "model_json_schema"):
+            schema = schema.model_json_schema()
+        text = schema if isinstance(schema, str) else to_json(schema, "json_schema")
+        keys.set("generation.json_schema", text, "json_schema")
+    if logprobs is not None:
+        keys.set("generation.logprobs", logprobs, "logprobs")
 
 
 def _stop_strings(stops: Any) -> list[str]:
@@ -143,6 +158,9 @@ def generate(
     attention_mask: Any = None,
     streamer: Any = None,
     stopping_criteria: Sequence[Callable[..., Any]] | None = None,
+    choices: Sequence[str] | None = None,
+    json_schema: Any = None,
+    logprobs: int | None = None,
     **changes: Any,
 ) -> Any:
     inputs = input_ids if inputs is None else inputs
@@ -165,6 +183,9 @@ def generate(
         )
         keys.set("generation.eos_tokens", stop_tokens, "eos_token_id")
         sampling_keys(keys, config, config.do_sample)
+        output_keys(keys, choices, json_schema, logprobs)
+        if logprobs is not None and not config.return_dict_in_generate:
+            raise InputError("generate's logprobs come in a dict. Give return_dict_in_generate=True too")
         if streamer is not None:
             if len(rows) > 1:
                 raise InputError(f"a streamer shows one answer, and there are {len(rows)}. Give one prompt")
@@ -180,4 +201,7 @@ def generate(
     pad = [*as_many(config.pad_token_id), *stop_tokens, 0][0]
     longest = max(map(len, sequences))
     result = Tensor.of([sequence + [pad] * (longest - len(sequence)) for sequence in sequences])
-    return BatchEncoding(sequences=result) if config.return_dict_in_generate else result
+    if not config.return_dict_in_generate:
+        return result
+    details = [name for name in ("probabilities", "logprobs") if name in answers[0]]
+    return BatchEncoding(sequences=result, **{name: [answer[name] for answer in answers] for name in details})

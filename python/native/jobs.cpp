@@ -165,7 +165,9 @@ std::string generate_answers(SharedModel& self, const std::vector<std::vector<To
                              bool with_adapter, nb::handle listener) {
   const bool hears_tokens = nb::hasattr(listener, "on_token");
   return self.ask(kReads, listener, [&](LoadedModel& model, Call& call) {
-    AnswerOptions options = read_keys(settings_from("generate", keys), declare_generation_keys);
+    const Settings settings = settings_from("generate", keys);
+    AnswerOptions options =
+        read_keys(settings, declare_output_keys, read_keys(settings, declare_generation_keys));
     options.stop_strings = stop_strings;
     const TokenListener on_token = [&](size_t prompt, TokenId token) {
       bool goes_on = true;

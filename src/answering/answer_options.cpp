@@ -1,6 +1,8 @@
 #include "answering/answer_options.h"
 
+#include "base/error.h"
 #include "base/strings.h"
+#include "formats/text_stream.h"
 
 namespace burnish {
 namespace {
@@ -21,7 +23,64 @@ std::vector<TokenId> parse_token_ids(const Settings& settings, std::string_view 
   return {ids.begin(), ids.end()};
 }
 
+// A file is a JSON list, or has a choice on each line.
+std::vector<std::string> read_choices(const Settings& settings, std::string_view key) {
+  if (settings.json(key).empty()) settings.refuse(key, "some answers, or null");
+  if (!settings.json(key).is_string()) return settings.text_list(key);
+  const std::string file = required_path(settings, key, "a list, or a file");
+  if (!is_there(file)) settings.refuse(key, "a list, as in [yes,no], or a file that has one a line");
+  const std::string text = read_users_text(file);
+  std::vector<std::string> choices;
+  if (fs::path(file).extension() == ".json") {
+    const Json list = parse_json(text, file);
+    if (!list.is_array() || std::ranges::any_of(list, &Json::is_structured))
+      throw InputError("{}: expected a list of answers", file);
+    std::ranges::transform(list, std::back_inserter(choices), as_text);
+  } else {
+    for (const std::string& line : split_at(text, "\r\n")) {
+      if (!trim(line).empty()) choices.emplace_back(trim(line));
+    }
+  }
+  if (choices.empty()) throw InputError("{} has no choices. Write one on each line", file);
+  return choices;
+}
+
+// It may be wrapped as OpenAI's response_format has it.
+Json parse_json_schema(const Settings& settings, std::string_view key) {
+  Json schema = settings.json(key);
+  if (schema.is_string() && trim(settings.text(key)).starts_with('{')) {
+    schema = parse_json(settings.text(key), spelled(key));
+  } else if (schema.is_string()) {
+    if (schema == "null") return nullptr;
+    const std::string file = required_path(settings, key, "a file, or a schema as JSON");
+    schema = parse_json(read_users_text(file), file);
+  }
+  if (!schema.is_object()) settings.refuse(key, "a JSON schema, or a file that holds one");
+  for (const char* wrapper : {"json_schema", "schema"}) {
+    if (schema.contains(wrapper)) schema = Json(schema[wrapper]);
+  }
+  return schema;
+}
+
+std::optional<int64_t> parse_logprobs(const Settings& settings, std::string_view key) {
+  if (!settings.json(key).is_boolean()) return settings.integer(key, 0, kMostTopLogprobs);
+  return settings.boolean(key) ? std::optional<int64_t>(0) : std::nullopt;
+}
+
 }  // namespace
+
+void declare_output_keys(Keys& key, AnswerOptions& answer) {
+  const auto parse_choices = [&answer](const Settings& settings, std::string_view name) {
+    answer.chooses_among_answers = settings.json(name) == "auto" && settings.has("evaluation.task");
+    return answer.chooses_among_answers ? std::vector<std::string>() : read_choices(settings, name);
+  };
+  key("generation.choices", or_null(parsed(answer.choices, nullptr, parse_choices)),
+      "the only answers, as in [yes,no], or a file of them; each gets its probability");
+  key("generation.json_schema", or_null(parsed(answer.json_schema, nullptr, parse_json_schema)),
+      "that answers must satisfy: a file, or JSON", kWholeText | kOpenMap);
+  key("generation.logprobs", parsed(answer.top_logprobs, nullptr, parse_logprobs),
+      "true gives each token's log-probability; N also those of the N likeliest");
+}
 
 void declare_generation_keys(Keys& key, AnswerOptions& answer) {
   key("seed", whole(answer.seed, 0, Settings::kHighest), "of sampling");

@@ -7,7 +7,7 @@ namespace {
 
 GenerationDemand demand_of_prompts(std::span<const std::vector<TokenId>> prompts, const AnswerRules& rules,
                                    int64_t vocabulary) {
-  GenerationDemand demand{.answers = std::ssize(prompts), .new_tokens = rules.generation.max_new_tokens};
+  GenerationDemand demand{.answers = std::ssize(prompts)};
   int64_t tokens = 0;
   for (size_t i = 0; i < prompts.size(); ++i) {
     const int64_t length = std::ssize(prompts[i]);
@@ -24,7 +24,7 @@ GenerationDemand demand_of_prompts(std::span<const std::vector<TokenId>> prompts
     tokens += length;
   }
   demand.mean_prompt = divide_up(tokens, demand.answers);
-  return demand;
+  return demand.under(rules);
 }
 
 }  // namespace
@@ -42,10 +42,8 @@ std::vector<Answer> answer_prompts(LoadedModel& model, std::span<const std::vect
   builders.reserve(prompts.size());
   while (builders.size() < prompts.size() || generator.size() > 0) {
     for (int64_t i = std::ssize(builders);
-         i < std::ssize(prompts) && generator.size() < plan.limits.sequences; ++i) {
-      generator.add(i, prompts[i], rules.generation, rules.generation.random(i));
-      builders.push_back(rules.start_answer());
-    }
+         i < std::ssize(prompts) && generator.size() < plan.limits.sequences; ++i)
+      builders.push_back(rules.start(generator, i, prompts[i], rules.generation.random(i)));
     callbacks.stop_if_cancelled();
     for (Draw draw : generator.step()) {
       if (listener && !listener(draw.id, draw.token)) draw.finish = Finish::kStop;
@@ -55,7 +53,7 @@ std::vector<Answer> answer_prompts(LoadedModel& model, std::span<const std::vect
   }
   std::vector<Answer> answers;
   answers.reserve(builders.size());
-  for (const AnswerBuilder& builder : builders) answers.push_back(builder.answer());
+  for (const AnswerBuilder& builder : builders) answers.push_back(rules.completed(builder.answer()));
   return answers;
 }
 

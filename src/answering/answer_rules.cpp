@@ -1,8 +1,11 @@
 #include "answering/answer_rules.h"
 
 #include <algorithm>
+#include <set>
 
 #include "base/strings.h"
+#include "data/rows/text_examples.h"
+#include "grammar/schema.h"
 
 namespace burnish {
 namespace {
@@ -56,24 +59,6 @@ std::vector<std::string> default_stop_strings(const JsonFields& config) {
   return stops;
 }
 
-// An answer's text lacks most special tokens, so a string that spells one must stop it by its id.
-void add_stop_string(const std::string& stop, AnswerRules& rules) {
-  const Tokenizer* tokenizer = rules.tokenizer.get();
-  if (tokenizer == nullptr) {
-    throw InputError(
-        "@generation.stop: strings need a tokenizer, and the model has none. Set @model.tokenizer, or give "
-        "ids "
-        "as @generation.eos_tokens");
-  }
-  for (const TokenId id : tokenizer->encode(stop, false).ids) {
-    if (!tokenizer->is_special(id) || stop.find(tokenizer->token(id)) == std::string::npos) continue;
-    if (trim(stop) == tokenizer->token(id)) return rules.generation.stop_tokens.push_back(id);
-    throw InputError("@generation.stop: \"{}\" mixes text with the special token {}. Give the token alone",
-                     excerpt(stop), tokenizer->token(id));
-  }
-  rules.stop_strings.push_back(stop);
-}
-
 std::shared_ptr<const Tokenizer> tokenizer_of_answers(const TextFiles& text) {
   return std::make_shared<Tokenizer>(
       text.tokenizer.never_skipping(text.chat_template.markup_tokens(text.tokenizer)));
@@ -100,9 +85,10 @@ class ReasoningLog {
 
 }  // namespace
 
-AnswerRules::AnswerRules(LoadedModel& model, const AnswerOptions& options, const Log& log)
-    : tokenizer(model.text() ? tokenizer_of_answers(*model.text()) : nullptr),
-      chat_template(model.text() ? std::optional(model.text()->chat_template) : std::nullopt),
+AnswerRules::AnswerRules(LoadedModel& model, const std::optional<TextFiles>& text,
+                         const AnswerOptions& options, const Log& log)
+    : tokenizer(text ? tokenizer_of_answers(*text) : nullptr),
+      chat_template(text ? std::optional(text->chat_template) : std::nullopt),
       context(model.spec().context_length),
       longest_prompt(std::min(options.max_prompt_tokens.value_or(context), context - 1)),
       stops_as_told(options.stop_tokens.has_value()) {
@@ -111,22 +97,144 @@ AnswerRules::AnswerRules(LoadedModel& model, const AnswerOptions& options, const
   warn_of_unapplied_settings(config, log);
   generation = {
       options.max_new_tokens ? *options.max_new_tokens : config.size("max_new_tokens", kDefaultNewTokens),
-      sampling_for(model, options, log), options.stop_tokens ? *options.stop_tokens : model.stop_tokens(),
+      sampling_for(model, options, log), options.stop_tokens ? *options.stop_tokens : model.stop_tokens(text),
       options.seed};
+  generation.top_logprobs = options.top_logprobs;
   for (const TokenId token : options.stop_tokens.value_or(std::vector<TokenId>())) {
     if (token < model.spec().vocabulary) continue;
     throw InputError("@generation.eos_tokens: {} is outside the model's vocabulary of {}", token,
                      model.spec().vocabulary);
   }
   for (const std::string& stop : options.stop_strings ? *options.stop_strings : default_stop_strings(config))
-    add_stop_string(stop, *this);
+    add_stop_string(stop);
+  if (options.choices.empty() && options.json_schema.is_null()) return;
+  if (!options.choices.empty() && !options.json_schema.is_null())
+    throw InputError("@generation.choices and @generation.json_schema cannot both hold. Give one of them");
+  if (!text)
+    throw InputError("restricted answers need a tokenizer, and the model has none. Set @model.tokenizer");
+  if (options.choices.empty()) {
+    restrict_to(std::make_shared<grammar::Matcher>(
+        grammar::compile_schema(options.json_schema, spelled("generation.json_schema")),
+        std::make_shared<grammar::Spellings>(*tokenizer)));
+  } else
+    try {
+      restrict_to(options.choices);
+    } catch (const InputError& error) {
+      throw InputError(error.at(spelled("generation.choices")));
+    }
 }
 
-AnswerBuilder AnswerRules::start_answer() const {
-  return {tokenizer.get(), stop_strings, chat_template ? chat_template->channels() : nullptr, !stops_as_told};
+// An answer's text lacks most special tokens, so a string that spells one must stop it by its id.
+void AnswerRules::add_stop_string(const std::string& stop) {
+  if (tokenizer == nullptr) {
+    throw InputError(
+        "@generation.stop: strings need a tokenizer, and the model has none. Set @model.tokenizer, or give "
+        "ids as @generation.eos_tokens");
+  }
+  for (const TokenId id : tokenizer->encode(stop, false).ids) {
+    if (!tokenizer->is_special(id) || stop.find(tokenizer->token(id)) == std::string::npos) continue;
+    if (trim(stop) == tokenizer->token(id)) return generation.stop_tokens.push_back(id);
+    throw InputError("@generation.stop: \"{}\" mixes text with the special token {}. Give the token alone",
+                     excerpt(stop), tokenizer->token(id));
+  }
+  stop_strings.push_back(stop);
 }
 
-Answer AnswerRules::with_calls(Answer answer, const Json& tools) const {
+void AnswerRules::make_room_for_opening() {
+  if (!chat_template && !own_opening) own_opening = "";
+  const std::string longest = own_opening ? *own_opening : chat_template->opening_of_answer("");
+  const bool may_close = !own_opening && chat_template->knows_reasoning();
+  const std::string closing = may_close ? chat_template->reasoning_tags().close : "";
+  opening_tokens = std::ssize(encode_continuation(*tokenizer, longest + closing).ids);
+  longest_prompt = std::min(longest_prompt, context - least_room());
+}
+
+void AnswerRules::restrict_to(std::vector<std::string> answers) {
+  constexpr size_t kMostChoices = 1024;
+  if (answers.size() > kMostChoices)
+    throw InputError("there are {} choices, and the limit is {}", answers.size(), kMostChoices);
+  std::set<std::string_view> seen;
+  generation.max_new_tokens = 0;
+  for (const std::string& answer : answers) {
+    if (trim(answer).empty()) throw InputError("a choice is empty. Remove it");
+    if (!seen.insert(answer).second) throw InputError("\"{}\" is there twice. Remove one", excerpt(answer));
+    for (const char* before : {"", " "})
+      generation.max_new_tokens = std::max(
+          generation.max_new_tokens, std::ssize(encode_continuation(*tokenizer, before + answer).ids) + 1);
+  }
+  choices = std::move(answers);
+  stop_strings.clear();
+  make_room_for_opening();
+}
+
+void AnswerRules::restrict_to(std::shared_ptr<grammar::Matcher> matcher) {
+  generation.steering.grammar = std::move(matcher);
+  make_room_for_opening();
+}
+
+AnswerBuilder AnswerRules::start(Generator& generator, int64_t id, std::vector<TokenId> prompt, Random random,
+                                 int64_t spent) const {
+  GenerationOptions options = generation;
+  options.max_new_tokens -= spent;
+  if (!is_restricted()) {
+    generator.add(id, std::move(prompt), options, random);
+    return {tokenizer.get(), stop_strings, chat_template ? chat_template->channels() : nullptr,
+            !stops_as_told};
+  }
+  const std::string text = tokenizer->decode(prompt);
+  const std::string opening = own_opening                        ? *own_opening
+                              : chat_template->has_written(text) ? chat_template->opening_of_answer(text)
+                                                                 : "";
+  // A space before the answer is a part of its first token.
+  const size_t spaces = opening.find_last_not_of(' ') + 1;
+  std::ranges::copy(encode_continuation(*tokenizer, opening.substr(0, spaces)).ids,
+                    std::back_inserter(prompt));
+  if (choices.empty()) {
+    if (options.steering.grammar->tokens_at(options.steering.grammar->start()).count == 0)
+      throw InputError("no token of this model can begin an answer that the schema admits");
+    generator.add(id, std::move(prompt), options, random);
+  } else {
+    std::vector<std::vector<TokenId>> tokens;
+    tokens.reserve(choices.size());
+    for (const std::string& choice : choices) {
+      tokens.push_back(encode_continuation(*tokenizer, opening.substr(spaces) + choice).ids);
+      if (tokens.back().empty())
+        throw InputError("the tokenizer has no tokens for the choice \"{}\"", excerpt(choice));
+    }
+    generator.add(id, std::move(prompt), std::move(tokens), options, random);
+  }
+  AnswerBuilder builder(tokenizer.get(), stop_strings);
+  builder.skip_leading_spaces();
+  return builder;
+}
+
+Json describe_logprobs(const Tokenizer* tokenizer, TokenId token, const TokenScores& scores) {
+  const auto describe = [&](TokenId id, float logprob) -> Json {
+    if (tokenizer == nullptr) return {{"id", id}, {"logprob", logprob}};
+    const std::string bytes = tokenizer->bytes_of(id);
+    std::string text = bytes;
+    if (valid_utf8_prefix(bytes) < bytes.size()) {
+      text = "bytes:";
+      for (const uint8_t byte : bytes) text += fmt::format("\\x{:02x}", byte);
+    }
+    return {{"id", id},
+            {"token", text},
+            {"logprob", logprob},
+            {"bytes", std::vector<uint8_t>(bytes.begin(), bytes.end())}};
+  };
+  Json own = describe(token, scores.logprob);
+  Json& top = own["top_logprobs"] = Json::array();
+  for (const auto& [other, logprob] : scores.top) top.push_back(describe(other, logprob));
+  return own;
+}
+
+Answer AnswerRules::completed(Answer answer, const Json& tools) const {
+  for (size_t i = 0; i < answer.scores.size(); ++i)
+    answer.details["logprobs"].push_back(describe_logprobs(tokenizer.get(), answer.ids[i], answer.scores[i]));
+  for (size_t i = 0; i < answer.probabilities.size(); ++i)
+    answer.details["probabilities"][choices[i]] = answer.probabilities[i];
+  if (answer.choice) answer.text = choices[*answer.choice];
+  if (is_restricted()) return answer;
   if (answer.channels) answer.tool_calls = answer.channels->calls;
   if (answer.channels || !chat_template) return answer;
   // An answer's text lacks its stop token and any stop string, which may be the end of a call.
@@ -137,7 +245,7 @@ Answer AnswerRules::with_calls(Answer answer, const Json& tools) const {
 
 std::optional<std::string> AnswerRules::refusal(int64_t prompt_tokens) const {
   if (prompt_tokens <= longest_prompt) return std::nullopt;
-  if (prompt_tokens >= context) {
+  if (prompt_tokens + least_room() > context) {
     return fmt::format("the prompt has {}, which leaves no room in the model's context of {}. Shorten it",
                        counted(prompt_tokens, "token"), format_count(context));
   }
@@ -147,14 +255,13 @@ std::optional<std::string> AnswerRules::refusal(int64_t prompt_tokens) const {
 
 Answer answer_alone(Generator& generator, std::vector<TokenId> prompt, Random random,
                     const AnswerRules& rules, const JobCallbacks& callbacks) {
-  AnswerBuilder builder = rules.start_answer();
+  AnswerBuilder builder = rules.start(generator, 0, std::move(prompt), random);
   const Log aside = callbacks.on_text ? callbacks.log : Log();
   ReasoningLog reasoning(aside);
   const auto show = [&](const std::string& text) {
     reasoning.catch_up(builder.reasoning(), !text.empty());
     if (callbacks.on_text && !text.empty()) callbacks.on_text(text);
   };
-  generator.add(0, std::move(prompt), rules.generation, random);
   try {
     while (!builder.is_finished() && !(callbacks.cancelled && callbacks.cancelled())) {
       for (const Draw& draw : generator.step()) show(builder.push(draw));
@@ -166,7 +273,7 @@ Answer answer_alone(Generator& generator, std::vector<TokenId> prompt, Random ra
   generator.remove(0);
   show(builder.flush());
   reasoning.catch_up(builder.reasoning(), true);
-  Answer answer = rules.with_calls(builder.answer());
+  Answer answer = rules.completed(builder.answer());
   for (const Json& call : answer.channels ? answer.tool_calls : Json::array())
     aside.info("(call) {}", dump_json(call["function"]));
   return answer;

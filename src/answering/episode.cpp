@@ -31,10 +31,9 @@ Episode::Episode(Generator& generator, int64_t id, const Problem& problem, const
 void Episode::start_turn() {
   context_ = problem_.prompt;
   context_.insert(context_.end(), attempt_.ids.begin(), attempt_.ids.end());
-  GenerationOptions options = rules_.generation;
-  options.max_new_tokens -= std::ssize(attempt_.ids);
-  generator_.add(id_, context_, options, earlier_turns_ == 0 ? random_ : random_.fork(earlier_turns_));
-  turn_.emplace(rules_.start_answer());
+  turn_.emplace(rules_.start(generator_, id_, context_,
+                             earlier_turns_ == 0 ? random_ : random_.fork(earlier_turns_),
+                             std::ssize(attempt_.ids)));
 }
 
 // Unlike an answer's text, an attempt's keeps a stop string, which may be the very tag that a reward looks
@@ -43,6 +42,11 @@ void Episode::take_turn(const Answer& answer) {
   attempt_.ids.insert(attempt_.ids.end(), answer.ids.begin(), answer.ids.end());
   if (earlier_turns_ > 0) attempt_.is_given.resize(attempt_.ids.size(), false);
   attempt_.was_cut = answer.was_cut();
+  if (rules_.generation.top_logprobs || answer.choice) attempt_.details = rules_.completed(answer).details;
+  if (rules_.is_restricted()) {
+    attempt_.text = answer.choice ? rules_.choices[*answer.choice] : *answer.text;
+    return;
+  }
   if (answer.channels) {
     attempt_.text = answer.channels->text;
     attempt_.reasoning = answer.channels->reasoning;
@@ -53,7 +57,7 @@ void Episode::take_turn(const Answer& answer) {
   }
   attempt_.answer_start = start_of_answer(attempt_, context_, rules_);
   if (!problem_.calls.is_null() && earlier_turns_ == 0)
-    attempt_.tool_calls = rules_.with_calls(answer, problem_.tools).tool_calls;
+    attempt_.tool_calls = rules_.completed(answer, problem_.tools).tool_calls;
   if (toolbox_.call && rules_.chat_template)
     attempt_.messages.push_back(
         rules_.chat_template->parse_answer(rules_.tokenizer->decode(answer.ids, false), problem_.tools));

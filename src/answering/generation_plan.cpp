@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <list>
 
 #include "base/strings.h"
 
@@ -14,9 +15,9 @@ GeneratorLimits preferred_limits(const LoadedModel& model, const GenerationDeman
   // So that files of like rows get the same plan, however many rows they have.
   constexpr int64_t kPromptGrain = 256;
   const int64_t saturating = model.backend().saturating_tokens();
-  const int64_t sequences =
-      std::min(divide_up(demand.answers, model.ranks().mesh().data_ranks()),
-               demand.batch_size.value_or(std::max<int64_t>(1, saturating / kPassTokensPerSequence)));
+  const int64_t sequences = std::min(
+      divide_up(demand.answers, model.ranks().mesh().data_ranks()) * std::max<int64_t>(1, demand.choices),
+      demand.batch_size.value_or(std::max<int64_t>(1, saturating / kPassTokensPerSequence)));
   const auto with_answer = [&](int64_t prompt) {
     const int64_t tokens = round_up(prompt, kPromptGrain) + demand.new_tokens;
     return std::min(tokens, model.spec().context_length);
@@ -32,10 +33,19 @@ GeneratorLimits preferred_limits(const LoadedModel& model, const GenerationDeman
                           (sequences - 1 + demand.spare_sequences) * round_up(usual, kPageTokens)};
 }
 
-MemoryTally measure_generator(const LoadedModel& model, const GeneratorLimits& limits, bool quantize) {
-  return model.measure(
-      [&](Device& device, const Model& counted) { Generator(device, counted, limits).rehearse(); },
-      {quantize});
+MemoryTally measure_generator(const LoadedModel& model, const GenerationDemand& demand,
+                              const GeneratorLimits& limits, bool quantize) {
+  const auto rehearse = [&](Device& device, const Model& counted) {
+    std::list<Adapter> others;
+    std::vector<const Adapter*> adapters;
+    if (demand.other_adapters) {
+      adapters = {counted.adapter};
+      for (const AdapterSpec& spec : *demand.other_adapters)
+        adapters.push_back(&others.emplace_back(device, model.spec(), spec));
+    }
+    Generator(device, counted, limits, adapters).rehearse();
+  };
+  return model.measure(rehearse, {quantize});
 }
 
 GenerationPlan first_limits_that_fit(const LoadedModel& model, const GenerationDemand& demand,
@@ -46,12 +56,14 @@ GenerationPlan first_limits_that_fit(const LoadedModel& model, const GenerationD
   for (const GeneratorLimits& limits : generator_choices(model, demand)) {
     plan.limits = limits;
     plan.memory = start;
-    plan.memory.tensors = measure_generator(model, limits, quantize);
+    plan.memory.tensors = measure_generator(model, demand, limits, quantize);
     const int64_t answer_tokens = std::min(demand.new_tokens, limits.sequence_tokens);
     const int64_t held = limits.sequences * (demand.longest_prompt + answer_tokens) * kHostBytesPerToken +
                          std::min(demand.answers, limits.sequences * kWaitingAnswers) *
                              (demand.row_bytes + answer_tokens * kHostBytesPerToken);
-    if (model.backend().shares_host_memory()) plan.memory.runtime += held;
+    const int64_t logits =
+        demand.reads_logits ? (limits.sequences + 1) * model.spec().vocabulary * size_of(DType::kF32) : 0;
+    if (model.backend().shares_host_memory()) plan.memory.runtime += held + logits;
     if (plan.memory.fits()) break;
   }
   return plan;
@@ -88,6 +100,14 @@ std::vector<std::string> generation_remedies(const LoadedModel& model, const Gen
 }
 
 }  // namespace
+
+GenerationDemand GenerationDemand::under(const AnswerRules& rules) const {
+  GenerationDemand whole = *this;
+  whole.new_tokens = rules.answer_room();
+  whole.choices = std::ssize(rules.choices);
+  whole.reads_logits = rules.is_restricted() || rules.generation.top_logprobs;
+  return whole;
+}
 
 // A smaller pass costs a few percent of the prompts' time. Most answers end well before their limit, so half
 // the cache costs little too, and comes before half the batch.
@@ -133,7 +153,7 @@ GenerationPlan fit_generation_and_load(LoadedModel& model, const GenerationDeman
     const Json agreed =
         most_frugal(model.ranks(), plan.memory, {sequences, sequence_tokens, pass_tokens, cache_tokens});
     plan.limits = {agreed[0], agreed[1], agreed[2], agreed[3]};
-    plan.memory.tensors = measure_generator(model, plan.limits, false);
+    plan.memory.tensors = measure_generator(model, demand, plan.limits, false);
   }
   model.load();
   return plan;

@@ -14,6 +14,13 @@ struct GenerationDemand {
   std::optional<int64_t> batch_size;
   int64_t spare_sequences = 0;  // that the cache should keep besides, if there is room
   int64_t row_bytes = 0;        // of an input row, on average
+  int64_t choices = 0;          // that each answer scores
+  bool reads_logits = false;    // on the host
+  // With a value, sequences of the base, the model's adapter and these others run side by side.
+  std::optional<std::vector<AdapterSpec>> other_adapters;
+
+  // With what the rules say of answers.
+  GenerationDemand under(const AnswerRules& rules) const;
 };
 
 struct GenerationPlan {

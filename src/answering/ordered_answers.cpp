@@ -50,11 +50,11 @@ void OrderedAnswers::start(const AnswerRequest& request) {
                  {"error", *request.refusal}});
     return pass_on_finished();
   }
-  line.answer = std::make_unique<AnswerBuilder>(rules_.start_answer());
   line.tools = request.tools;
   line.prompt_tokens = std::ssize(request.prompt);
-  generator_.add(passed_on_ + std::ssize(lines_) - 1, {request.prompt.begin(), request.prompt.end()},
-                 rules_.generation, rules_.generation.random(request.row, request.sample));
+  line.answer = std::make_unique<AnswerBuilder>(rules_.start(
+      generator_, passed_on_ + std::ssize(lines_) - 1, {request.prompt.begin(), request.prompt.end()},
+      rules_.generation.random(request.row, request.sample)));
 }
 
 void OrderedAnswers::step() {
@@ -67,7 +67,7 @@ void OrderedAnswers::step() {
     if (!line.answer->is_finished()) continue;
     generator_.remove(draw.id);
     line.was_cut = line.answer->answer().was_cut();
-    line.finish(rules_.with_calls(line.answer->answer(), line.tools).to_json());
+    line.finish(rules_.completed(line.answer->answer(), line.tools).to_json());
   }
   pass_on_finished();
 }

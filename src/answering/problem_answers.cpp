@@ -12,7 +12,7 @@ namespace {
 // Of an attempt and its judgement, for other ranks.
 auto fields_of(auto& attempt, auto& judgement) {
   return std::tie(attempt.text, attempt.ids, attempt.was_cut, attempt.tool_calls, attempt.reasoning,
-                  attempt.answer_start, attempt.messages, attempt.is_given, attempt.calls,
+                  attempt.answer_start, attempt.details, attempt.messages, attempt.is_given, attempt.calls,
                   attempt.failed_calls, attempt.results_did_not_fit, judgement.scores, judgement.total,
                   judgement.is_right, judgement.abstentions);
 }

@@ -14,7 +14,7 @@ constexpr int64_t kSampleTokens = 48;
 std::span<const TokenId> without_template(std::span<const TokenId> prompt, const LoadedModel& model) {
   std::vector<TokenId> other;
   try {
-    other = row_encoder(model.text(), model.spec().vocabulary, {}).encode_prompt("0");
+    other = row_encoder(model.text(), model.spec().vocabulary, {}).encode_prompt("0").ids;
   } catch (const InputError&) {
     return prompt;  // the template demands more than one message
   }

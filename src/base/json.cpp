@@ -1,5 +1,7 @@
 #include "base/json.h"
 
+#include <algorithm>
+
 #include "base/error.h"
 #include "base/files.h"
 #include "base/json_builder.h"
@@ -53,6 +55,15 @@ double number_in(const Json& object, const std::string& key) {
   const auto found = object.find(key);
   return found != object.end() && found->is_number() ? found->get<double>()
                                                      : std::numeric_limits<double>::quiet_NaN();
+}
+
+bool same_value(const Json& first, const Json& second) {
+  if (first.is_array() && second.is_array()) return std::ranges::equal(first, second, same_value);
+  if (!first.is_object() || !second.is_object()) return first == second;
+  return first.size() == second.size() &&
+         std::ranges::all_of(first.get_ref<const Json::object_t&>(), [&](const auto& member) {
+           return second.contains(member.first) && same_value(member.second, second[member.first]);
+         });
 }
 
 std::string dump_json(const Json& value, int indent) {

@@ -27,6 +27,9 @@ std::vector<std::string> keys_of(const Json& object);
 // The number at `key` of an object, or NaN if there is none.
 double number_in(const Json& object, const std::string& key);
 
+// Unlike ==, it compares objects whatever the order of their keys.
+bool same_value(const Json& first, const Json& second);
+
 // JSON text, on one line unless indented. Bytes that are not UTF-8 become U+FFFD.
 std::string dump_json(const Json& value, int indent = -1);
 

@@ -4,6 +4,7 @@
 
 #include "base/strings.h"
 #include "cli/reports.h"
+#include "commands/serve.h"
 #include "loop/training_run.h"
 
 namespace burnish {
@@ -45,6 +46,18 @@ void evaluate_command(const Invocation& call) {
   const EvaluationPlan plan = dry_run_evaluate(model, options, call.callbacks);
   if (const auto* scoring = std::get_if<TrainingDryRun>(&plan)) return print_dry_run(call, *scoring);
   print_plan(call, std::get<GenerationPlan>(plan));
+}
+
+void serve_command(const Invocation& call) {
+  const ServeOptions options = read_serve_options(call.settings, call.callbacks.log);
+  warn_of_unread_keys(call);
+  if (call.arguments.dry_run) return print_plan(call, dry_run_serve(options, call.callbacks));
+  run_serve(options, call.callbacks, [&](const Json& ready) {
+    print_result(
+        call, ready,
+        printable(fmt::format("Serving {0} at {1}/v1. To chat, open {1}/\n",
+                              join(ready["models"].get<std::vector<std::string>>()), as_text(ready["url"]))));
+  });
 }
 
 void inspect_command(const Invocation& call) {
@@ -133,8 +146,8 @@ void warn_of_unread_keys(const Invocation& call) {
 void run_command(const Invocation& call) {
   static const std::map<std::string_view, void (*)(const Invocation&)> kOthers = {
       {"evaluate", evaluate_command}, {"generate", generate_command}, {"chat", chat_command},
-      {"export", export_command},     {"inspect", inspect_command},   {"report", report_command},
-      {"doctor", doctor_command},     {"check-gpu", doctor_command}};
+      {"serve", serve_command},       {"export", export_command},     {"inspect", inspect_command},
+      {"report", report_command},     {"doctor", doctor_command},     {"check-gpu", doctor_command}};
   (call.command.read_job != nullptr ? training_command : kOthers.at(call.command.name))(call);
 }
 

@@ -125,70 +125,6 @@ std::string describe_next_steps(const TrainingResult& result) {
                             had_better ? " step=best" : "");
 }
 
-std::string describe_figures(const LossEvaluation& figures) {
-  const auto line = [&](std::string_view name, double (*shown)(double)) {
-    const std::string interval = figures.rows > 1
-                                     ? fmt::format("   95% interval {:.4f} to {:.4f}",
-                                                   shown(figures.interval.low), shown(figures.interval.high))
-                                     : "";
-    return fmt::format("{:<12}{:>10.4f}{}\n", name, shown(figures.loss), interval);
-  };
-  return line(figures.is_divergence ? "Divergence" : "Loss", [](double loss) { return loss; }) +
-         (figures.is_divergence ? "" : line("Perplexity", [](double loss) { return std::exp(loss); })) +
-         fmt::format("Over {} of {}.\n", counted(figures.trained_tokens, "trained token"),
-                     counted(figures.rows, "row"));
-}
-
-std::string describe_figures(const AnswerEvaluation& figures) {
-  std::string text;
-  const auto add = [&](std::string_view name, std::optional<int64_t> count, int64_t total) {
-    if (!count || total == 0) return;
-    const Interval interval = interval_of_share(*count, total);
-    text +=
-        fmt::format("{:<12}{:>6.1f}%{:>14}   95% interval {:.1f}% to {:.1f}%\n", name, 100.0 * *count / total,
-                    fmt::format("({}/{})", *count, total), interval.low, interval.high);
-  };
-  add("Accuracy", figures.correct, figures.total);
-  add("Within 10%", figures.close, figures.total);
-  add("In format", figures.in_format, figures.total);
-  if (const std::optional<CallCounts>& calls = figures.calls) {
-    add("Right calls", calls->correct, calls->total);
-    add("Right names", calls->right_names, calls->total);
-    add("Rightly none", figures.correct - calls->correct, figures.total - calls->total);
-  }
-  if (figures.passes > 1)
-    text += fmt::format("A row counts if any of its {} answers does.\n", figures.passes);
-  if (figures.cut > 0)
-    text += fmt::format("Cut at generation.max_generation_steps or the model's context: {}.\n",
-                        counted(figures.cut, "answer"));
-  if (figures.too_long > 0)
-    text += fmt::format("Left out, with a prompt too long: {}.\n", counted(figures.too_long, "row"));
-  return text;
-}
-
-std::string describe_figures(const PreferenceEvaluation& figures) {
-  std::vector<std::string> gains;
-  for (const size_t side : {0, 1}) {
-    if (!std::isnan(figures.gains[side]))
-      gains.push_back(
-          fmt::format("{:.3f} by the {} answers", figures.gains[side], side == 0 ? "good" : "bad"));
-  }
-  return describe_figures(AnswerEvaluation{.total = figures.loss.rows, .correct = figures.correct}) +
-         fmt::format("{:<12}{:>7.4f}\nLog-probability gained over the reference: {}.\n", "Loss",
-                     figures.loss.loss, join(gains));
-}
-
-std::string describe_overlap(const EvaluateResult& result) {
-  std::string text;
-  if (result.overlapping > 0)
-    text +=
-        fmt::format("Left out, with a prompt that was trained on: {}.\n", counted(result.overlapping, "row"));
-  if (result.trained_on > 0)
-    text += fmt::format("The run trained on {} of these, so this is no score on new rows.\n",
-                        counted(result.trained_on, "row"));
-  return text;
-}
-
 }  // namespace
 
 std::string describe(const TrainingDryRun& dry_run) {
@@ -234,21 +170,6 @@ std::string describe(const TrainingResult& result) {
   if (!result.warnings.empty())
     text += fmt::format("See {} above.\n", result.warnings.size() == 1 ? "the warning" : "the warnings");
   return text + printable(describe_next_steps(result));
-}
-
-std::string describe(const EvaluateResult& result) {
-  const auto text_of = [](const EvaluationFigures& figures) {
-    return std::visit([](const auto& found) { return describe_figures(found); }, figures);
-  };
-  std::string sets;
-  for (const auto& [name, figures] : result.sets)
-    sets += fmt::format("[{}]\n{}\n", printable(name), text_of(figures));
-  return sets + (sets.empty() ? "" : "[all together]\n") + text_of(result.figures) +
-         describe_overlap(result) +
-         (result.unseen ? "\n[the unseen rows alone]\n" + text_of(*result.unseen) : "") +
-         (result.cancelled ? "These are only the rows that were done before the stop.\n" : "") +
-         printable(fmt::format("Each row's result is in {}.\n",
-                               (result.output_dir / "predictions.jsonl").string()));
 }
 
 }  // namespace burnish

@@ -1,4 +1,4 @@
-burnish_module(commands PUBLIC burnish_loop)
+burnish_module(commands PUBLIC burnish_loop burnish_serve)
 
 include(${PROJECT_SOURCE_DIR}/cmake/EmbedConfig.cmake)
 embed_config(${CMAKE_CURRENT_BINARY_DIR}/builtin_config.inc)

@@ -1,5 +1,6 @@
 #include "commands/chat.h"
 
+#include "answering/trained_prompt.h"
 #include "base/strings.h"
 #include "commands/earlier_runs.h"
 #include "commands/generate.h"
@@ -10,10 +11,10 @@ namespace {
 
 // With an adapter there is room for the base model's keys too, so that comparing does not start afresh.
 GenerationDemand chat_demand(const LoadedModel& model, const AnswerRules& rules) {
-  return {.longest_prompt = rules.longest_prompt,
-          .mean_prompt = rules.longest_prompt,
-          .new_tokens = rules.generation.max_new_tokens,
-          .spare_sequences = model.adapter_spec() ? 1 : 0};
+  return GenerationDemand{.longest_prompt = rules.longest_prompt,
+                          .mean_prompt = rules.longest_prompt,
+                          .spare_sequences = model.adapter_spec() ? 1 : 0}
+      .under(rules);
 }
 
 // A whole context can take more memory than the model, and few chats need it.
@@ -39,7 +40,7 @@ RowEncoder chat_encoder(const LoadedModel& model, const ChatOptions& options) {
 }
 
 std::vector<TokenId> encode_messages(const RowEncoder& encoder, const Json& messages) try {
-  return encoder.encode_prompt(messages);
+  return encoder.encode_prompt(messages).ids;
 } catch (const jinja::RaisedError& error) {
   throw InputError(
       "the chat template refuses this conversation: {}. @model.chat_template takes another template",
@@ -94,14 +95,14 @@ ChatReply Conversation::reply(std::vector<TokenId> prompt, const Turn& turn, boo
   if (const auto refusal = rules_.refusal(std::ssize(prompt))) throw InputError("{}", *refusal);
   ChatReply result{.prompt = turn.message, .with_adapter = with_adapter, .prompt_tokens = std::ssize(prompt)};
   const int64_t reused_before = generator_.counts().reused_tokens;
-  generator_.use_adapter(with_adapter);
+  rules_.generation.adapter = with_adapter ? model_.model().adapter : nullptr;
   result.answer = answer_alone(generator_, std::move(prompt), turn.random, rules_, callbacks_);
   result.reused_tokens = generator_.counts().reused_tokens - reused_before;
   return result;
 }
 
 ChatReply Conversation::say(const std::string& message) {
-  const int64_t answer_room = std::min(rules_.generation.max_new_tokens, rules_.context / 2);
+  const int64_t answer_room = std::min(rules_.answer_room(), rules_.context / 2);
   const int64_t most = std::min(rules_.longest_prompt, rules_.context - answer_room);
   std::vector<TokenId> prompt = encode(turns_, message);
   // What follows a dropped turn must be read again, so enough go at once to last for a while.
@@ -168,6 +169,7 @@ Json ChatReply::to_json() const {
 
 void declare_chat_keys(Keys& key, ChatOptions& chat) {
   declare_answer_keys(key, chat.answer);
+  declare_output_keys(key, chat.answer);
   declare_prompt_keys(key, chat.shaping);
   chat.system = std::exchange(chat.shaping.system, std::nullopt);
 }

@@ -8,6 +8,7 @@
 #include "commands/generate_rows.h"
 #include "commands/inspect.h"
 #include "commands/report.h"
+#include "commands/serve.h"
 #include "commands/training/distill.h"
 #include "commands/training/dpo.h"
 #include "commands/training/grpo.h"
@@ -18,10 +19,10 @@
 namespace burnish {
 
 std::span<const Command* const> commands() {
-  static constexpr std::array kAll = {
-      &kSftCommand,      &kDpoCommand,      &kKtoCommand,     &kDistillCommand, &kGrpoCommand,
-      &kEvaluateCommand, &kGenerateCommand, &kChatCommand,    &kExportCommand,  &kInspectCommand,
-      &kReportCommand,   &kDoctorCommand,   &kCheckGpuCommand};
+  static constexpr std::array kAll = {&kSftCommand,    &kDpoCommand,      &kKtoCommand,      &kDistillCommand,
+                                      &kGrpoCommand,   &kEvaluateCommand, &kGenerateCommand, &kChatCommand,
+                                      &kServeCommand,  &kExportCommand,   &kInspectCommand,  &kReportCommand,
+                                      &kDoctorCommand, &kCheckGpuCommand};
   return kAll;
 }
 

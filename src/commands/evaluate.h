@@ -12,7 +12,9 @@ namespace burnish {
 
 struct EvaluateOptions {
   std::string task = "loss";
-  Json match;  // optional: the keys of the reward of that name
+  Json match;                        // optional: the keys of the reward of that name
+  Json rewards;                      // optional: as grpo.rewards, to be reported beside the task's figures
+  std::optional<fs::path> compared;  // an earlier evaluation
   DataSources data;
   std::optional<std::vector<int64_t>> rows;  // through all the sources, from 1; by default all
   bool finds_held_out = false;               // in place of those: the rows that `trained_by` held out
@@ -40,6 +42,9 @@ struct EvaluateResult {
   std::optional<EvaluationFigures> unseen;  // of the others, if there are both kinds
   int64_t overlapping = 0;                  // rows that were not scored for that reason
   bool cancelled = false;                   // the figures are then of the rows that were done
+  Json subject;                             // the `model`, `adapter`, `run` and `data`
+  std::string compared;
+  std::vector<PairedTest> paired;  // against that evaluation
 
   Json to_json() const;
 };
@@ -51,7 +56,7 @@ using EvaluationPlan = std::variant<TrainingDryRun, GenerationPlan>;
 EvaluationPlan dry_run_evaluate(LoadedModel& model, const EvaluateOptions& options,
                                 const JobCallbacks& callbacks);
 
-// Writes config.yaml, predictions.jsonl and results.json.
+// Writes config.yaml, predictions.jsonl, results.json and report.html.
 EvaluateResult run_evaluate(LoadedModel& model, const EvaluateOptions& options,
                             const JobCallbacks& callbacks);
 

@@ -5,6 +5,7 @@
 #include "commands/training/kto.h"
 #include "data/sources/source_reader.h"
 #include "rewards/gsm8k.h"
+#include "runs/evaluations.h"
 
 namespace burnish {
 namespace {
@@ -12,8 +13,8 @@ namespace {
 constexpr const char* kGsm8kOnTheHub = "openai/gsm8k";
 
 Field task_name(std::string& task) {
-  return {choice(task, {"auto", "loss", "exact_match", "numeric_match", "gsm8k", "tool_calls", "preference",
-                        "divergence"})
+  return {choice(task, {"auto", "loss", "exact_match", "numeric_match", "gsm8k", "classification",
+                        "json_match", "tool_calls", "rewards", "preference", "divergence"})
               .read,
           "auto"};
 }
@@ -25,15 +26,31 @@ std::optional<std::vector<int64_t>> read_chosen_rows(const Settings& settings, s
   return settings.integer_list(key, 1);
 }
 
+std::optional<fs::path> find_evaluation(const Settings& settings, std::string_view key) {
+  const fs::path folder = required_path(settings, key, "a folder");
+  if (is_file(folder / kResultsFile)) return folder;
+  const std::vector<fs::path> of_run = evaluations_of_run(folder);
+  if (of_run.empty())
+    settings.refuse(
+        key,
+        "the output_dir of an evaluation, or a run that has one. Score that run first, with the same keys");
+  return of_run.back();
+}
+
 void declare_evaluate_keys(Keys& key, EvaluateOptions& evaluate) {
   std::optional<int64_t> batch_size;
   key("output_dir", path(evaluate.place.output_dir, "a folder"), "for the predictions and the results",
       kDestination);
   key("evaluation.task", task_name(evaluate.task),
-      "loss, exact_match, numeric_match, gsm8k, tool_calls, preference or divergence; auto: as the run was "
-      "trained, or loss");
+      "loss, exact_match, numeric_match, gsm8k, classification, json_match, tool_calls, rewards, preference "
+      "or "
+      "divergence; auto: as the run was trained, or loss");
   key("evaluation.match", evaluate.match,
-      "for the two matches: {extract: PATTERN, ignore_case: true, tolerance: 0.01}");
+      "for classification and the matches: {extract: PATTERN, ignore_case: true, tolerance: 0.01}");
+  key("evaluation.rewards", evaluate.rewards,
+      "more measures, as grpo.rewards: [{name: judge, command: ./judge.py}]", kMayHoldSecrets);
+  key("evaluation.compare_with", parsed(evaluate.compared, nullptr, find_evaluation),
+      "an earlier evaluation, or a run that has one, for a paired test");
   key("evaluation.rows", read_apart("auto"),
       "all, held_out, or a list of numbers; auto: of a run's own data, those that it held out");
   key("evaluation.trained_by", path(evaluate.trained_by),
@@ -42,6 +59,7 @@ void declare_evaluate_keys(Keys& key, EvaluateOptions& evaluate) {
   key("evaluation.num_passes", whole(evaluate.passes, 1, 1 << 16),
       "a row counts if any of this many answers does");
   declare_answer_keys(key, evaluate.answer);
+  declare_output_keys(key, evaluate.answer);
   key("evaluation.marked", read_apart(false),
       "for preference: the rows and the loss are kto's, and not dpo's");
   declare_distill_keys(key, evaluate.distill);
@@ -191,6 +209,11 @@ void take_settings_to_evaluate(Settings& settings, const Log& log) {
     take_prompting(settings, prompting_of(saved, settings));
   }
   if (settings.was_set("teacher") && !settings.is_null("teacher")) usual_task = "divergence";
+  const bool generates =
+      !usual_task.empty() && usual_task != "loss" && usual_task != "preference" && usual_task != "divergence";
+  if (!generates && !settings.is_null("evaluation.rewards")) usual_task = "rewards";
+  if (!generates && !settings.is_null("generation.json_schema")) usual_task = "json_match";
+  if (!generates && !settings.is_null("generation.choices")) usual_task = "classification";
   if (task == "auto" && usual_task.empty())
     settings.refuse("evaluation.task",
                     "one of loss, exact_match, numeric_match, gsm8k, tool_calls, since the run's rewards do "
@@ -233,6 +256,24 @@ EvaluateOptions read_evaluate_options(const Settings& settings, const ModelOptio
     source.asks_for_calls = options.task == "tool_calls";
     if (options.task == "preference") source.use = is_marked ? RowUse::kMarked : RowUse::kPairs;
     if (options.task == "divergence") source.use = options.distill.row_use();
+  }
+  const bool judges_answers =
+      options.task != "loss" && options.task != "preference" && options.task != "divergence";
+  if (options.rewards.empty() ? options.task == "rewards" : !judges_answers)
+    settings.refuse("evaluation.rewards",
+                    "some for evaluation.task=rewards, and none for a task that judges no answers");
+  for (const char* key : {"generation.choices", "generation.json_schema", "generation.logprobs"}) {
+    if (!judges_answers && !settings.is_null(key))
+      settings.refuse(key, "it only for a task that judges answers");
+  }
+  if (options.passes > 1 && (options.task == "classification" || options.task == "json_match"))
+    settings.refuse("evaluation.num_passes", "1, since this task counts one answer for each row");
+  if (options.compared) {
+    if (const Json theirs = EvaluationRecord(*options.compared).results.value("task", Json());
+        theirs != options.task)
+      throw InputError(
+          "@evaluation.compare_with: {} is of the task {}, and this is {}. Score both in one way",
+          options.compared->string(), excerpt(as_text(theirs)), options.task);
   }
   if (options.task != "loss" && options.task != "preference") return options;
   warn_if_set(

@@ -19,7 +19,8 @@ Json json_of(const LossEvaluation& figures) {
 Json json_of(const AnswerEvaluation& figures) {
   Json json = {{"correct", figures.correct}, {"total", figures.total}};
   for (const auto& [name, count] :
-       {std::pair<std::string, std::optional<int64_t>>{"accuracy", figures.correct},
+       {std::pair<std::string, std::optional<int64_t>>{
+            "accuracy", figures.tells_right ? std::optional(figures.correct) : std::nullopt},
         {"partial_accuracy", figures.close},
         {"format_accuracy", figures.in_format}}) {
     const Interval interval = interval_of_share(count.value_or(0), figures.total);
@@ -29,6 +30,11 @@ Json json_of(const AnswerEvaluation& figures) {
   if (const std::optional<CallCounts>& calls = figures.calls)
     json["calls"] = {
         {"total", calls->total}, {"correct", calls->correct}, {"right_names", calls->right_names}};
+  if (figures.confusion) json.update(figures.confusion->to_json());
+  if (figures.fields) json.update(figures.fields->to_json());
+  for (const auto& [name, own] : figures.rewards)
+    json["rewards"][name] = {{"mean", own.mean()},
+                             {"mean_interval", {own.mean() - own.margin(), own.mean() + own.margin()}}};
   json.update({{"num_passes", figures.passes}, {"cut", figures.cut}, {"too_long", figures.too_long}});
   return json;
 }

@@ -6,6 +6,8 @@
 #include <variant>
 
 #include "base/json.h"
+#include "commands/task_tallies.h"
+#include "report/evaluation_record.h"
 #include "train/held_out.h"
 #include "train/held_out_preferences.h"
 
@@ -45,8 +47,12 @@ struct AnswerEvaluation {
   std::optional<int64_t> in_format;
   std::optional<CallCounts> calls;
   int64_t passes = 1;
-  int64_t cut = 0;       // answers that reached their length
-  int64_t too_long = 0;  // prompts, which are no part of the total
+  int64_t cut = 0;          // answers that reached their length
+  int64_t too_long = 0;     // prompts, which are no part of the total
+  bool tells_right = true;  // else it has only rewards
+  std::optional<Confusion> confusion;
+  std::optional<FieldTally> fields;
+  std::vector<std::pair<std::string, RowMean>> rewards;
 };
 
 struct PreferenceEvaluation {

@@ -1,28 +1,16 @@
 #include "commands/generate.h"
 
-#include "base/strings.h"
-#include "data/rows/row_templates.h"
+#include "answering/trained_prompt.h"
 
 namespace burnish {
 namespace {
 
 GenerationDemand demand_of_prompt(int64_t tokens, const AnswerRules& rules) {
   if (const std::optional<std::string> refusal = rules.refusal(tokens)) throw InputError("{}", *refusal);
-  return {.longest_prompt = tokens, .mean_prompt = tokens, .new_tokens = rules.generation.max_new_tokens};
+  return GenerationDemand{.longest_prompt = tokens, .mean_prompt = tokens}.under(rules);
 }
 
 }  // namespace
-
-std::string as_trained_prompt(const std::string& text, const DataOptions& shaping, const Log& log) {
-  if (!shaping.prompt_template) return text;
-  if (std::optional<std::string> filled = fill_prompt_template(*shaping.prompt_template, text))
-    return *filled;
-  log.warn(
-      "the text is sent as it is, since @data.prompt_template needs several columns. Write it in this form, "
-      "or give rows as data=FILE: {}",
-      excerpt(*shaping.prompt_template, 300));
-  return text;
-}
 
 std::vector<TokenId> encode_question(const LoadedModel& model, const Question& question, bool guess,
                                      const Log& log) {

@@ -25,9 +25,6 @@ struct GenerateResult {
   Json to_json() const;
 };
 
-// A typed message, within the options' prompt template if that takes one column.
-std::string as_trained_prompt(const std::string& text, const DataOptions& shaping, const Log& log = {});
-
 // As the adapter was trained. A plan made without a tokenizer can only `guess`: it gets a zero for each byte.
 std::vector<TokenId> encode_question(const LoadedModel& model, const Question& question, bool guess = false,
                                      const Log& log = {});

@@ -83,6 +83,8 @@ class RequestReader {
     std::vector<std::string> ours = {"completion", "completion_ids", "finish_reason", "tool_calls"};
     if (rules_.chat_template && rules_.chat_template->channels() != nullptr)
       ours.emplace_back("reasoning_content");
+    if (rules_.generation.top_logprobs) ours.emplace_back("logprobs");
+    if (!rules_.choices.empty()) ours.emplace_back("probabilities");
     if (options_.samples > 1) ours.emplace_back("sample");
     if (request.refusal) ours.emplace_back("error");
     std::string fields = dump_json_line(own_fields(row, ours));
@@ -110,9 +112,7 @@ struct RowSurvey {
 
 RowSurvey survey_rows(const RequestReader& reader, const GenerateRowsOptions& options,
                       const AnswerRules& rules, AnswerFile* file, const JobCallbacks& callbacks) {
-  RowSurvey survey{.demand = {.answers = 0,
-                              .new_tokens = rules.generation.max_new_tokens,
-                              .batch_size = options.batch_size}};
+  RowSurvey survey{.demand = GenerationDemand{.answers = 0, .batch_size = options.batch_size}.under(rules)};
   GenerationDemand& demand = survey.demand;
   int64_t tokens = 0;
   int64_t bytes = 0;
@@ -166,13 +166,16 @@ Json author_of_answers(LoadedModel& model, const GenerateRowsOptions& options, c
   const DataSources shaping =
       sources != nullptr ? *sources : DataSources{std::get<Question>(options.source).shaping};
   const auto& [penalty, temperature, top_k, top_p, min_p] = rules.generation.sampling;
+  Json sampling = {penalty, temperature, top_k, top_p, min_p};
+  if (rules.is_restricted())
+    sampling.push_back(sha256_hex(dump_json(Json::array({rules.choices, options.answer.json_schema}))));
   return {{"model", model.identity().at("weights")},
           {"adapter", model.adapter_digest()},
           {"model.quantization", model.has_four_bit_base()},
           {"chat template", sha256_hex(model.text() ? model.text()->chat_template.source() : "")},
           {"system message or way of making prompts",
            sha256_hex(dump_json(record_prompting(shaping, {.used = true}, true)))},
-          {"way of sampling", {penalty, temperature, top_k, top_p, min_p}},
+          {"way of sampling", sampling},
           {"seed", temperature > 0 ? rules.generation.seed : 0}};
 }
 
@@ -224,6 +227,7 @@ void declare_generate_keys(Keys& key, GenerateRowsOptions& generate) {
       kDestination);
   key("resume", generate.resume, "true goes on from where the output ends");
   declare_answer_keys(key, generate.answer);
+  declare_output_keys(key, generate.answer);
   key("generation.num_samples", whole(generate.samples, 1, 1 << 20), "answers to each row");
   declare_batch_size(key, generate.batch_size);
 }

@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "report/report.h"
+#include "runs/evaluations.h"
 
 namespace burnish {
 namespace {
@@ -41,7 +42,7 @@ std::vector<fs::path> runs_to_report(const std::vector<fs::path>& folders, const
     }
     const size_t known = runs.size();
     collect_runs_below(folder, runs, log);
-    if (runs.size() == known) {
+    if (runs.size() == known && evaluations_below(folder).empty()) {
       throw InputError(
           "cannot report on {}: there is no metrics.jsonl in it or below it. Name a run's output_dir",
           folder.string());
@@ -50,6 +51,22 @@ std::vector<fs::path> runs_to_report(const std::vector<fs::path>& folders, const
   std::set<fs::path> seen;
   std::erase_if(runs, [&](const fs::path& run) { return !seen.insert(fs::canonical(run)).second; });
   return runs;
+}
+
+// Those that are named, and the latest few of each run.
+std::vector<fs::path> evaluations_to_report(const std::vector<fs::path>& folders,
+                                            const std::vector<fs::path>& runs) {
+  constexpr size_t kOfEachRun = 4;
+  std::vector<fs::path> all;
+  for (const fs::path& folder : folders)
+    std::ranges::copy(evaluations_below(folder), std::back_inserter(all));
+  for (const fs::path& run : runs) {
+    const std::vector<fs::path> own = evaluations_of_run(run);
+    std::ranges::copy(std::span(own).last(std::min(own.size(), kOfEachRun)), std::back_inserter(all));
+  }
+  std::set<fs::path> seen;
+  std::erase_if(all, [&](const fs::path& one) { return !seen.insert(fs::canonical(one)).second; });
+  return all;
 }
 
 fs::path run_that_trained_last(const Log& log) {
@@ -114,7 +131,7 @@ ReportResult run_report(const ReportOptions& options, const Log& log) {
   check_report_page(result.output);
   if (options.dry_run) return result;
   fs::create_directories(fs::absolute(result.output).parent_path());
-  write_report(result.runs, result.output, log);
+  write_report(result.runs, result.output, log, evaluations_to_report(options.folders, result.runs));
   return result;
 }
 

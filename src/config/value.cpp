@@ -189,7 +189,10 @@ bool same_value(const ConfigValue& a, const ConfigValue& b) {
   if (a.is_numeric() && b.is_numeric()) return a.number == b.number;
   if (a.kind != b.kind || a.boolean != b.boolean || a.items.size() != b.items.size()) return false;
   if (a.is_text()) return a.text == b.text;
-  if (a.is_list()) return std::ranges::equal(a.items, b.items, same_value);
+  if (a.is_list())
+    return std::ranges::equal(a.items, b.items, [](const ConfigValue& one, const ConfigValue& other) {
+      return same_value(one, other);
+    });
   return std::ranges::all_of(a.items, [&](const ConfigValue& item) {
     const ConfigValue* other = b.child(item.name);
     return other != nullptr && same_value(item, *other);

@@ -36,8 +36,12 @@ class RowEncoder {
   // A row as a prompt, not cut and with no labels. There is one, unless the options ask for calls. Plain text
   // is to be continued, and goes through no template.
   RowExamples encode_question(const Json& row, std::string_view where) const;
-  // The ids from which the assistant answers. `messages` is a list, or one user's message as text.
-  std::vector<TokenId> encode_prompt(const Json& messages) const;
+  // The prompt from which the assistant answers. `messages` is a list, or one user's message as text. Tools
+  // and the template's variables may be null.
+  Example encode_prompt(const Json& messages, const Json& tools = nullptr,
+                        const Json& variables = nullptr) const;
+  // Text that is to be continued, with no template.
+  Example encode_bare_prompt(const std::string& text) const;
   // A row's right answer without its reasoning and its channel's marks. Nothing if it has neither.
   std::optional<std::string> after_reasoning(std::string_view answer) const;
 

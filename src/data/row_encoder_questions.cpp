@@ -145,13 +145,24 @@ void RowEncoder::add_prompt(Chat chat, const Json& tools, RowExamples& encoded) 
   encoded.examples.push_back(std::move(example));
 }
 
-std::vector<TokenId> RowEncoder::encode_prompt(const Json& messages) const {
+Example RowEncoder::encode_bare_prompt(const std::string& text) const {
   require_tokenizer();
+  Example example = TextEncoder(*tokenizer_, *chat_template_, options_).prompt(text);
+  check_vocabulary({&example, 1});
+  return example;
+}
+
+Example RowEncoder::encode_prompt(const Json& messages, const Json& tools, const Json& variables) const {
+  require_tokenizer();
+  RowChat read = chat_in({{"prompt", messages}, {"tools", tools}, {"chat_template_kwargs", variables}},
+                         {.kind = RowForm::Kind::kExchange,
+                          .main = "prompt",
+                          .tools = tools.is_null() ? "" : "tools",
+                          .variables = "chat_template_kwargs"});
   RowExamples encoded;
-  add_prompt(chat_in({{"prompt", messages}}, {.kind = RowForm::Kind::kExchange, .main = "prompt"}).chat, {},
-             encoded);
+  add_prompt(std::move(read.chat), read.tools, encoded);
   check_vocabulary(encoded.examples);
-  return std::move(encoded.examples.front().ids);
+  return std::move(encoded.examples.front());
 }
 
 }  // namespace burnish

@@ -196,4 +196,15 @@ void TextStream::refuse_encoding(std::string_view cause, std::string_view before
   throw InputError("{}, line {}: {}. {}", path().string(), line, cause, kEncodingRemedy);
 }
 
+std::string read_users_text(const fs::path& path) {
+  constexpr size_t kMostBytes = 4 << 20;
+  TextStream stream{ByteStream(path)};
+  const std::string_view text = stream.ahead(kMostBytes + 1);
+  if (text.size() > kMostBytes)
+    throw InputError("{} is over the limit of {}. Shorten it", path.string(), format_bytes(kMostBytes));
+  if (const std::optional<std::string> fault = encoding_fault(text, 1))
+    throw InputError("{}: {}", path.string(), *fault);
+  return std::string(text);
+}
+
 }  // namespace burnish

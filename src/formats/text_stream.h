@@ -72,4 +72,7 @@ class TextStream {
   bool after_return_ = false;  // so a line feed that follows ends no further line
 };
 
+// All of a small file that a user wrote, read as above. It must be text.
+std::string read_users_text(const fs::path& path);
+
 }  // namespace burnish

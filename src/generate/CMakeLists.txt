@@ -1,1 +1,1 @@
-burnish_module(generate PUBLIC burnish_model burnish_text)
+burnish_module(generate PUBLIC burnish_model burnish_grammar)

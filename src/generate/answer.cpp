@@ -9,6 +9,7 @@ Json Answer::to_json() const {
   Json json = {{"completion", value_or_null(text)}, {"completion_ids", ids}, {"finish_reason", reason}};
   if (channels && !channels->reasoning.empty()) json["reasoning_content"] = channels->reasoning;
   if (!tool_calls.empty()) json["tool_calls"] = tool_calls;
+  json.update(details);
   return json;
 }
 
@@ -23,6 +24,8 @@ AnswerBuilder::AnswerBuilder(const Tokenizer* tokenizer, std::span<const std::st
 
 // `piece` is what the decoder gave for `token`; or, with none, at its end.
 std::string AnswerBuilder::take_users_text(std::string_view piece, std::optional<TokenId> token) {
+  while (skips_spaces_ && piece.starts_with(' ')) piece.remove_prefix(1);
+  skips_spaces_ = skips_spaces_ && piece.empty();
   if (!reader_) return std::string(piece);
   const size_t known = reader_->texts().text.size();
   const std::string_view mark = token && tokenizer_->is_added(*token) ? tokenizer_->token(*token) : "";
@@ -60,6 +63,9 @@ std::string AnswerBuilder::settle(size_t bytes) {
 std::string AnswerBuilder::push(const Draw& draw) {
   answer_.ids.push_back(draw.token);
   answer_.finish = draw.finish;
+  if (draw.scores) answer_.scores.push_back(*draw.scores);
+  answer_.choice = draw.choice;
+  answer_.probabilities = draw.probabilities;
   if (!decoder_) return "";
   // Some tokenizers do not call their end-of-turn marker special, but it is no part of the text.
   const bool is_marker = draw.finish == Finish::kStop && tokenizer_->is_added(draw.token);

@@ -19,9 +19,13 @@ struct Answer {
   Json tool_calls = Json::array();  // that the text spells; the caller's to find
   // If the template has channels. `text` is then only what is meant for the user.
   std::optional<ChannelTexts> channels;
+  std::vector<TokenScores> scores;    // of each id, if they were asked for
+  std::optional<size_t> choice;       // if it had some
+  std::vector<double> probabilities;  // of each of those
+  Json details = Json::object();  // the last three, as `logprobs` and `probabilities`; the caller's to write
 
   bool was_cut() const { return finish == Finish::kLength || finish == Finish::kFull; }
-  // `completion`, `completion_ids`, `finish_reason`, and any `reasoning_content` and `tool_calls`.
+  // `completion`, `completion_ids`, `finish_reason`, and any `reasoning_content`, `tool_calls` and details.
   Json to_json() const;
 };
 
@@ -31,6 +35,9 @@ class AnswerBuilder {
  public:
   AnswerBuilder(const Tokenizer* tokenizer, std::span<const std::string> stops,
                 const Channels* channels = nullptr, bool ends_with_channel = false);
+
+  // For an answer whose first space only parts it from the prompt.
+  void skip_leading_spaces() { skips_spaces_ = true; }
 
   // Returns the text that is now certain. What may be the start of a stop string is held back.
   std::string push(const Draw& draw);
@@ -52,6 +59,7 @@ class AnswerBuilder {
   std::span<const std::string> stops_;
   const Channels* channels_;
   bool ends_with_channel_;  // the answer's, if the model closes it as it would an earlier turn's
+  bool skips_spaces_ = false;
   std::optional<ChannelReader> reader_;
   std::optional<StreamDecoder> decoder_;
   std::vector<TokenId> undecoded_;  // what the decoder is holding

@@ -1,10 +1,12 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <span>
 #include <vector>
 
 #include "base/error.h"
+#include "generate/choices.h"
 #include "generate/runner.h"
 
 namespace burnish {
@@ -12,19 +14,6 @@ namespace burnish {
 class NonFiniteLogits : public RunError {
  public:
   using RunError::RunError;
-};
-
-enum class Finish {
-  kNotYet,
-  kStop,
-  kLength,  // it has max_new_tokens
-  kFull,    // it has the limits' sequence_tokens
-};
-
-struct Draw {
-  int64_t id = 0;
-  TokenId token = 0;
-  Finish finish = Finish::kNotYet;
 };
 
 struct Completion {
@@ -40,8 +29,10 @@ using TokenListener = std::function<bool(size_t prompt, TokenId token)>;
 // share its pages of the KV cache.
 class Generator {
  public:
-  // Takes the KV cache from the device's current scope.
-  Generator(Device& device, const Model& model, const GeneratorLimits& limits);
+  // Takes the KV cache from the device's current scope. If it is given the `adapters` that sequences will
+  // name, those that have only pairs share passes with each other and with the base.
+  Generator(Device& device, const Model& model, const GeneratorLimits& limits,
+            std::vector<const Adapter*> adapters = {});
   Generator(const Generator&) = delete;
   Generator& operator=(const Generator&) = delete;
 
@@ -51,28 +42,40 @@ class Generator {
 
   // Or a pass at a time. `id` is the caller's name for the sequence, which is removed after its last draw.
   void add(int64_t id, std::vector<TokenId> prompt, const GenerationOptions& options, Random random);
+  // The same for an answer that is one of the choices, of which none is empty. See ChoiceScorer.
+  void add(int64_t id, std::vector<TokenId> prompt, std::vector<std::vector<TokenId>> choices,
+           const GenerationOptions& options, Random random);
+  // At most one draw for each id.
   std::vector<Draw> step();
   // Ends a sequence early, if it has not ended.
-  void remove(int64_t id) { scheduler_.remove(id); }
-  // Sequences that have not ended, whether running or waiting.
-  int64_t size() const { return scheduler_.size(); }
+  void remove(int64_t id);
+  // Sequences that have not ended, whether running or waiting. A prompt with choices counts once.
+  int64_t size() const;
 
-  // Off, the model is its base. The cache keeps the two apart.
-  void use_adapter(bool on) { with_adapter_ = on; }
   // Drops every sequence and all that is cached, as it must once the weights have changed.
   void reset();
 
   const GeneratorLimits& limits() const { return limits_; }
   const SchedulerCounts& counts() const { return scheduler_.counts(); }
 
+  // Uses all of its memory once, so that the process has it from now on.
+  void warm_up();
+
   // For a dry run: a pass that needs as much memory as any.
-  void rehearse() { runner_.rehearse(model_); }
+  void rehearse();
 
  private:
-  Draw accept(Sequence& sequence, TokenId token);
+  const Adapter* lane_of(const Adapter* adapter) const;
+  Sequence make_sequence(int64_t id, std::vector<TokenId> prompt, const GenerationOptions& options,
+                         Random random, int64_t room) const;
+  void start_choices();
+  void require_finite(TokenId token) const;
+  Draw accept(Sequence& sequence, const Runner::Drawn& drawn);
+  void score(Sequence& sequence, std::span<const float> logits);
 
   Model model_;
-  bool with_adapter_ = true;
+  std::vector<const Adapter*> adapters_;
+  std::map<int64_t, ChoiceScorer> scorers_;  // by id
   GeneratorLimits limits_;
   KvCache cache_;
   Scheduler scheduler_;

@@ -136,6 +136,14 @@ void KvCache::close(CacheHolding& holding) {
   holding = {};
 }
 
+void KvCache::touch() const {
+  for (const LayerCache& layer : layers_) {
+    for (const Tensor& cached : {layer.keys, layer.values, layer.states}) {
+      if (cached) device_.run(op::Zero{cached});
+    }
+  }
+}
+
 void KvCache::forget() {
   for (Pool& pool : pools_) pool.pages.forget_names();
   if (states_) states_->forget();

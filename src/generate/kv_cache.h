@@ -63,6 +63,8 @@ class KvCache {
 
   // For when the weights have changed.
   void forget();
+  // Writes all of its memory, so that the system hands that over now and not as it is first used.
+  void touch() const;
 
  private:
   struct Pool {

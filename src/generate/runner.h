@@ -1,5 +1,6 @@
 #pragma once
 
+#include <set>
 #include <span>
 #include <vector>
 
@@ -15,24 +16,46 @@ class Runner {
  public:
   // On a GPU it takes room for the adapter's operands from the device's current scope.
   Runner(Device& device, const Model& model, const KvCache& cache, const GeneratorLimits& limits)
-      : device_(device), cache_(cache), limits_(limits), rounded_(device, model.pair_parameters()) {}
+      : device_(device),
+        cache_(cache),
+        limits_(limits),
+        rounded_adapter_(model.adapter),
+        rounded_(device, model.pair_parameters()) {}
+
+  struct Drawn {
+    Sequence* sequence = nullptr;
+    TokenId token = 0;  // -1 where the logits were not finite
+    std::span<const float>
+        logits;  // before any steering, if the sequence needs them. They last until the next pass
+  };
 
   // For when the weights have changed.
-  void forget() { is_rounded_ = knows_row_norms_ = false; }
+  void forget() {
+    is_rounded_ = false;
+    with_row_norms_.clear();
+  }
 
-  // A token for each chunk that draws; -1 where the logits were not finite.
-  std::vector<TokenId> run(const Model& model, std::span<const Chunk> chunks);
+  // One for each chunk that draws. Those of one adapter must be neighbours.
+  std::vector<Drawn> run(const Model& model, std::span<const Chunk> chunks);
 
-  // For a dry run: a pass that needs as much memory as any.
-  void rehearse(const Model& model);
+  // For a dry run: a pass of that adapter's rows that needs as much memory as any.
+  void rehearse(const Model& model, const Adapter* adapter);
 
  private:
+  // Neighbouring draws that sample alike, and that one op::Sample serves.
+  struct Group {
+    op::Sampling sampling;
+    bool is_steered = false;
+    int64_t draws = 0;
+  };
+
   struct Inputs {
     Batch batch;
+    std::vector<AdapterRows> mixed;
     std::vector<float> uniforms;  // for each draw
     std::vector<TokenId> seen;    // [draws, sequence_tokens], if any draw penalizes repeats
-    // Neighbouring draws that sample alike, and how many they are. One op::Sample serves each such group.
-    std::vector<std::pair<op::Sampling, int64_t>> groups;
+    std::vector<Group> groups;
+    std::vector<std::pair<int64_t, const Sequence*>> for_host;  // the draws that need their logits there
 
     bool only_decodes() const { return batch.tokens.size() == uniforms.size(); }
   };
@@ -43,14 +66,17 @@ class Runner {
   bool repeats(const Model& model, const Inputs& inputs) const;
   void pad(Inputs& inputs) const;
   static std::vector<int64_t> replay_key(const Pass& pass, const Inputs& inputs);
+  void steer_on_host(const Inputs& inputs, const Tensor& logits, float softcap);
   std::vector<TokenId> draw(const Model& model, const Inputs& inputs);
 
   Device& device_;
   const KvCache& cache_;
   GeneratorLimits limits_;
+  const Adapter* rounded_adapter_;  // a pass rounds any other for itself
   RoundedParameters rounded_;
   bool is_rounded_ = false;
-  bool knows_row_norms_ = false;
+  std::set<const Adapter*> with_row_norms_;
+  std::vector<std::vector<float>> logits_;  // of the last pass's draws for the host
   Replayer replayer_;
 };
 

@@ -18,14 +18,15 @@ const Chunk* find_twin(const Sequence& sequence, PageName root, std::span<const 
 
 }  // namespace
 
-void Scheduler::remove(int64_t id) {
-  for (std::list<Sequence>* sequences : {&running_, &waiting_}) {
-    const auto found = std::ranges::find(*sequences, id, &Sequence::id);
-    if (found == sequences->end()) continue;
-    cache_.close(found->holding);
-    sequences->erase(found);
-    return;
+void Scheduler::remove(int64_t id, std::optional<size_t> choice) {
+  const auto is_meant = [&](const Sequence& one) {
+    return one.id == id && (!choice || one.choice == choice);
+  };
+  for (Sequence& sequence : running_) {
+    if (is_meant(sequence)) cache_.close(sequence.holding);
   }
+  running_.remove_if(is_meant);
+  waiting_.remove_if(is_meant);
 }
 
 void Scheduler::clear() {
@@ -36,8 +37,8 @@ void Scheduler::clear() {
 
 // Keys depend on the adapter, and under LongRoPE on the sequence's length: a long one is rotated by other
 // angles from its first token on.
-PageName Scheduler::root_of(const Sequence& sequence, bool with_adapter) const {
-  PageName root = with_adapter ? 1 : 0;
+PageName Scheduler::root_of(const Sequence& sequence) const {
+  PageName root = std::hash<const Adapter*>()(sequence.adapter);
   for (const RopeSpec& rope : spec_.ropes) root = 2 * root + (sequence.length() > rope.long_after ? 1 : 0);
   return root;
 }
@@ -61,15 +62,15 @@ bool Scheduler::make_room(Place sequence, int64_t tokens) {
 // A sample whose prompt is still being read for another keeps its place in the batch and waits a pass, so
 // that it need compute only the end. A page is left for each running sequence, or the newcomer would
 // soon be suspended again.
-bool Scheduler::admit(bool with_adapter, std::span<const Chunk> planned) {
+bool Scheduler::admit(std::span<const Chunk> planned) {
   auto next = waiting_.begin();
   const Chunk* twin = nullptr;
   for (int64_t places = limits_.sequences - std::ssize(running_);; --places, ++next) {
     if (places == 0 || next == waiting_.end()) return false;
-    twin = find_twin(*next, root_of(*next, with_adapter), planned);
+    twin = find_twin(*next, root_of(*next), planned);
     if (twin == nullptr || twin->first >= cache_.shared_tokens(next->length())) break;
   }
-  next->holding = cache_.open(next->tokens, root_of(*next, with_adapter));
+  next->holding = cache_.open(next->tokens, root_of(*next));
   const bool is_tight = limits_.cache_pages() < limits_.sequences * limits_.sequence_pages();
   if (!cache_.has_room(next->holding, next->length(), is_tight ? std::ssize(running_) : 0)) {
     cache_.close(next->holding);
@@ -83,20 +84,27 @@ bool Scheduler::admit(bool with_adapter, std::span<const Chunk> planned) {
   return true;
 }
 
-std::vector<Chunk> Scheduler::plan_pass(bool with_adapter) {
+std::vector<Chunk> Scheduler::plan_pass() {
   for (auto next = running_.begin(); next != running_.end();) {
     const auto sequence = next++;
     cache_.slide(sequence->holding, sequence->prompt_tokens);
-    if (sequence->holding.names.front() != root_of(*sequence, with_adapter)) suspend(sequence);
+    if (sequence->holding.names.front() != root_of(*sequence)) suspend(sequence);
   }
+
+  if (size() == 0) return {};
+  const Adapter* lane = running_.empty() ? waiting_.front().lane
+                                         : std::ranges::min_element(running_, {}, &Sequence::last_pass)->lane;
+  ++passes_;
 
   std::vector<Chunk> chunks;
   int64_t room = limits_.pass_tokens;
   for (auto sequence = running_.begin(); room > 0; ++sequence) {
     if (sequence == running_.end()) {
-      if (!admit(with_adapter, chunks)) break;
+      if (!admit(chunks)) break;
       sequence = std::prev(running_.end());
     }
+    if (sequence->lane != lane) continue;
+    sequence->last_pass = passes_;
     const int64_t first = sequence->holding.tokens;
     const int64_t shared = cache_.shared_tokens(sequence->prompt_tokens);
     const int64_t end =

@@ -4,35 +4,9 @@
 #include <list>
 #include <vector>
 
-#include "generate/kv_cache.h"
+#include "generate/sequence.h"
 
 namespace burnish {
-
-// How one sequence is sampled, and when it ends.
-struct GenerationOptions {
-  int64_t max_new_tokens = 0;
-  op::Sampling sampling;
-  std::vector<TokenId> stop_tokens;
-  uint64_t seed = 0;
-
-  // The random stream of one sample of one prompt.
-  Random random(int64_t prompt, int64_t sample = 0) const {
-    return Random(seed, Random::Stream::kSampling).fork(prompt).fork(sample);
-  }
-};
-
-// A prompt, and what has been drawn after it.
-struct Sequence {
-  int64_t id = 0;
-  GenerationOptions options;
-  Random random;
-  std::vector<TokenId> tokens;
-  std::vector<TokenId> distinct;  // the tokens, sorted, each once
-  int64_t prompt_tokens = 0;
-  CacheHolding holding;
-
-  int64_t length() const { return std::ssize(tokens); }
-};
 
 // The tokens of one sequence that a pass computes.
 struct Chunk {
@@ -52,6 +26,7 @@ struct SchedulerCounts {
 
 // Decides what each pass computes. Sequences are served oldest first, and one joins as soon as there is room.
 // They take pages as they grow; when none is left, the youngest gives up its own and is later read again.
+// A pass is of one lane, and the lanes take turns.
 class Scheduler {
  public:
   Scheduler(KvCache& cache, const ModelSpec& spec, const GeneratorLimits& limits)
@@ -61,19 +36,21 @@ class Scheduler {
   const SchedulerCounts& counts() const { return counts_; }
 
   void add(Sequence sequence) { waiting_.push_back(std::move(sequence)); }
-  void remove(int64_t id);
+  // Every sequence of that id; or of its choices, only that one.
+  void remove(int64_t id, std::optional<size_t> choice = std::nullopt);
   void clear();
 
-  // Not empty, unless the scheduler is. The cache counts these chunks as computed from now on.
-  std::vector<Chunk> plan_pass(bool with_adapter);
+  // The cache counts these chunks as computed from now on. There are none if the scheduler is empty, or if
+  // the lane whose turn it is has had to give up its pages.
+  std::vector<Chunk> plan_pass();
 
  private:
   using Place = std::list<Sequence>::iterator;
 
-  PageName root_of(const Sequence& sequence, bool with_adapter) const;
+  PageName root_of(const Sequence& sequence) const;
   void suspend(Place sequence);
   bool make_room(Place sequence, int64_t tokens);
-  bool admit(bool with_adapter, std::span<const Chunk> planned);
+  bool admit(std::span<const Chunk> planned);
 
   KvCache& cache_;
   const ModelSpec& spec_;
@@ -81,6 +58,7 @@ class Scheduler {
   std::list<Sequence> running_;  // oldest first
   std::list<Sequence> waiting_;  // they hold no pages
   SchedulerCounts counts_;
+  int64_t passes_ = 0;
 };
 
 }  // namespace burnish

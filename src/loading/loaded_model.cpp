@@ -65,12 +65,11 @@ op::Sampling LoadedModel::default_sampling() {
           .min_p = at_least_zero("min_p", 0)};
 }
 
-std::vector<TokenId> LoadedModel::stop_tokens() {
+std::vector<TokenId> LoadedModel::stop_tokens(const std::optional<TextFiles>& text) {
   const JsonFields config = generation_config();
   std::vector<TokenId> tokens = config.has("eos_token_id") ? config.ids("eos_token_id") : spec_.stop_tokens;
-  if (!text_) return tokens;
-  for (const TokenId token : text_->chat_template.end_of_turn_tokens(text_->tokenizer))
-    tokens.push_back(token);
+  if (!text) return tokens;
+  for (const TokenId token : text->chat_template.end_of_turn_tokens(text->tokenizer)) tokens.push_back(token);
   return tokens;
 }
 

@@ -34,6 +34,10 @@ class LoadedModel {
   const Placement& placement() const { return placement_; }
   const Ranks& ranks() const { return placement_.ranks; }
   const std::optional<TextFiles>& text() const { return text_; }
+  // Those of its base with another adapter, or with none.
+  std::optional<TextFiles> text_of(const ModelSource& source) {
+    return load_text_files(source, repository_, callbacks_);
+  }
   // Every id must be below it, for the teacher too.
   int64_t vocabulary() const {
     return std::min(spec_.vocabulary, teacher_ != nullptr ? teacher_->spec_.vocabulary : INT64_MAX);
@@ -48,7 +52,8 @@ class LoadedModel {
   // The model's own settings for generation, with every token that ends its turn.
   JsonFields generation_config();
   op::Sampling default_sampling();
-  std::vector<TokenId> stop_tokens();
+  std::vector<TokenId> stop_tokens() { return stop_tokens(text_); }
+  std::vector<TokenId> stop_tokens(const std::optional<TextFiles>& text);
 
   // Gives the model a new adapter, unless it has one; of that, only the dropout changes.
   void prepare_adapter(const LoraOptions& lora, uint64_t seed);

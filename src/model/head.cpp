@@ -84,12 +84,6 @@ class TeacherPass {
 
 }  // namespace
 
-Tensor compute_logits(const Pass& pass, const Tensor& hidden) {
-  const Tensor logits = pass.device.tensor(hidden.rows, pass.model.spec.vocabulary, MemoryUse::kLogits);
-  logits_forward(pass, hidden, logits);
-  return logits;
-}
-
 TargetScores score_targets(const Pass& pass, const Tensor& hidden, int64_t chunk,
                            const Coefficients& coefficients) {
   Device& device = pass.device;

@@ -6,9 +6,6 @@
 
 namespace burnish {
 
-// The final norm and the projection to the vocabulary, in fp32. `hidden` is some rows of a Decoder's output.
-Tensor compute_logits(const Pass& pass, const Tensor& hidden);
-
 // Each is [targets, 1].
 struct TargetScores {
   Tensor log_probs;  // but see Teaching

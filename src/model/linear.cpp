@@ -19,6 +19,7 @@ Linear::Linear(const LayerView& layer, std::string_view name)
       rounded_(layer.rounded),
       lora_(pass_.model.adapter != nullptr ? pass_.model.adapter->find(weights_.index) : nullptr),
       origins_(layer.origins),
+      takes_targets_(layer.rows),
       low_(lora_ != nullptr ? device_.operand(origins_.rows, lora_->downs.rows) : Tensor{}),
       whole_(WholeLinear::find(pass_, weights_.index, origins_.rows)) {
   if (lora_ == nullptr || !lora_->pairs.front().magnitudes) return;
@@ -119,7 +120,33 @@ void Linear::forward(const Tensor& x, const Tensor& addend, const Tensor& y) con
   const bool is_partial = weights_.split_axis == Axis::kInputs;
   const Tensor own_addend = is_partial && ranks.part() > 0 ? Tensor{} : addend;
   directions_ ? decomposed_forward(x, own_addend, y) : multiply(x, parts(), own_addend, y);
+  if (y && y.rows > 0) add_mixed(x, y);
   if (y && is_partial) ranks.sum_parts(y);
+}
+
+// The base's product has served all the rows at once, and each adapter adds its term to its own.
+void Linear::add_mixed(const Tensor& x, const Tensor& y) const {
+  for (const AdapterRows& own : pass_.mixed) {
+    const LinearAdapter* lora = own.adapter->find(weights_.index);
+    const Extent rows = takes_targets_ ? own.targets : own.rows;
+    if (lora == nullptr || rows.count == 0) continue;
+    const auto scope = device_.scope();
+    const Tensor low = device_.operand(rows.count, lora->downs.rows);
+    device_.run(op::Product{.a = x.slice_rows(rows.first, rows.count),
+                            .b = own_inputs(lora->downs),
+                            .transpose_b = true,
+                            .y = low});
+    for (int64_t first = 0; const LoraPair& pair : lora->pairs) {
+      for_each_cut(pair, y.slice_rows(rows.first, rows.count), [&](Extent outputs, const Tensor& part) {
+        device_.run(op::Product{.a = low.slice_columns(first, pair.rank()),
+                                .b = columns_in(pair.up, outputs),
+                                .scale = pair.scale,
+                                .addend = part,
+                                .y = part});
+      });
+      first += pair.rank();
+    }
+  }
 }
 
 void Linear::for_each_cut(const LoraPair& pair, const Tensor& dy,

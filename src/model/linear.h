@@ -45,6 +45,7 @@ class Linear {
   void multiply(const Tensor& x, std::span<const op::MatmulPart> parts, const Tensor& addend,
                 const Tensor& y) const;
   void multiply_backward(const Tensor& dy, const Tensor& dx) const;
+  void add_mixed(const Tensor& x, const Tensor& y) const;
 
   // DoRA's part, in linear_dora.cpp.
   void for_each_part(const auto& visit) const;
@@ -58,6 +59,7 @@ class Linear {
   RoundedParameters rounded_;
   const LinearAdapter* lora_;  // null if no projection is adapted
   Tensor origins_;
+  bool takes_targets_;  // and not all of the batch's rows
   // [rows, the pairs' ranks], or absent without LoRA. The forward pass saves scale * dropout(x) down^T here,
   // and the first half of the backward pass replaces it with the gradient of dropout(x) down^T.
   Tensor low_;

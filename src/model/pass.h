@@ -70,6 +70,13 @@ struct RouterTally {
   Tensor balance;       // with a balancing loss: see op::RouteBackward. It is needed by the backward pass
 };
 
+// The rows of a batch that have one adapter, where other rows have others.
+struct AdapterRows {
+  const Adapter* adapter = nullptr;  // with only pairs
+  Extent rows;
+  Extent targets;
+};
+
 // One batch's trip through the model.
 struct Pass {
   Device& device;
@@ -77,6 +84,7 @@ struct Pass {
   DeviceBatch batch;
   std::span<const LayerCache> cache;           // in generation
   const RoundedParameters* rounded = nullptr;  // if null, the pass rounds the adapter for itself
+  std::span<const AdapterRows> mixed;          // in generation, in place of the model's adapter
   bool knows_row_norms = false;   // DoRA's: an earlier pass has found them, and the adapter is still the same
   std::optional<Random> dropout;  // in training
   Gradient gradient;              // in training

@@ -19,6 +19,11 @@ Html html_section(std::string_view heading, const Html& body) {
   return body.empty() ? body : html("<section><h2>{}</h2>\n{}</section>\n", heading, body);
 }
 
+Html wide_table(const Html& headings, const Html& rows) {
+  return html("<div class=\"card wide\"><table><thead><tr>{}</tr></thead><tbody>\n{}</tbody></table></div>\n",
+              headings, rows);
+}
+
 std::string short_number(double value, int digits) {
   const double size = std::abs(value);
   if (size == 0) return "0";

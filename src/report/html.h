@@ -53,6 +53,9 @@ Html html(const char (&literal)[Size], const Args&... args) {
 // A heading over `body`, or nothing if that is empty.
 Html html_section(std::string_view heading, const Html& body);
 
+// One that scrolls sideways if it must.
+Html wide_table(const Html& headings, const Html& rows);
+
 // "1.809", "2.5e-4", "12,345"
 std::string short_number(double value, int digits = 4);
 

@@ -56,11 +56,6 @@ Html other_curves_section(const Html& charts) {
           charts));
 }
 
-Html wide_table(const Html& headings, const Html& rows) {
-  return html("<div class=\"card wide\"><table><thead><tr>{}</tr></thead><tbody>\n{}</tbody></table></div>\n",
-              headings, rows);
-}
-
 Html verdict_remark(const RunRecord& run) {
   const Verdict verdict = judge_run(run);
   return html(R"(<small class="verdict {}">{}</small>)", tone_class(verdict.tone), verdict.headline);
@@ -152,7 +147,7 @@ Html folded_run(const RunRecord& run, size_t colour) {
 
 }  // namespace
 
-Html one_run_page(const RunRecord& run) {
+Html one_run_page(const RunRecord& run, const Html& evaluations) {
   const Verdict verdict = judge_run(run);
   const MetricCharts charts = draw_metric_charts({&run, 1});
   Html page =
@@ -160,21 +155,22 @@ Html one_run_page(const RunRecord& run) {
 <h1 class="verdict {}">{}</h1><p class="lead">{}</p>{}</header>
 )",
            run.name, tone_class(verdict.tone), verdict.headline, verdict.evidence, run_facts(run.summary));
-  for (const Html& part : {run_notices(run), figure_tiles(run), charts.scores, answer_sections(run),
-                           other_curves_section(charts.others), expert_section(run), setup_sections(run)}) {
+  for (const Html& part :
+       {run_notices(run), figure_tiles(run), charts.scores, evaluations, answer_sections(run),
+        other_curves_section(charts.others), expert_section(run), setup_sections(run)}) {
     page += part;
   }
   return page;
 }
 
-Html comparison_page(std::span<const RunRecord> runs) {
+Html comparison_page(std::span<const RunRecord> runs, const Html& evaluations) {
   const MetricCharts charts = draw_metric_charts(runs);
   const auto scores_of = [&](const RunRecord& run) { return score_figures(run, measures_of(runs)); };
   Html page = comparison_header(runs);
   Html each;
   for (size_t i = 0; i < runs.size(); ++i) each += folded_run(runs[i], i);
   for (const Html& part :
-       {figures_table(runs, scores_of, verdict_remark), charts.scores,
+       {figures_table(runs, scores_of, verdict_remark), charts.scores, evaluations,
         html_section("Settings that differ", differences_table(runs)),
         html_section("Steps, time and memory", figures_table(runs, effort_figures, status_remark)),
         other_curves_section(charts.others), html_section("Each run", each)}) {

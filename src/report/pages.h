@@ -8,7 +8,7 @@
 namespace burnish {
 
 // The body of a page.
-Html one_run_page(const RunRecord& run);
-Html comparison_page(std::span<const RunRecord> runs);
+Html one_run_page(const RunRecord& run, const Html& evaluations);
+Html comparison_page(std::span<const RunRecord> runs, const Html& evaluations);
 
 }  // namespace burnish

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/strings.h"
+#include "report/evaluation_sections.h"
 #include "report/pages.h"
 #include "report/style.h"
 
@@ -30,7 +31,15 @@ std::vector<std::string> distinct_names(std::span<const fs::path> runs) {
   }
 }
 
-Html whole_document(std::span<const RunRecord> runs) {
+Html whole_document(std::span<const RunRecord> runs, std::span<const EvaluationRecord> evaluations) {
+  const std::string title = runs.size() == 1 ? runs[0].name
+                            : runs.empty()   ? counted(std::ssize(evaluations), "evaluation")
+                                             : counted(std::ssize(runs), "run");
+  const Html scored = evaluation_sections(evaluations);
+  const Html body = runs.empty()
+                        ? html("<header><p class=\"brand\"><b>Burnish</b> {}</p></header>\n{}", title, scored)
+                    : runs.size() == 1 ? one_run_page(runs[0], scored)
+                                       : comparison_page(runs, scored);
   return html(R"({}<html lang="en"><head><meta charset="utf-8">
 <meta http-equiv="Content-Security-Policy" content="{}">
 <meta name="viewport" content="width=device-width, initial-scale=1">
@@ -41,14 +50,15 @@ Html whole_document(std::span<const RunRecord> runs) {
 )",
               html(kPageOpening),
               html("default-src 'none'; style-src 'unsafe-inline'; base-uri 'none'; form-action 'none'"),
-              runs.size() == 1 ? runs[0].name : counted(std::ssize(runs), "run"), html(kReportStyle),
-              runs.size() == 1 ? one_run_page(runs[0]) : comparison_page(runs));
+              title, html(kReportStyle), body);
 }
 
 }  // namespace
 
-void write_report(std::span<const fs::path> runs, const fs::path& page, const Log& log) {
-  if (runs.empty()) throw InputError("{}: a report needs at least one run", page.string());
+void write_report(std::span<const fs::path> runs, const fs::path& page, const Log& log,
+                  std::span<const fs::path> evaluations) {
+  if (runs.empty() && evaluations.empty())
+    throw InputError("{}: a report needs at least one run", page.string());
   for (const fs::path& run : runs) {
     if (!is_folder(run)) throw InputError("{} is not a folder. Name a run's output_dir", run.string());
   }
@@ -59,7 +69,15 @@ void write_report(std::span<const fs::path> runs, const fs::path& page, const Lo
     records.back().name = names[i];
     for (const std::string& problem : records.back().problems) log.warn("{}", problem);
   }
-  write_file(page, whole_document(records).markup());
+  std::vector<EvaluationRecord> scored;
+  for (const fs::path& folder : evaluations) {
+    try {
+      scored.emplace_back(folder);
+    } catch (const InputError& error) {
+      log.warn("an evaluation is left out: {}", error.what());
+    }
+  }
+  write_file(page, whole_document(records, scored).markup());
 }
 
 bool is_report_page(const fs::path& path) {

@@ -86,6 +86,7 @@ tr + tr, .wide tbody tr { border-top: 1px solid var(--rule) }
 .wide th, .wide small { white-space: nowrap }
 .wide small { display: block }
 .wide .verdict::before { margin: 0 10px 0 4px }
+.cell { color: var(--c); font-weight: 600 }
 .config { columns: 2 380px; column-gap: 48px }
 .config div { display: flex; flex-wrap: wrap; justify-content: space-between; gap: 0 16px; padding: 3px 0;
   border-bottom: 1px solid var(--rule); break-inside: avoid }

@@ -12,6 +12,7 @@
 #include "base/strings.h"
 #include "rewards/child_process.h"
 #include "rewards/gsm8k.h"
+#include "rewards/json_match.h"
 #include "rewards/numbers.h"
 #include "rewards/program.h"
 #include "rewards/reward.h"
@@ -121,7 +122,7 @@ Reward scoring_each(std::function<double(const Problem&, const Attempt&)> score)
   }};
 }
 
-enum class AnswerKind { kText, kNumber };
+enum class AnswerKind { kText, kNumber, kJson };
 
 // A pattern may look for the tags of reasoning, so it is given all of the text.
 std::optional<std::string_view> given_answer(const Attempt& attempt, const std::optional<Regex>& extract) {
@@ -153,7 +154,10 @@ Reward against_answer(RewardEntry& entry, AnswerKind kind,
       return phrase("it has no answer. Its columns are {}. Name the right one as @data.completion_column",
                     join(columns));
     }
-    if (kind == AnswerKind::kText || is_one_number(gsm8k::final_answer(*answer))) return std::nullopt;
+    if (kind == AnswerKind::kJson && !json_in(*answer))
+      return fmt::format("its answer, \"{}\", is not JSON. Correct it, or judge by another measure",
+                         excerpt(*answer));
+    if (kind != AnswerKind::kNumber || is_one_number(gsm8k::final_answer(*answer))) return std::nullopt;
     return fmt::format(
         "its answer, \"{}\", is not a number and does not end in #### and one. Correct it, or judge by "
         "another measure",
@@ -197,6 +201,26 @@ Reward exact_match(RewardEntry& entry) {
       scores[i] = same_calls(problem.calls, attempts[i].tool_calls) ? 1 : 0;
     return scores;
   };
+  reward.find_answer = [extract = entry.regex("extract")](const Attempt& attempt) {
+    return given_answer(attempt, extract);
+  };
+  reward.right_at = 1;
+  return reward;
+}
+
+// The share of the fields that are alike.
+Reward json_match(RewardEntry& entry) {
+  const auto find = [extract = entry.regex("extract")](const Attempt& attempt) {
+    return given_answer(attempt, extract);
+  };
+  Reward reward =
+      against_answer(entry, AnswerKind::kJson, [find](const Attempt& attempt, std::string_view answer) {
+        const std::map<std::string, bool> fields =
+            match_fields(*json_in(answer), json_in(find(attempt).value_or("")));
+        const auto alike = std::ranges::count_if(fields, [](const auto& field) { return field.second; });
+        return static_cast<double>(alike) / static_cast<double>(fields.size());
+      });
+  reward.find_answer = find;
   reward.right_at = 1;
   return reward;
 }
@@ -286,6 +310,7 @@ const std::map<std::string, Reward (*)(RewardEntry&)>& reward_kinds() {
        [](RewardEntry& entry) { return gsm8k_answer(entry, AnswerKind::kNumber, gsm8k::check_numbers); }},
       {"exact_match", exact_match},
       {"numeric_match", numeric_match},
+      {"json_match", json_match},
       {"regex", regex_match},
       {"valid_json", valid_json},
       {"tool_calls", tool_calls},

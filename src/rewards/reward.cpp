@@ -41,7 +41,7 @@ void add_score(const Reward& reward, double score, const Problem& problem, Judge
 }  // namespace
 
 Json Attempt::asides() const {
-  Json fields = Json::object();
+  Json fields = details;
   if (!reasoning.empty()) fields["reasoning_content"] = reasoning;
   if (!messages.is_null()) fields["messages"] = messages;
   return fields;

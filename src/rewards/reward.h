@@ -19,6 +19,7 @@ struct Attempt {
   Json tool_calls = Json::array();  // looked for only where the problem has right ones
   std::string reasoning;            // that came in a channel of its own, and is not in the text
   size_t answer_start = 0;          // in the text, after any reasoning in tags
+  Json details = Json::object();    // see Answer
 
   // Only where tools were at hand.
   Json messages;               // the model's turns, and the results between them
@@ -29,7 +30,7 @@ struct Attempt {
 
   bool ran_out_of_room() const { return was_cut || results_did_not_fit; }
   int64_t own_tokens() const { return std::ssize(ids) - std::ranges::count(is_given, true); }
-  // For a record of it: its `reasoning_content` and its `messages`, where it has them.
+  // For a record of it: its details, its `reasoning_content` and its `messages`, where it has them.
   Json asides() const;
   std::string_view answer() const { return std::string_view(text).substr(answer_start); }
 };
@@ -55,6 +56,8 @@ struct Reward {
   std::function<std::vector<double>(std::span<const Trial>)> score_together;
   // Optional. Why a problem cannot be scored, if it cannot; asked of each before the run starts.
   std::function<std::optional<std::string>(const Problem&)> objection;
+  // Of the matches: what they take for an attempt's answer, if it has one.
+  std::function<std::optional<std::string_view>(const Attempt&)> find_answer;
   // Optional. Called before the first score, but not in a dry run. `cancelled` may be empty.
   std::function<void(const Log&, const std::function<bool()>& cancelled)> start;
   bool reads_text = true;

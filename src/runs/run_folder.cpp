@@ -9,6 +9,7 @@
 
 #include "base/error.h"
 #include "base/strings.h"
+#include "report/evaluation_record.h"
 #include "runs/saved_runs.h"
 #include "train/checkpoints.h"
 
@@ -18,7 +19,7 @@ namespace {
 // The first thing in `folder` that a run might write over.
 std::optional<std::string> name_in_the_way(const fs::path& folder) {
   for (const char* name :
-       {kMetricsFile, kRunConfigFile, kRunSummaryFile, kCompletionsFile, kPredictionsFile, "results.json",
+       {kMetricsFile, kRunConfigFile, kRunSummaryFile, kCompletionsFile, kPredictionsFile, kResultsFile,
         "report.html", "trace.json", "tensorboard", "adapter", "adapter_config.json"}) {
     if (is_there(folder / name)) return name;
   }

@@ -15,7 +15,6 @@ inline constexpr const char* kRunSummaryFile = "summary.json";
 inline constexpr const char* kMetricsFile = "metrics.jsonl";
 inline constexpr const char* kCompletionsFile = "completions.jsonl";
 inline constexpr const char* kTrainedRowsFile = "trained_rows.bin";  // a KeySet of their prompts
-inline constexpr const char* kPredictionsFile = "predictions.jsonl";
 
 struct RunPlace {
   fs::path output_dir;

@@ -9,6 +9,7 @@
 #include "text/chat/marks.h"
 #include "text/chat/preamble.h"
 #include "text/chat/probes.h"
+#include "text/chat/response.h"
 #include "text/chat/template_files.h"
 #include "text/chat/turns.h"
 
@@ -288,6 +289,34 @@ bool ChatTemplate::knows_reasoning() const {
   const TemplateTraits& traits = variants_->ordinary.own.traits;
   return traits.reasoning_place != TemplateTraits::ReasoningPlace::kNone ||
          source().find(trim(traits.reasoning_tags.close)) != std::string::npos;
+}
+
+const ReasoningTags& ChatTemplate::reasoning_tags() const {
+  return variants_->ordinary.own.traits.reasoning_tags;
+}
+
+std::vector<std::string> ChatTemplate::starts_of_calls(const Json& tools) const {
+  const CallSyntax& syntax = variants_->choose(tools).fullest().traits.call_syntax;
+  std::vector<std::string> starts = {CallSyntax().opener, syntax.opener.empty() ? "{" : syntax.opener};
+  if (!trim(syntax.lead).empty()) starts.emplace_back(trim(syntax.lead));
+  return starts;
+}
+
+std::string ChatTemplate::opening_of_answer(std::string_view prompt) const {
+  if (!finds_turns()) return "";
+  const Response response = write_response(make_message("assistant", probe::kAnswer), prompt, Json::object(),
+                                           variants_->ordinary.own);
+  return probe::between(response.body, "", probe::kAnswer).value_or("");
+}
+
+std::optional<std::string> ChatTemplate::opening_of_call(std::string_view prompt, const Json& tools,
+                                                         const std::string& function) const {
+  const ProbedTemplate& probed = variants_->choose(tools).fullest();
+  if (probed.traits.failure || !probed.traits.shows_calls) return std::nullopt;
+  const std::string body = write_response(probe::calling(""), prompt, Json::object(), probed).body;
+  const std::optional<std::string> opening = probe::between(body, "", fmt::format("{{\"{}\"", probe::kKey));
+  if (!opening || opening->find(probe::kCallName) == std::string::npos) return std::nullopt;
+  return replace_all(*opening, probe::kCallName, function);
 }
 
 const Channels* ChatTemplate::channels() const {

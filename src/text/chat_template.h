@@ -9,6 +9,7 @@
 #include "base/log.h"
 #include "text/chat.h"
 #include "text/chat/channels.h"
+#include "text/chat/reasoning.h"
 #include "text/tokenizer.h"
 
 namespace burnish {
@@ -74,6 +75,17 @@ class ChatTemplate {
   // Whether `prompt`, or its end, leaves the model inside the tags of its reasoning.
   bool opens_reasoning(std::string_view prompt) const;
   bool knows_reasoning() const;
+  const ReasoningTags& reasoning_tags() const;
+  // Texts, one of which begins any turn's calls.
+  std::vector<std::string> starts_of_calls(const Json& tools) const;
+
+  // What the model is trained to write between `prompt` and an answer that has no reasoning, such as an empty
+  // pair of tags or a channel's header.
+  std::string opening_of_answer(std::string_view prompt) const;
+  // The same before the arguments of a call to `function`. Nothing unless the template writes those as JSON.
+  std::optional<std::string> opening_of_call(std::string_view prompt, const Json& tools,
+                                             const std::string& function) const;
+
   // Null unless it writes a turn as messages in channels. It lives as long as any copy of the template.
   const Channels* channels() const;
 

@@ -50,6 +50,8 @@ class Tokenizer {
 
   // Always UTF-8: bytes that form no character become U+FFFD. Ids without a token decode to nothing.
   std::string decode(std::span<const TokenId> ids, bool skip_special_tokens = false) const;
+  // What a token adds in the middle of a text. That may be part of a character.
+  std::string bytes_of(TokenId id) const;
   // The same tokenizer, but for writing out these special tokens when it skips the others. It is cheap.
   Tokenizer never_skipping(std::vector<TokenId> ids) const;
 

@@ -69,7 +69,7 @@ TEST_P(BeyondLora, SavingMemoryChangesNothingAndAnAdapterLoadsAsItWasSaved) {
 INSTANTIATE_TEST_SUITE_P(Families, BeyondLora,
                          testing::Values("llama_biases", "gemma3", "olmo2", "granite", "gemma4", "gemma4_moe",
                                          "gpt_oss", "lfm2_biases", "qwen3_5_moe"),
-                         [](const auto& info) { return info.param; });
+                         [](const auto& test) { return test.param; });
 
 }  // namespace
 }  // namespace burnish::test

@@ -125,7 +125,7 @@ TEST_P(Skewed, TheLogAndTheReportShowEachLayersLoad) {
   EXPECT_GE(metrics["idle_experts"][0], 1);
   const RunRecord run = read_run_record(scratch.path() / "1000");
   EXPECT_EQ(run.loads.at(1).sum, 3 * 3);
-  EXPECT_THAT(one_run_page(run).markup(),
+  EXPECT_THAT(one_run_page(run, {}).markup(),
               AllOf(HasSubstr("Load of the experts"), HasSubstr("<tr><th>1</th><td>3")));
 }
 

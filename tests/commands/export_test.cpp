@@ -30,7 +30,7 @@ class TinyExport : public TinyModel {
     batch.add_segment(rows.ids(0), {.sequence_length = length});
     for (int32_t row = length - 4; row < length; ++row) batch.add_target(row);
     const Pass pass{memory, model.model(), upload_batch(memory, batch)};
-    std::vector<float> logits = memory.download(compute_logits(pass, Decoder(pass, Keep::kNothing).output()));
+    std::vector<float> logits = test::logits_of(pass);
     const float cap = model.spec().logit_softcap;
     for (float& logit : logits) logit = cap > 0 ? cap * std::tanh(logit / cap) : logit;
     const fs::path path = folder / "expected.safetensors";

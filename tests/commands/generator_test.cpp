@@ -3,6 +3,7 @@
 #include "generate/generator.h"
 
 #include <map>
+#include <numeric>
 
 #include "commands/tiny_model.h"
 #include "model/decoder.h"
@@ -129,7 +130,7 @@ class TinyGenerator : public TinyModel {
     batch.add_segment(ids, {.sequence_length = static_cast<int32_t>(ids.size())});
     batch.add_target(std::ssize(ids) - 1);
     const Pass pass{device, loaded.model(), upload_batch(device, batch)};
-    return device.download(compute_logits(pass, Decoder(pass, Keep::kNothing).output()));
+    return test::logits_of(pass);
   }
 
   const GenerationOptions sampled{24, {.repetition_penalty = 1.2, .temperature = 1}, {4, 9}};
@@ -182,6 +183,59 @@ TEST_P(TinyGenerator, SamplesShareTheirPromptInMemoryAndInWork) {
   EXPECT_EQ(fresh.answer(prompts[0], {6, {.temperature = 1}}), shared[0]);
 }
 
+// The adapter of a model with experts is on those, and so takes passes of its own.
+TEST_P(TinyGenerator, AdaptersAndTheBaseRunSideBySide) {
+  const Model model = loaded.model();
+  const Adapter halved(device, loaded.spec(), model.adapter->spec());
+  device.run(op::Scale{model.adapter->parameters(), 0.5F, {}, halved.parameters()});
+  const std::vector<const Adapter*> adapters = {model.adapter, nullptr, &halved};
+  Generator together(device, model, {4, 60, 24, 100}, adapters);
+  const auto options_of = [&](int64_t i) {
+    return GenerationOptions{.max_new_tokens = 6, .top_logprobs = 0, .adapter = adapters[i % 3]};
+  };
+  for (int64_t i = 0; i < 6; ++i) together.add(i, random_ids(1, 5 + 9 * i), options_of(i), {});
+  std::map<int64_t, std::vector<Draw>> draws;
+  while (together.size() > 0) {
+    for (const Draw& draw : together.step()) draws[draw.id].push_back(draw);
+  }
+  for (int64_t i = 0; i < 6; ++i) {
+    Planned alone(loaded.backend(), {model.spec, model.weights, adapters[i % 3]}, {1, 60, 60});
+    alone.generator.add(0, random_ids(1, 5 + 9 * i), options_of(i), {});
+    ASSERT_EQ(draws[i].size(), 6);
+    for (const Draw& draw : draws[i]) {
+      std::vector<Draw> next;
+      while (next.empty()) next = alone.generator.step();
+      const Draw& wanted = next.front();
+      EXPECT_EQ(draw.token, wanted.token);
+      EXPECT_NEAR(draw.scores->logprob, wanted.scores->logprob, 1e-3);
+    }
+  }
+}
+
+TEST_P(TinyGenerator, AChoiceIsScoredWholeAndWithItsStop) {
+  const Prompts choices = {{5}, {5, 6, 7}, {9, 8}};
+  const std::vector<TokenId> prompt = random_ids(2, 19);
+  std::vector<double> odds;
+  for (const std::vector<TokenId>& choice : choices) {
+    const std::vector<TokenId> ids = joined(joined(prompt, choice), {2});
+    Batch batch;
+    batch.add_segment(ids, {.sequence_length = static_cast<int32_t>(ids.size())});
+    for (int32_t row = 18; row + 1 < std::ssize(ids); ++row) batch.add_target(row, ids[row + 1]);
+    const std::vector<float> logprobs = score_batch(device, loaded.model(), batch, {1000, 16}).log_probs;
+    odds.push_back(std::reduce(logprobs.begin(), logprobs.end(), 0.0));
+  }
+  Planned side = planned({2, 30, 16});
+  side.generator.add(0, prompt, choices, {.stop_tokens = {2, 2}}, {});
+  std::vector<TokenId> tokens;
+  Draw last;
+  while (side.generator.size() > 0) {
+    for (const Draw& draw : side.generator.step()) tokens.push_back((last = draw).token);
+  }
+  EXPECT_EQ(tokens, joined(choices[std::ranges::max_element(odds) - odds.begin()], {2}));
+  for (size_t i = 1; i < choices.size(); ++i)
+    EXPECT_NEAR(std::log(last.probabilities.at(i) / last.probabilities[0]), odds[i] - odds[0], 2e-3);
+}
+
 TEST_P(TinyGenerator, ALaterTurnReusesTheCacheUnlessTheAdapterIsSwitched) {
   Planned chat = planned({1, 120, 40});
   const std::vector<TokenId> first = random_ids(3, 40);
@@ -191,8 +245,7 @@ TEST_P(TinyGenerator, ALaterTurnReusesTheCacheUnlessTheAdapterIsSwitched) {
   EXPECT_EQ(chat.generator.counts().reused_tokens, reused);
   EXPECT_EQ(adapted, planned({1, 120, 40}).answer(second, {20}));
 
-  chat.generator.use_adapter(false);
-  const std::vector<TokenId> base = chat.answer(second, {20});
+  const std::vector<TokenId> base = chat.answer(second, {.max_new_tokens = 20, .adapter = nullptr});
   EXPECT_EQ(chat.generator.counts().reused_tokens, reused);
   const Model bare{loaded.spec(), loaded.model().weights};
   EXPECT_EQ(base, Planned(loaded.backend(), bare, {1, 120, 40}).answer(second, {20}));
@@ -250,7 +303,7 @@ TEST_P(GemmaGenerator, DecodingIsReplayedAndAnyChangeIsRecordedAnew) {
                                              [&] { set(options.sampling.top_p, 0.4F); },
                                              [&] { set(options.sampling.min_p, 0.95F); },
                                              [&] { side.generator.remove(1); },
-                                             [&] { side.generator.use_adapter(false); }};
+                                             [&] { set(options.adapter, nullptr); }};
     std::vector<TokenId> tokens;
     for (const std::function<void()>& change : changes) {
       change();
@@ -262,7 +315,7 @@ TEST_P(GemmaGenerator, DecodingIsReplayedAndAnyChangeIsRecordedAnew) {
   };
   EXPECT_EQ(tokens_of(replayed), tokens_of(direct));
   EXPECT_GE(backend.recordings, 8);
-  EXPECT_GE(backend.replays, 80 - 9 - 8 * (Replayer::kRecordedAtUse - 1));  // of 80 passes, 9 read prompts
+  EXPECT_GE(backend.replays, 80 - 10 - 8 * (Replayer::kRecordedAtUse - 1));  // of 80 passes, 10 read prompts
 }
 
 // Pearson's statistic against the distribution that Transformers' filters leave, worked out here by sorting.

@@ -6,11 +6,21 @@
 #include "commands/training/sft.h"
 #include "data/loading.h"
 #include "loop/training_run.h"
+#include "model/decoder.h"
+#include "model/logits.h"
 #include "support/support.h"
 #include "train/held_out.h"
 #include "train/supervised.h"
 
 namespace burnish::test {
+
+// Of the batch's targets.
+inline std::vector<float> logits_of(const Pass& pass) {
+  const Decoder decoder(pass, Keep::kNothing);
+  const Tensor logits = pass.device.tensor(decoder.output().rows, pass.model.spec.vocabulary);
+  logits_forward(pass, decoder.output(), logits);
+  return pass.device.download(logits);
+}
 
 // A folder for each case in tests/peers/tiny_models.py, as make_model_fixtures.py writes them.
 inline auto tiny_model_names() {

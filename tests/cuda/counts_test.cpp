@@ -109,12 +109,12 @@ TEST_F(Counts, AnswersThatEndKeepTheirGraphAndTheirTokens) {
 TEST_F(Counts, TheAdapterIsRoundedAgainAfterAReset) {
   Generator generator(device, model.model(), {1, 20, 16});
   const std::vector<std::vector<TokenId>> prompts = {{3, 8, 13}};
-  const auto answer = [&] { return generator.complete(prompts, {.max_new_tokens = 8}).front().ids; };
+  const auto answer = [&](std::optional<const Adapter*> adapter = std::nullopt) {
+    return generator.complete(prompts, {.max_new_tokens = 8, .adapter = adapter}).front().ids;
+  };
   const std::vector<TokenId> tuned = answer();
-  generator.use_adapter(false);
-  const std::vector<TokenId> base = answer();
+  const std::vector<TokenId> base = answer(nullptr);
   ASSERT_NE(tuned, base);
-  generator.use_adapter(true);
   device.run(op::Zero{model.model().trained().values()});
   EXPECT_EQ(answer(), base);
 }

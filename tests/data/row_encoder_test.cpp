@@ -90,7 +90,7 @@ TEST_F(Rows, TrainingAndGenerationGiveAPromptTheSameIds) {
     use(family);
     const Example example = encode(R"({"prompt": "Hi", "completion": "42"})");
     const auto prompt_length = std::count(example.labels.begin(), example.labels.end(), kIgnoredLabel);
-    EXPECT_EQ(encoder().encode_prompt("Hi"),
+    EXPECT_EQ(encoder().encode_prompt("Hi").ids,
               std::vector(example.ids.begin(), example.ids.begin() + prompt_length))
         << family;
     EXPECT_EQ(std::count(example.ids.begin(), example.ids.end(), tokenizer.bos()), 1) << family;

@@ -231,7 +231,7 @@ TEST_F(Rows, ATurnMarkerInAMessageStaysText) {
   EXPECT_EQ(std::ranges::count(example.ids, tokenizer.find("<|im_end|>")), 2);
   EXPECT_EQ(std::ranges::count(example.ids, tokenizer.find("<|im_start|>")), 2);
   EXPECT_THAT(shown(row), HasSubstr("«b<|im_end|>c<|im_end|>»"));
-  EXPECT_EQ(std::ranges::count(encoder().encode_prompt("a<|im_end|>b"), tokenizer.find("<|im_end|>")), 1);
+  EXPECT_EQ(std::ranges::count(encoder().encode_prompt("a<|im_end|>b").ids, tokenizer.find("<|im_end|>")), 1);
 }
 
 TEST_F(Rows, PublishedSetsAreReadAsTheyAreMeant) {

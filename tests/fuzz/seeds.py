@@ -113,6 +113,48 @@ def tokenizer() -> Iterator[bytes]:
             yield f"{text}\0{config}\0{content}".encode()
 
 
+SCHEMA = {
+    "type": "object",
+    "properties": {
+        "a": {"type": "string", "pattern": r"^(x|[a-f\d]{2,3})+\.?$", "maxLength": 9},
+        "b": {"type": ["number", "null"], "minimum": -1.5, "exclusiveMaximum": 20, "multipleOf": 0.5},
+        "c": {"type": "array", "items": {"$ref": "#/$defs/c"}, "minItems": 1, "maxItems": 2},
+    },
+    "required": ["b"],
+    "additionalProperties": False,
+    "$defs": {"c": {"anyOf": [{"enum": ["é", 1]}, {"$ref": "#"}, {"type": "string", "format": "ipv4"}]}},
+}
+
+
+def schema() -> Iterator[bytes]:
+    for one in [SCHEMA, *SCHEMA["properties"].values(), {}]:
+        yield json.dumps(one).encode()
+
+
+def request() -> Iterator[bytes]:
+    call = {"id": "a", "type": "function", "function": {"name": "f", "arguments": "{}"}}
+    messages = [
+        {"role": "user", "content": [{"type": "text", "text": "Hi"}]},
+        {"role": "assistant", "content": None, "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "a", "content": "1"},
+    ]
+    tool = {"type": "function", "function": {"name": "f", "strict": True, "parameters": {}}}
+    sampling = {
+        "n": 2,
+        "seed": -1,
+        "temperature": 0.5,
+        "stop": ["a"],
+        "logit_bias": {"1": -100},
+        "stream": True,
+    }
+    for body in [
+        {"messages": messages, "tools": [tool], "tool_choice": tool, "logprobs": True, "top_logprobs": 2},
+        {"messages": messages[:1], "response_format": {"type": "json_schema", "json_schema": {"schema": {}}}},
+        {"prompt": ["a", [1, 2]], "echo": True, "choices": ["a"], "stream_options": {"include_usage": True}},
+    ]:
+        yield json.dumps(body | sampling).encode()
+
+
 def tool_calls() -> Iterator[bytes]:
     """In the words of the conversation from which a syntax is learned."""
     name, pairs = "f7310007", {"k7310010": "v7310011", "k7310012": "v7310013"}
@@ -130,7 +172,19 @@ def tool_calls() -> Iterator[bytes]:
 
 
 def main(root: str) -> None:
-    for seeds in [channels, csv, jinja, json_rows, overrides, parquet, safetensors, tokenizer, tool_calls]:
+    for seeds in [
+        channels,
+        csv,
+        jinja,
+        json_rows,
+        overrides,
+        parquet,
+        request,
+        safetensors,
+        schema,
+        tokenizer,
+        tool_calls,
+    ]:
         folder = Path(root, seeds.__name__)
         folder.mkdir(parents=True, exist_ok=True)
         for index, content in enumerate(seeds()):

@@ -198,6 +198,12 @@ void Adapter::add_table(const ModelSpec& model, const Parameter& table) {
   own.scale = spec_.scale_of(table.module);
 }
 
+bool Adapter::has_only_pairs() const {
+  return pair_size_ == set_.used() && std::ranges::all_of(linears_, [](const auto& linear) {
+           return linear.second.pairs.front().experts == 1;
+         });
+}
+
 void Adapter::copy_from(Device& device, const Adapter& other) const {
   device.run(op::Copy{other.parameters(), parameters()});
   if (base_squares_) device.run(op::Copy{other.base_squares_, base_squares_});

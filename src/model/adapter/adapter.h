@@ -85,6 +85,9 @@ class Adapter {
     return pair_size_ > 0 ? parameters().slice_columns(0, pair_size_) : Tensor{};
   }
 
+  // Whether it is plain LoRA on projections that every token goes through, and nothing else.
+  bool has_only_pairs() const;
+
   // By the index of each Linear that has an adapted projection.
   const std::map<size_t, LinearAdapter>& linears() const { return linears_; }
   const LinearAdapter* find(size_t linear) const { return find_in(linears_, linear); }

@@ -113,11 +113,6 @@ std::string_view without_lead(std::string_view text, const CallSyntax& syntax) {
   return text.ends_with(start) ? trim_end(text.substr(0, text.size() - start.size())) : text;
 }
 
-// Unlike Json, nlohmann::json compares objects whatever the order of their keys.
-bool same_value(const Json& first, const Json& second) {
-  return nlohmann::json(first) == nlohmann::json(second);
-}
-
 }  // namespace
 
 ParsedCalls parse_calls(std::string_view answer, const CallSyntax& syntax, const Json& tools) {

@@ -38,7 +38,21 @@ std::optional<char> fallback_byte(std::string_view spelling) {
   return parse_number<unsigned char>(spelling.substr(3, 2), 16);
 }
 
+std::string with_replacements(std::string token, const DecoderRules& rules) {
+  for (const ReplaceStep& step : rules.replacements)
+    token = replace_matches(token, step.pattern, step.content);
+  return token;
+}
+
 }  // namespace
+
+std::string bytes_of_spelling(std::string_view spelling, const DecoderRules& rules) {
+  const std::string token = with_replacements(std::string(spelling), rules);
+  if (rules.bytes == DecoderRules::Bytes::kByteLevel) return rules.separator + byte_level_bytes(token);
+  const std::optional<char> byte =
+      rules.bytes == DecoderRules::Bytes::kFallback ? fallback_byte(token) : std::nullopt;
+  return rules.separator + (byte ? std::string(1, *byte) : token);
+}
 
 std::string Decoder::push(std::string_view spelling) {
   std::string token(spelling);
@@ -46,8 +60,7 @@ std::string Decoder::push(std::string_view spelling) {
   if (first && !rules_.dropped_in_first_token.empty()) {
     token = replace_all(token, rules_.dropped_in_first_token, "");
   }
-  for (const ReplaceStep& step : rules_.replacements)
-    token = replace_matches(token, step.pattern, step.content);
+  token = with_replacements(std::move(token), rules_);
 
   std::string text = first ? "" : rules_.separator;
   if (rules_.bytes == DecoderRules::Bytes::kByteLevel) {

@@ -21,6 +21,9 @@ struct DecoderRules {
   int64_t strip_count = 0;
 };
 
+// Of a token that is not the first.
+std::string bytes_of_spelling(std::string_view spelling, const DecoderRules& rules);
+
 // Turns spellings into text, holding back only what a later token could change.
 class Decoder {
  public:

@@ -180,6 +180,12 @@ std::string Tokenizer::decode(std::span<const TokenId> ids, bool skip_special_to
   return text += decoder.finish();
 }
 
+std::string Tokenizer::bytes_of(TokenId id) const {
+  const Pipeline::Added* added = pipeline_->find_added(id);
+  const std::string_view spelling = added != nullptr ? added->matched : token(id);
+  return spelling.empty() ? "" : tokenizing::bytes_of_spelling(spelling, pipeline_->decoder);
+}
+
 Tokenizer Tokenizer::never_skipping(std::vector<TokenId> ids) const {
   return Tokenizer(pipeline_, std::move(ids));
 }

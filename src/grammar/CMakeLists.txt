@@ -1,0 +1,1 @@
+burnish_module(grammar PUBLIC burnish_text)

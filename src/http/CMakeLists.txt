@@ -1,0 +1,1 @@
+burnish_module(http PUBLIC burnish_base PRIVATE Boost::headers Threads::Threads)

@@ -1,0 +1,1 @@
+burnish_module(serve PUBLIC burnish_answering burnish_http)
