@@ -62,6 +62,13 @@ suite_python() {
     tests/python tests/gpu/test_suite.py "$@"
 }
 
+suite_browser() {
+  need_packages chromium chromium-driver
+  build_package
+  need_python browser tests/browser/requirements.txt
+  PYTHONPATH=$PYTHONPATH:$ROOT/tests/python CUDA_VISIBLE_DEVICES=-1 build/browser/bin/pytest --quiet tests/browser "$@"
+}
+
 # Installs the package as users do, from a wheel and from Git, and tests each outside the checkout.
 suite_wheel() {
   local folder source

@@ -49,6 +49,7 @@ check_numbers = BuiltIn("check_numbers")
 gsm8k = (match_format_exactly, match_format_approximately, check_answer, check_numbers)
 exact_match = BuiltIn("exact_match")
 numeric_match = BuiltIn("numeric_match")
+json_match = BuiltIn("json_match")
 valid_json = BuiltIn("valid_json")
 
 

@@ -72,7 +72,8 @@ void declare_grpo_keys(Keys& key, GrpoOptions& grpo) {
              {{"group", kGroup}, {"batch", kBatch}, {"none", kNone}, {"true", kGroup}, {"false", kNone}}),
       "divide advantages by the deviation of the group, of the batch, or none");
   key("grpo.rewards", parsed(grpo.rewards, nullptr, parse_rewards),
-      "or exact_match, numeric_match, regex, valid_json, tool_calls, length, program", kMayHoldSecrets);
+      "or exact_match, numeric_match, json_match, regex, valid_json, tool_calls, length, program",
+      kMayHoldSecrets);
   key("evaluation.num_samples", whole(grpo.validation_rows, 1),
       "held-out prompts to answer, at most, of each source");
   declare_batch_size(key, grpo.batch_size);
