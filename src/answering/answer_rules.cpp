@@ -151,16 +151,19 @@ void AnswerRules::make_room_for_opening() {
 
 void AnswerRules::restrict_to(std::vector<std::string> answers) {
   constexpr size_t kMostChoices = 1024;
+  constexpr int64_t kMostTokens = 16384;
   if (answers.size() > kMostChoices)
     throw InputError("there are {} choices, and the limit is {}", answers.size(), kMostChoices);
   std::set<std::string_view> seen;
-  generation.max_new_tokens = 0;
+  generation.max_new_tokens = choice_tokens = 0;
   for (const std::string& answer : answers) {
     if (trim(answer).empty()) throw InputError("a choice is empty. Remove it");
     if (!seen.insert(answer).second) throw InputError("\"{}\" is there twice. Remove one", excerpt(answer));
-    for (const char* before : {"", " "})
-      generation.max_new_tokens = std::max(
-          generation.max_new_tokens, std::ssize(encode_continuation(*tokenizer, before + answer).ids) + 1);
+    const int64_t tokens = 1 + std::ssize(encode_continuation(*tokenizer, answer).ids);
+    generation.max_new_tokens = std::max({generation.max_new_tokens, tokens,
+                                          1 + std::ssize(encode_continuation(*tokenizer, " " + answer).ids)});
+    if ((choice_tokens += tokens) > kMostTokens)
+      throw InputError("together they have over {} tokens. Shorten them", format_count(kMostTokens));
   }
   choices = std::move(answers);
   stop_strings.clear();
@@ -178,8 +181,10 @@ AnswerBuilder AnswerRules::start(Generator& generator, int64_t id, std::vector<T
   options.max_new_tokens -= spent;
   if (!is_restricted()) {
     generator.add(id, std::move(prompt), options, random);
-    return {tokenizer.get(), stop_strings, chat_template ? chat_template->channels() : nullptr,
-            !stops_as_told};
+    AnswerBuilder builder(tokenizer.get(), stop_strings, chat_template ? chat_template->channels() : nullptr,
+                          !stops_as_told);
+    if (continues_prompt) builder.keep_leading_space();
+    return builder;
   }
   const std::string text = tokenizer->decode(prompt);
   const std::string opening = own_opening                        ? *own_opening

@@ -44,8 +44,10 @@ struct AnswerRules {
   std::optional<ChatTemplate> chat_template;
   int64_t context;
   int64_t longest_prompt;
-  bool stops_as_told;  // at the tokens that the user named, and no others
+  bool stops_as_told;             // at the tokens that the user named, and no others
+  bool continues_prompt = false;  // as one text, so a first token keeps its space
   std::vector<std::string> choices;
+  int64_t choice_tokens = 0;               // of them all
   std::optional<std::string> own_opening;  // of a restricted answer, in place of the template's
   int64_t opening_tokens = 0;              // at most
 

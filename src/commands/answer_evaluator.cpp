@@ -95,6 +95,9 @@ void AnswerEvaluator::learn_labels(std::span<const Problem> problems) {
   std::set<std::string> lacking;
   for (const Problem& problem : problems) {
     const std::string label(trim(right_answer(problem)));
+    if (problem.answer && label.empty())
+      throw InputError("{}, row {}: its label is empty. Fill it in, or remove the row",
+                       options_.data[problem.source].dataset, problem.row_in_source);
     if (problem.answer && labels_.emplace(label_key(label), label).second) lacking.insert(label);
   }
   if (labels_.size() > kMostLabels)
@@ -106,7 +109,6 @@ void AnswerEvaluator::learn_labels(std::span<const Problem> problems) {
     callbacks_.log.warn(
         "generation.choices lacks {} of the rows' labels, such as \"{}\", so those rows cannot be right",
         lacking.size(), excerpt(*lacking.begin()));
-  lacking.erase("");
   if (options_.answer.chooses_among_answers && !lacking.empty())
     rules_.restrict_to(std::vector(lacking.begin(), lacking.end()));
 }

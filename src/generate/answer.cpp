@@ -22,6 +22,11 @@ AnswerBuilder::AnswerBuilder(const Tokenizer* tokenizer, std::span<const std::st
   if (channels != nullptr) reader_.emplace(*channels);
 }
 
+void AnswerBuilder::keep_leading_space() {
+  for (const TokenId token : tokenizer_->encode("a", false).ids) decoder_->push(token);
+  decoder_->finish();
+}
+
 // `piece` is what the decoder gave for `token`; or, with none, at its end.
 std::string AnswerBuilder::take_users_text(std::string_view piece, std::optional<TokenId> token) {
   while (skips_spaces_ && piece.starts_with(' ')) piece.remove_prefix(1);

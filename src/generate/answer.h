@@ -38,6 +38,8 @@ class AnswerBuilder {
 
   // For an answer whose first space only parts it from the prompt.
   void skip_leading_spaces() { skips_spaces_ = true; }
+  // For one that goes on within a text. Some tokenizers drop the space of a text's first token.
+  void keep_leading_space();
 
   // Returns the text that is now certain. What may be the start of a stop string is held back.
   std::string push(const Draw& draw);

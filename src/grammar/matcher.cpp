@@ -9,7 +9,7 @@ namespace {
 // These bound the time and memory of a schema that is ambiguous beyond reason. Past them some valid tokens
 // are left out, and no invalid one is let in.
 constexpr size_t kMostPathsTried = 4096;
-constexpr size_t kMostWorkForTokens = 1 << 18;
+constexpr size_t kMostWorkForTokens = 1 << 15;
 
 constexpr size_t kMostCachedBytes = 4 << 20;
 
@@ -53,7 +53,7 @@ Matcher::Place Matcher::closure(Place paths) const {
   return place;
 }
 
-Matcher::Place Matcher::after_byte(const Place& place, uint8_t byte) const {
+Matcher::Place Matcher::moved_by(const Place& place, uint8_t byte) const {
   Place moved;
   for (const Path& path : place) {
     for (const Automaton::Edge& edge : automaton_.edges(path.state)) {
@@ -61,11 +61,11 @@ Matcher::Place Matcher::after_byte(const Place& place, uint8_t byte) const {
         moved.push_back({edge.next, path.returns});
     }
   }
-  return closure(std::move(moved));
+  return moved;
 }
 
 Matcher::Place Matcher::after(Place place, std::string_view bytes) const {
-  for (const char byte : bytes) place = after_byte(place, byte);
+  for (const char byte : bytes) place = closure(moved_by(place, byte));
   return place;
 }
 
@@ -79,9 +79,22 @@ Matcher::NodeId Matcher::node_of(Place place) {
   if (!is_new) return found->second;
   nodes_.push_back({&found->first, std::vector<NodeId>(classes_.back() + 1, kUnknown)});
   cached_bytes_ += sizeof(Node) + sizeof(NodeId) * nodes_.back().next.size();
-  for (const Path& path : found->first)
-    cached_bytes_ += 2 * sizeof(Path) + sizeof(State) * path.returns.size();
+  count_bytes(found->first);
   return found->second;
+}
+
+void Matcher::count_bytes(const Place& place) {
+  for (const Path& path : place) cached_bytes_ += 2 * sizeof(Path) + sizeof(State) * path.returns.size();
+}
+
+Matcher::NodeId Matcher::node_after(Place moved, size_t& work) {
+  if (moved.empty()) return kDead;
+  const auto [found, is_new] = closures_.try_emplace(std::move(moved));
+  if (!is_new) return found->second;
+  count_bytes(found->first);
+  Place place = closure(found->first);
+  work += found->first.size() + place.size();
+  return found->second = node_of(std::move(place));
 }
 
 // Each token starts from the node that the one before had reached where they part.
@@ -95,10 +108,8 @@ Matcher::Tokens Matcher::find_tokens(NodeId start) {
     for (depth = shared; depth < bytes.size(); ++depth) {
       Node& node = nodes_[reached[depth]];
       NodeId& next = node.next[classes_[static_cast<uint8_t>(bytes[depth])]];
-      if (next == kUnknown && (work < kMostWorkForTokens || depth == 0)) {
-        next = node_of(after_byte(*node.place, bytes[depth]));
-        work += node.place->size() + (next == kDead ? 0 : nodes_[next].place->size());
-      }
+      if (next == kUnknown && (work < kMostWorkForTokens || depth == 0))
+        next = node_after(moved_by(*node.place, bytes[depth]), work);
       if (next < 0) break;
       reached[depth + 1] = next;
     }
@@ -116,6 +127,7 @@ const Matcher::Tokens& Matcher::tokens_at(const Place& place) {
     return *nodes_[known->second].tokens;
   if (cached_bytes_ > kMostCachedBytes) {
     ids_.clear();
+    closures_.clear();
     nodes_.clear();
     cached_bytes_ = 0;
   }

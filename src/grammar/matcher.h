@@ -52,14 +52,17 @@ class Matcher {
   };
 
   Place closure(Place paths) const;
-  Place after_byte(const Place& place, uint8_t byte) const;
+  Place moved_by(const Place& place, uint8_t byte) const;
+  NodeId node_after(Place moved, size_t& work);
   NodeId node_of(Place place);
+  void count_bytes(const Place& place);
   Tokens find_tokens(NodeId start);
 
   Automaton automaton_;
   std::shared_ptr<const Spellings> spellings_;
   std::array<uint8_t, 256> classes_{};  // bytes of one class take the same edges everywhere
   std::map<Place, NodeId> ids_;
+  std::map<Place, NodeId> closures_;  // many bytes move a place alike
   std::deque<Node> nodes_;
   size_t cached_bytes_ = 0;
 };

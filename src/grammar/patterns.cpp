@@ -242,7 +242,7 @@ std::string pattern_of_format(const std::string& format) {
         {"date", date},
         {"date-time", date + "T" + time},
         {"duration", "P(" + days + "(" + hours + ")?|" + hours + R"(|\d{1,9}W))"},
-        {"email", R"([\w%+-]+(\.[\w%+-]+)*@)" + label + R"(\.)" + host},
+        {"email", R"([\w%+-]+(\.[\w%+-]+)*@([A-Za-z0-9]+(-[A-Za-z0-9]+)*\.)+[A-Za-z]{2,})"},
         {"hostname", host},
         {"ipv4", byte + R"((\.)" + byte + "){3}"},
         {"ipv6", ipv6},

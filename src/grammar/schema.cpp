@@ -278,7 +278,8 @@ class SchemaCompiler {
     const State end = automaton_.text("}", next);
     State as_first = end;  // the properties from some one on, if none has come before them
     State as_later = end;
-    if (properties == nullptr) {
+    if (properties == nullptr ||
+        (properties->empty() && schema.value("additionalProperties", Json(false)) != false)) {
       const State of_value = automaton_.call(rule_at(schema, "additionalProperties", path), Automaton::kEnd);
       const State entry = automaton_.call(scalar_rule("string", anything_), after_mark(":", of_value));
       as_first = items(entry, 0, std::nullopt, end);

@@ -91,11 +91,13 @@ std::vector<PairedTest> compare_evaluations(const EvaluationRecord& first, const
   if (first.results.value("task", Json()) != second.results.value("task", Json()))
     refuse("are of different tasks");
   const std::map<std::string, const Json*> earlier = rows_by_place(first);
+  const bool is_same_data = first.results.value("data", Json()) == second.results.value("data", Json());
   std::map<std::string, PairedTest> tests;
   for (const auto& [place, row] : rows_by_place(second)) {
     if (!earlier.contains(place)) continue;
     const Json& before = *earlier.at(place);
-    for (const char* key : {"expected", "trained_tokens"}) {
+    // Two runs may word one row's prompt differently.
+    for (const char* key : {"expected", "trained_tokens", is_same_data ? "row" : "prompt"}) {
       if (before.value(key, Json()) != row->value(key, Json()))
         refuse("differ in row " + dump_json(row->value("row", Json())));
     }

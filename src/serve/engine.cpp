@@ -19,14 +19,17 @@ void Engine::fail_all(const http::Response& error) {
   while (!jobs_.empty()) fail(jobs_.begin(), error);
 }
 
-// A free place goes to the order with the fewest answers running, so that a large n keeps nobody waiting
-// long.
+// A free place goes to the order with the fewest answers running, and none takes over three quarters of the
+// batch. So a large n keeps nobody waiting.
 void Engine::fill_batch() {
-  while (std::ssize(running_) < generator_.limits().sequences) {
-    const auto job = std::ranges::min_element(jobs_, {}, [](const Job& one) {
-      return one.started < one.order.answers() ? one.started - one.finished : INT64_MAX;
-    });
-    if (job == jobs_.end() || job->started == job->order.answers()) return;
+  const int64_t places = generator_.limits().sequences;
+  const int64_t most = places - places / 4;
+  const auto running_of = [&](const Job& job) {
+    return job.started < job.order.answers() ? job.started - job.finished : most;
+  };
+  while (std::ssize(running_) < places) {
+    const auto job = std::ranges::min_element(jobs_, {}, running_of);
+    if (job == jobs_.end() || running_of(*job) >= most) return;
     try {
       const int64_t id = next_id_++;
       running_.try_emplace(id, generator_, id, job);

@@ -25,6 +25,7 @@ MessageSplitter::Parts MessageSplitter::split(std::string_view text, bool is_who
   Parts parts{.content = text};
   const bool opens = trim_start(text).starts_with(open);
   if (opens || starts_in_reasoning) {
+    parts.has_preamble = true;
     if (opens) text = trim_start(text).substr(open.size());
     parts.reasoning = trim(before_mark(text, close, is_whole));
     const size_t end = text.find(close);

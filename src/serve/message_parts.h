@@ -13,6 +13,7 @@ struct MessageSplitter {
   struct Parts {
     std::string_view reasoning;
     std::string_view content;
+    bool has_preamble = false;  // of tags or headers, before the content
     bool is_reasoning = false;  // still
   };
 

@@ -11,6 +11,7 @@ namespace {
 
 constexpr int64_t kTokensOfTextCompletion = 16;  // OpenAI's default
 constexpr int64_t kMostLogprobs = 1 << 18;       // in one response
+constexpr int64_t kMostChoiceTokens = 1 << 16;
 constexpr size_t kMostSchemaBytes = 128 << 10;
 constexpr size_t kSchemasKept = 16;
 
@@ -49,13 +50,44 @@ Example encode_messages(const ApiRequest& request, const ServedModel& model) {
       message["content"] = as_trained_prompt(text_of_content(message["content"]), shaping);
   }
   const Json tools = request.tool_choice == ApiRequest::ToolChoice::kNone ? Json() : request.tools;
-  if (shaping.wraps_prompts != false)
-    return model.encoder->encode_prompt(messages, tools,
-                                        template_variables(request, model.text->chat_template));
-  if (!tools.is_null())
-    throw ApiError(400, "tools", "unsupported_parameter",
-                   "this model was trained with no chat template, so it cannot be shown tools");
-  return model.encoder->encode_bare_prompt(text_of_content(messages.back()["content"]));
+  const Json variables = template_variables(request, model.text->chat_template);
+  if (shaping.wraps_prompts == false) {
+    const auto instructs = [](const Json& message) {
+      return role_of(message) == "system" || role_of(message) == "developer";
+    };
+    if (!tools.is_null() || !variables.empty() || std::ranges::any_of(messages, instructs))
+      throw ApiError(
+          400, "messages", "unsupported_parameter",
+          "this model was trained with no chat template, so it has no place for a system message, tools or "
+          "the template's variables. Remove them");
+    return model.encoder->encode_bare_prompt(text_of_content(messages.back()["content"]));
+  }
+  try {
+    return model.encoder->encode_prompt(messages, tools, variables);
+  } catch (const InputError& error) {
+    // The encoder speaks of a row's columns, and of files that are none of a client's business.
+    std::string message = replace_all(error.what(), "column \"prompt\"", "messages");
+    for (const fs::path& folder : model.folders) message = replace_all(message, (folder / "").string(), "");
+    throw ApiError(400, "messages", "invalid_value", message);
+  }
+}
+
+void refuse_what_a_restriction_ignores(const Order& order) {
+  const ApiRequest& request = order.request;
+  const bool skips_reasoning = order.restricted || request.tool_choice == ApiRequest::ToolChoice::kRequired;
+  if (skips_reasoning && request.reasoning_effort && request.reasoning_effort != "none" &&
+      request.reasoning_effort != "minimal")
+    throw ApiError(400, "reasoning_effort", "unsupported_parameter",
+                   "an answer that is held to a schema, to choices or to a call has no reasoning. Remove "
+                   "reasoning_effort");
+  if (!order.restricted || order.restricted->choices.empty()) return;
+  if (request.steering.changes_logits())
+    throw ApiError(400, "choices", "unsupported_parameter",
+                   "choices are scored whole, so logit_bias and the penalties cannot apply. Remove those");
+  if (order.answers() * order.restricted->choice_tokens > kMostChoiceTokens)
+    throw ApiError(400, "n", "invalid_value",
+                   fmt::format("its answers would score over {} tokens of choices. Lower n",
+                               format_count(kMostChoiceTokens)));
 }
 
 // A prompt is never cut, and neither is what a request asks for.
@@ -157,18 +189,22 @@ void OrderTaker::add_calls(Order& order, std::string_view prompt) {
     const Json& function = request.tools[i]["function"];
     const std::string name = function["name"];
     const bool is_required = request.tool_choice == ApiRequest::ToolChoice::kRequired;
-    if (request.required_tool ? name != *request.required_tool
-                              : !is_required && function.value("strict", Json()) != true)
-      continue;
+    const bool is_strict = function.value("strict", Json()) == true;
+    if (request.required_tool ? name != *request.required_tool : !is_required && !is_strict) continue;
     std::optional<std::string> opening = chat_template.opening_of_call(prompt, order.tools, name);
     if (!opening)
       opening =
           fmt::format(R"({}{{"name": "{}", "arguments": )", chat_template.opening_of_answer(prompt), name);
-    Json parameters = function.value("parameters", Json());
-    if (parameters.empty()) parameters = {{"type", "object"}, {"properties", Json::object()}};
-    order.calls.push_back(
-        {name, opening->substr(0, opening->find_last_not_of(' ') + 1),
-         matcher_of(parameters, *order.model, fmt::format("tools[{}].function.parameters", i))});
+    ForcedCall& call =
+        order.calls.emplace_back(ForcedCall{name, opening->substr(0, opening->find_last_not_of(' ') + 1)});
+    const std::string param = fmt::format("tools[{}].function.parameters", i);
+    try {
+      call.arguments = matcher_of(function["parameters"], *order.model, param);
+    } catch (const ApiError&) {
+      if (is_strict) throw;
+      call.arguments =
+          matcher_of({{"type", "object"}}, *order.model, param);  // which is all that is promised
+    }
   }
 }
 
@@ -202,8 +238,10 @@ Order OrderTaker::take(ApiRequest request) {
   } else {
     add_prompts(order);
     order.rules.chat_template.reset();  // so the text is as the model writes it
+    order.rules.continues_prompt = true;
   }
   restrict(order);
+  refuse_what_a_restriction_ignores(order);
   if (order.restricted) fit_to_context(*order.restricted, order);
   if (!order.restricted || !order.tools.is_null()) fit_to_context(order.rules, order);
   order.request.messages = nullptr;

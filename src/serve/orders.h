@@ -11,8 +11,8 @@ namespace burnish::serve {
 // A function that the model may be made to call.
 struct ForcedCall {
   std::string name;
-  std::string opening;                          // what the model writes before the arguments
-  std::shared_ptr<grammar::Matcher> arguments;  // null unless the call may be forced
+  std::string opening;  // what the model writes before the arguments
+  std::shared_ptr<grammar::Matcher> arguments;
 };
 
 struct Order {

@@ -152,6 +152,9 @@ Json read_message(const Param& given) {
         {"type", "function"},
         {"function",
          {{"name", call["function"]["name"].text()}, {"arguments", call["function"]["arguments"].text()}}}};
+    if (const Param arguments = call["function"]["arguments"];
+        !trim(arguments.text()).empty() && !Json::accept(arguments.text()))
+      arguments.refuse("JSON. A call that was cut off cannot be sent back");
     if (call["id"]) own["id"] = call["id"].text();
     message["tool_calls"].push_back(std::move(own));
   }
@@ -172,10 +175,12 @@ void read_tools(const Param& body, ApiRequest& request) {
         !names.insert(name).second)
       function["name"].refuse(
           "up to 64 letters, digits, dots, dashes and underscores, and unlike the other tools' names");
-    if (function["parameters"] && !function["parameters"].value.is_object())
-      function["parameters"].refuse("a JSON schema");
+    const Param parameters = function["parameters"];
+    if (parameters["type"]) parameters["type"].one_of({"object"});
     function["strict"].flag(false);
     request.tools.push_back(tool.value);
+    if (parameters.value.empty())
+      request.tools.back()["function"]["parameters"] = {{"type", "object"}, {"properties", Json::object()}};
   }
   request.has_parallel_calls = body["parallel_tool_calls"].flag(true);
   const Param choice = body["tool_choice"];

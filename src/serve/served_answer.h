@@ -9,7 +9,7 @@ namespace burnish::serve {
 struct AnswerPiece {
   std::string reasoning;
   std::string content;
-  Json logprobs = Json::array();  // of the tokens that were drawn, but for a stop token
+  Json logprobs = Json::array();  // of the tokens after any reasoning, but for a stop token
 
   // These come at its end.
   std::string finish_reason;
@@ -33,6 +33,7 @@ class ServedAnswer {
 
   void push(const Draw& draw);
   bool is_finished() const { return !whole_.finish_reason.empty(); }
+  // Of its last sequence.
   int64_t tokens() const { return tokens_; }
   // All that no earlier call has returned.
   AnswerPiece take_news();
@@ -43,6 +44,7 @@ class ServedAnswer {
   void begin(Stage stage, const AnswerRules& rules);
   void choose_function();
   void write_arguments(const ForcedCall& call);
+  MessageSplitter::Parts split(bool has_calls) const;
   void read_text(bool has_calls);
   void end_free_answer(const Answer& answer);
   void end_stage();

@@ -1,5 +1,6 @@
 #include "serve/served_models.h"
 
+#include "answering/trained_prompt.h"
 #include "base/strings.h"
 #include "hub/digest.h"
 #include "serve/request.h"
@@ -30,6 +31,10 @@ ServedModels::ServedModels(LoadedModel& model, const std::vector<ModelToServe>& 
     if (!served.text)
       throw InputError("serve needs a tokenizer, and the model has none. Set @model.tokenizer");
     served.encoder.emplace(row_encoder(served.text, vocabulary(), shaping));
+    served.folders = {served.text->folder};
+    if (source.chat_template && source.chat_template->has_parent_path())
+      served.folders.push_back(source.chat_template->parent_path());
+    as_trained_prompt("", shaping, log);  // to warn of a template that a message cannot fill
     served.rules = rules_to_serve(model, served, log);
     auto& shared = spellings[sha256_of_file(served.text->folder / "tokenizer.json", {})];
     if (!shared) shared = std::make_shared<grammar::Spellings>(served.text->tokenizer);
@@ -50,15 +55,17 @@ void ServedModels::add_other(ServedModel& served, const ModelSource& source) {
                                   .stored.emplace(*source.adapter, model_.spec(), log_);
   const auto refuse = [&](std::string_view cause) {
     throw InputError(
-        "@serve.adapters.{}: {} {}, so it cannot share the others' base. Serve it by itself, as adapter={}",
-        served.name, source.adapter->string(), cause, source.adapter->string());
+        "@serve.adapters.{}: {} {}, which only the first adapter may. List it first, or serve it by itself",
+        served.name, source.adapter->string(), cause);
   };
-  if (stored.spec().is_full || model_.is_fully_tuned()) refuse("or the first of them is of full tuning");
+  if (stored.spec().is_full || model_.is_fully_tuned())
+    throw InputError("@serve.adapters.{}: full tuning keeps no base to share. Serve that model by itself",
+                     served.name);
   const auto is_trained = [&](const Parameter& table) { return stored.spec().trains(table); };
   const bool has_tables = std::ranges::any_of(list_tables(model_.spec()), is_trained) ||
                           stored.vocabulary() != model_.spec().stored_vocabulary.value_or(vocabulary());
   if ((has_tables && stored.vocabulary() != vocabulary()) || served.text->tokenizer.size() > vocabulary())
-    refuse("has another number of tokens");
+    refuse("changes the number of tokens");
   if (stored.base_tables()[kEmbeddingTable] || stored.base_tables()[kHeadTable])
     refuse("brings its own embedding");
 }

@@ -21,6 +21,7 @@ struct ServedModel {
   std::optional<AnswerRules> rules;  // with no restriction
   AnswerOptions usual;               // as the keys have it
   std::shared_ptr<const grammar::Spellings> spellings;
+  std::vector<fs::path> folders;  // that its template may have come from
 };
 
 // Several adapters over one copy of the base. Making it reads only small files.

@@ -68,6 +68,11 @@ TEST(Schema, APatternIsSearchedForUnlessItIsAnchored) {
   expect_only(R"({"type": "string", "format": "ipv6"})", {R"("::1")", R"("a:b::c:d")"}, {R"("1::2::3")"});
 }
 
+TEST(Schema, AFormatMayHaveItsUsualLength) {
+  expect_only(R"({"type": "string", "format": "email", "maxLength": 254})", {R"("a.b@c-d.org")"},
+              {R"("a@b")"});
+}
+
 TEST(Schema, ReferencesMayRecur) {
   expect_only(R"({"anyOf": [{"$ref": "#"}, {"type": "null"}, {"items": {"$ref": "#"}}]})", {"[[null],[]]"},
               {"[[1]]"});

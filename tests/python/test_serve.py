@@ -27,7 +27,20 @@ WEATHER = {
 }
 CLOCK = {"type": "function", "function": {"name": "clock", "description": "The time"}}
 CALL = {"type": "function", "function": {"name": "weather", "arguments": {"city": "Oslo"}}}
+PAIR = {
+    "type": "function",
+    "function": {
+        "name": "pair",
+        "parameters": {"properties": {"a": {"enum": [1, 2]}, "b": {"const": 3}}, "required": ["a", "b"]},
+        "strict": True,
+    },
+}
+PAIRS = [
+    {"type": "function", "function": {"name": "pair", "arguments": one}}
+    for one in ({"b": 3, "a": 2}, {"a": 7})
+]
 TAUGHT = [
+    {"messages": [*chat("Both"), {"role": "assistant", "content": "", "tool_calls": PAIRS}], "tools": [PAIR]},
     {
         "messages": [*chat("Rain?"), {"role": "assistant", "content": "I will look.", "tool_calls": [CALL]}],
         "tools": [WEATHER],
@@ -280,6 +293,25 @@ def test_tools_and_reasoning(caller, answer):
     assert (reasoned.reasoning_content, reasoned.content) == ("Let me see.", "Because.")
 
 
+def test_only_the_call_that_breaks_a_strict_schema_is_replaced(caller):
+    calls = ask(caller, "tuned", chat("Both"), tools=[PAIR], max_tokens=200).choices[0].message.tool_calls
+    arguments = [json.loads(call.function.arguments) for call in calls]
+    assert arguments[0] == {"a": 2, "b": 3}
+    assert arguments[1:] in ([], [{"a": 1, "b": 3}])
+
+
+def test_logprobs_are_of_the_content(caller):
+    choice = ask(caller, "tuned", chat("Why?"), logprobs=True, max_tokens=200).choices[0]
+    assert "".join(token.token for token in choice.logprobs.content) == choice.message.content == "Because."
+
+
+def test_a_completion_keeps_its_first_space(models):
+    with serving(f"model={models['mistral']}") as server:
+        vocabulary = json.loads((Path(models["mistral"]) / "tokenizer.json").read_text())["model"]["vocab"]
+        options = {"prompt": "Hello", "echo": True, "max_tokens": 2, "logit_bias": {vocabulary["▁the"]: 100}}
+        assert server.client.completions.create(model="mistral", **options).choices[0].text == "Hello the the"
+
+
 def test_a_call_and_its_result_go_back_in(caller):
     options = {"model": "tuned", "tools": [WEATHER], "max_tokens": 200}
     first = ask(caller, messages=chat("Rain?"), **options)
@@ -339,6 +371,7 @@ def test_a_required_call_is_made_even_by_a_random_model(models, family):
         ({"max_tokens": 5000}, "messages"),
         ({"tool_choice": "required"}, "tools"),
         ({"extra_body": {"choices": ["a", "a"]}}, "choices"),
+        ({"extra_body": {"choices": ["a"]}, "presence_penalty": 1}, "choices"),
         ({"messages": []}, "messages"),
         (
             {"messages": chat([{"type": "image_url", "image_url": {"url": "file:///a.png"}}])},

@@ -107,9 +107,18 @@ def test_requests_may_follow_each_other_on_one_connection(server):
 def test_a_client_that_leaves_frees_its_place(server, stream):
     answered = server.metric("completion_tokens_total")
     with server.connect(raw_post(LONG | {"stream": stream})):
-        server.wait_for("answers_running", 16)
+        server.wait_for("answers_running", 12)
     server.wait_for("requests_open", 0)
     assert server.metric("completion_tokens_total") == answered
+
+
+def test_a_large_n_leaves_room_for_others(server):
+    with server.connect(raw_post(LONG)):
+        server.wait_for("answers_running", 12)
+        before = server.metric("completion_tokens_total")
+        assert server.request(CHAT, SHORT)[0] == 200
+        assert server.metric("completion_tokens_total") == before + 2
+    server.wait_for("requests_open", 0)
 
 
 def test_the_queue_and_the_connections_have_limits(models):
@@ -136,12 +145,14 @@ def test_a_client_that_stalls_is_dropped(models):
         assert server.metric("completion_tokens_total") == 2
 
 
+@pytest.mark.filterwarnings("ignore:deprecated")
 def test_sigterm_finishes_what_is_running(models):
-    with serving(f"model={models['llama']}") as server:
-        link = server.connect(raw_post(LONG | {"n": 16, "max_tokens": 1000}))
-        server.wait_for("answers_running", 16)
+    with serving(f"model={models['llama']}") as server, server.client.completions.create(
+        model="llama", prompt="Hi", n=16, max_tokens=500, stream=True, extra_body={"ignore_eos": True}
+    ) as stream:
+        next(stream)
         server.process.terminate()
-        assert json.loads(read_all(link).split(b"\r\n\r\n")[1])["usage"]["completion_tokens"] == 16_000
+        assert [chunk.choices[0].finish_reason for chunk in stream].count("length") == 16
 
 
 def test_many_clients_of_every_kind(server):

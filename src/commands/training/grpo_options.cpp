@@ -32,8 +32,7 @@ RunJudge judge_of_rewards(const Json& config) {
   const std::vector<Reward> rewards = make_rewards(list, "the run's grpo.rewards");
   const bool is_gsm8k = std::ranges::any_of(rewards, &Reward::wants_gsm8k_format);
   for (const Reward& reward : rewards) {
-    const bool is_match =
-        reward.type == "exact_match" || reward.type == "numeric_match" || reward.reads_calls;
+    const bool is_match = reward.type.ends_with("_match") || reward.reads_calls;
     if (is_gsm8k ? reward.wants_gsm8k_format && reward.right_at : is_match)
       return {is_gsm8k ? "gsm8k" : reward.type, reward.options};
   }
