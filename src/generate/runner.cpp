@@ -103,17 +103,17 @@ void Runner::pad(Inputs& inputs) const {
 // Logits that are not finite stay as they are, for op::Sample to find.
 void Runner::steer_on_host(const Inputs& inputs, const Tensor& logits, float softcap) {
   logits_.resize(std::max(logits_.size(), inputs.for_host.size()));
-  std::vector<float> steered;
+  std::vector<float> copy;
   for (auto own = logits_.begin(); const auto& [row, sequence] : inputs.for_host) {
     std::vector<float>& values = *own++;
     values.resize(logits.columns);
     device_.backend().download(logits.slice_rows(row, 1), std::as_writable_bytes(std::span(values)));
-    if (!std::ranges::all_of(values, [](float value) { return std::isfinite(value); })) continue;
+    if (!are_finite(values)) continue;
     if (softcap != 0)
       std::ranges::transform(values, values.begin(),
                              [&](float value) { return softcap * std::tanh(value / softcap); });
     if (!sequence->options.steering.changes_logits()) continue;
-    steered = values;
+    std::vector<float>& steered = sequence->options.top_logprobs ? (copy = values) : values;
     steer(*sequence, steered);
     device_.upload(steered, logits.slice_rows(row, 1));
   }

@@ -24,9 +24,8 @@ class Runner {
 
   struct Drawn {
     Sequence* sequence = nullptr;
-    TokenId token = 0;  // -1 where the logits were not finite
-    std::span<const float>
-        logits;  // before any steering, if the sequence needs them. They last until the next pass
+    TokenId token = 0;              // -1 where the logits were not finite
+    std::span<const float> logits;  // unsteered, if the sequence is scored. They last until the next pass
   };
 
   // For when the weights have changed.

@@ -1,27 +1,44 @@
 #include "generate/steering.h"
 
 #include <algorithm>
+#include <array>
+#include <bit>
 #include <cmath>
+#include <utility>
 
 namespace burnish {
 namespace {
 
 void forbid_by_grammar(const Sequence& sequence, std::span<float> logits) {
-  const std::vector<bool>& allowed = sequence.options.steering.grammar->tokens_at(sequence.place).allowed;
+  const std::vector<uint64_t>& allowed = sequence.options.steering.grammar->tokens_at(sequence.place).words;
   std::vector<std::pair<TokenId, float>> stops;
   for (const TokenId token : sequence.options.stop_tokens) {
     if (token < std::ssize(logits))
       stops.emplace_back(token,
                          grammar::Matcher::is_match(sequence.place) ? logits[token] : Steering::kForbidden);
   }
-  const size_t known = std::min(logits.size(), allowed.size());
-  auto is_allowed = allowed.begin();
-  for (float& logit : logits.first(known)) logit = *is_allowed++ ? logit : Steering::kForbidden;
-  std::ranges::fill(logits.subspan(known), Steering::kForbidden);
+  for (size_t first = 0; first < logits.size(); first += 64) {
+    const std::span<float> own = logits.subspan(first, std::min<size_t>(64, logits.size() - first));
+    const uint64_t word = first / 64 < allowed.size() ? allowed[first / 64] : 0;
+    if (word == 0) std::ranges::fill(own, Steering::kForbidden);
+    for (uint64_t left = word == 0 ? 0 : ~word; std::cmp_less(std::countr_zero(left), own.size());
+         left &= left - 1)
+      own[std::countr_zero(left)] = Steering::kForbidden;
+  }
   for (const auto& [token, logit] : stops) logits[token] = logit;
 }
 
 }  // namespace
+
+// In lanes, which the compiler turns into vectors. NaN and infinity give NaN when they are multiplied by 0.
+bool are_finite(std::span<const float> logits) {
+  std::array<float, 16> sums{};
+  for (; logits.size() >= sums.size(); logits = logits.subspan(sums.size())) {
+    for (size_t i = 0; i < sums.size(); ++i) sums[i] += logits[i] * 0;
+  }
+  const auto is_finite = [](float value) { return std::isfinite(value); };
+  return std::ranges::all_of(sums, is_finite) && std::ranges::all_of(logits, is_finite);
+}
 
 void steer(const Sequence& sequence, std::span<float> logits) {
   const Steering& steering = sequence.options.steering;

@@ -8,6 +8,8 @@
 
 namespace burnish {
 
+bool are_finite(std::span<const float> logits);
+
 // Applies the sequence's penalties, biases and grammar to its next token's logits.
 void steer(const Sequence& sequence, std::span<float> logits);
 

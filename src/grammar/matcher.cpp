@@ -99,7 +99,7 @@ Matcher::NodeId Matcher::node_after(Place moved, size_t& work) {
 
 // Each token starts from the node that the one before had reached where they part.
 Matcher::Tokens Matcher::find_tokens(NodeId start) {
-  Tokens tokens{std::vector<bool>(spellings_->places.size())};
+  Tokens tokens{std::vector<uint64_t>((spellings_->places.size() + 63) / 64)};
   std::vector<NodeId> reached(spellings_->longest + 1, start);
   size_t depth = 0;  // of the bytes that were accepted
   size_t work = 0;
@@ -114,7 +114,7 @@ Matcher::Tokens Matcher::find_tokens(NodeId start) {
       reached[depth + 1] = next;
     }
     if (depth < bytes.size()) continue;
-    tokens.allowed[token] = true;
+    tokens.words[token / 64] |= uint64_t{1} << token % 64;
     ++tokens.count;
   }
   return tokens;

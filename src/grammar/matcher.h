@@ -26,7 +26,9 @@ class Matcher {
   using Place = std::vector<Path>;
 
   struct Tokens {
-    std::vector<bool> allowed;  // by id
+    bool has(TokenId token) const { return (words[token / 64] >> token % 64 & 1) != 0; }
+
+    std::vector<uint64_t> words;  // a bit for each id
     int64_t count = 0;
   };
 

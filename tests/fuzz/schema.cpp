@@ -21,7 +21,7 @@ void burnish::fuzz::try_input(std::string_view input) {
     const grammar::Matcher::Tokens& next = matcher.tokens_at(place);
     if (next.count == 0) return;
     auto token = static_cast<TokenId>(random.below(text.size(), 256));
-    while (!next.allowed[token]) token = (token + 1) % 256;
+    while (!next.has(token)) token = (token + 1) % 256;
     text += static_cast<char>(token);
     place = matcher.after(place, token);
   }

@@ -101,9 +101,9 @@ TEST(Matcher, ATokenIsAllowedJustWhereItsBytesCanGoOn) {
   Matcher matcher = matcher_of(R"({"type": "object"})", tokens);
   for (const char* text : {"", "{", "{\"a", "{\"a\":", "{\"a\":1", "{\"a\":\"\xc3", "{}"}) {
     const Matcher::Place place = matcher.after(matcher.start(), text);
-    const std::vector<bool> allowed = matcher.tokens_at(place).allowed;
+    const Matcher::Tokens allowed = matcher.tokens_at(place);
     for (size_t i = 0; i < tokens.size(); ++i)
-      EXPECT_EQ(allowed[i], !tokens[i].empty() && !matcher.after(place, tokens[i]).empty())
+      EXPECT_EQ(allowed.has(i), !tokens[i].empty() && !matcher.after(place, tokens[i]).empty())
           << text << " and " << tokens[i];
   }
 }

@@ -111,8 +111,15 @@ void multiply(ThreadPool& pool, std::span<const Output> outputs) {
   for (const Output& output : outputs) left += output.y.size();
   const int64_t fair_share = left / threads;
 
+  // LoRA's ranks are less than a panel, and when decoding their time is that of reading them from memory.
+  const bool is_narrow = has_few_rows && outputs.size() == 1 && outputs.front().y.columns <= kPanel &&
+                         std::ranges::all_of(outputs.front().terms, [](const Output::Term& term) {
+                           return term.right.plain != nullptr;
+                         });
+
   std::vector<std::pair<Block, Range>> tasks;
-  for (const Block& block : blocks_of(outputs, kPanel, fewest_blocks, most_panels)) {
+  for (const Block& block :
+       blocks_of(outputs, is_narrow ? kTileColumns : kPanel, fewest_blocks, most_panels)) {
     const int64_t rows = block.output->y.rows;
     const int64_t width = block.columns.count;
     const int64_t least = std::clamp<int64_t>(fair_share / width, 4 * kTileRows, kAmpleRows);

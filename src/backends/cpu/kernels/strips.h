@@ -65,11 +65,11 @@ HWY_INLINE void turn_words(const float* rows, int64_t stride, int64_t count, int
 template <typename Element>
 void lay_out_plain(const Tensor& block, const TileStrips strips) {
   constexpr int64_t kRowsAhead = 8;  // each row's part is too short for the processor to fetch ahead
-  for (int64_t k = 0; k < block.rows; ++k) {
-    const auto* ahead = row_of<std::byte>(block, std::min(k + kRowsAhead, block.rows - 1));
-    for (size_t byte = 0; byte < block.columns * size_of(block.type); byte += 4 * kLineFloats)
-      __builtin_prefetch(ahead + byte);
-    if (k % kPerWord<Element> != 0) continue;
+  for (int64_t k = -std::min(kRowsAhead, block.rows), next = 0; k < block.rows; ++k, ++next) {
+    for (size_t byte = 0; next < block.rows && byte < block.columns * size_of(block.type);
+         byte += 4 * kLineFloats)
+      __builtin_prefetch(row_of<std::byte>(block, next) + byte);
+    if (k < 0 || k % kPerWord<Element> != 0) continue;
     for (int64_t column = 0; column < block.columns; column += kTileColumns) {
       pack_words<Element>(
           Row(block, k).from(column), k + 1 < block.rows ? Row(block, k + 1).from(column) : Row(),
