@@ -166,6 +166,16 @@ std::vector<KernelTrial> product_trials(Storage storage, std::string_view form) 
        }}};
 }
 
+// As adapters that share a pass use it: each adds to its own rows and columns.
+void product_group_trial(Workbench& b) {
+  const Tensor y = b.operand(5, 48);
+  const Tensor first = y.slice_rows(0, 2).slice_columns(8, 40);
+  const Tensor second = y.slice_rows(2, 3);
+  const op::Product products[] = {{b.operand(2, 3), false, b.random(3, 40), false, 2, first, first},
+                                  {b.operand(3, 16), false, b.random(48, 16), true, 1, second, second}};
+  b.run(op::ProductGroup{products});
+}
+
 // As LoRA uses it: down to the rank, in training and in decoding, and a parameter's gradient.
 void product_trial(Workbench& b) {
   const auto down = [&](int64_t rows, int64_t depth) {
@@ -345,7 +355,7 @@ std::vector<OperationCheck> cross_check(Backend& subject, Backend& cpu, const Ke
   run(row_trials());
   run(product_trials(Storage::kBf16, "bf16 weights"));
   run(product_trials(Storage::kNf4, "NF4 weights"));
-  run({{"Product", product_trial}});
+  run({{"Product", product_trial}, {"ProductGroup", product_group_trial}});
   for (const int64_t size : needs.head_sizes) run(head_trials(size));
   if (needs.has_recurrences) run(recurrence_trials());
   if (needs.has_experts) run(expert_trials());

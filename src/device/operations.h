@@ -138,6 +138,12 @@ struct Product {
   Tensor y;
 };
 
+// Products of one operand type, of which none reads or writes another's y. A backend may run them side by
+// side.
+struct ProductGroup {
+  std::span<const Product> products;  // at least one
+};
+
 // The next two are shorthand for their steps, which a backend may run as one product with LoRA's rank as
 // extra depth. So that it can, each row of x or of dy is followed by this many elements that it may
 // overwrite.
@@ -654,14 +660,14 @@ namespace burnish {
 using Operation =
     std::variant<op::Zero, op::Copy, op::Scale, op::CopyHeads, op::Embed, op::GatherRows, op::ScatterRows,
                  op::SwapColumns, op::ScaleColumns, op::SumRows, op::Matmul, op::MatmulBackward, op::Product,
-                 op::LoraMatmul, op::LoraMatmulBackward, op::Norm, op::NormBackward, op::RotaryAngles,
-                 op::Rotate, op::RotateBackward, op::Gate, op::GateBackward, op::Dropout, op::Attend,
-                 op::AttendBackward, op::AddSinks, op::AppendKv, op::Convolve, op::ConvolveBackward,
-                 op::DeltaRule, op::DeltaRuleDecode, op::DeltaRuleBackward, op::Route, op::RouteBackward,
-                 op::Dispatch, op::Combine, op::ExpertMatmul, op::ExpertMatmulBackward, op::ExpertLower,
-                 op::ExpertGradient, op::WeightedGate, op::WeightedGateBackward, op::LogSoftmaxGather,
-                 op::LogSoftmaxBackward, op::Divergence, op::DivergenceBackward, op::PolicyGradient,
-                 op::Sample, op::SumOfSquares, op::AdamW, op::AdamW8>;
+                 op::ProductGroup, op::LoraMatmul, op::LoraMatmulBackward, op::Norm, op::NormBackward,
+                 op::RotaryAngles, op::Rotate, op::RotateBackward, op::Gate, op::GateBackward, op::Dropout,
+                 op::Attend, op::AttendBackward, op::AddSinks, op::AppendKv, op::Convolve,
+                 op::ConvolveBackward, op::DeltaRule, op::DeltaRuleDecode, op::DeltaRuleBackward, op::Route,
+                 op::RouteBackward, op::Dispatch, op::Combine, op::ExpertMatmul, op::ExpertMatmulBackward,
+                 op::ExpertLower, op::ExpertGradient, op::WeightedGate, op::WeightedGateBackward,
+                 op::LogSoftmaxGather, op::LogSoftmaxBackward, op::Divergence, op::DivergenceBackward,
+                 op::PolicyGradient, op::Sample, op::SumOfSquares, op::AdamW, op::AdamW8>;
 
 // Calls run(op) on the operation, or on each of the steps that it is shorthand for.
 void visit_steps(const Operation& operation, const auto& run) {

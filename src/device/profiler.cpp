@@ -23,6 +23,7 @@ constexpr std::array kOperationNames = {"Zero",
                                         "Matmul",
                                         "MatmulBackward",
                                         "Product",
+                                        "ProductGroup",
                                         "LoraMatmul",
                                         "LoraMatmulBackward",
                                         "Norm",
@@ -74,6 +75,11 @@ struct FlopCounter {
   }
   double operator()(const op::MatmulBackward& op) const {
     return 2.0 * op.dx.size() * (op.dy.columns + op.down.rows);
+  }
+  double operator()(const op::ProductGroup& op) const {
+    double flops = 0;
+    for (const op::Product& product : op.products) flops += (*this)(product);
+    return flops;
   }
   double operator()(const op::Product& op) const {
     return 2.0 * op.y.size() * (op.transpose_a ? op.a.rows : op.a.columns);

@@ -185,9 +185,14 @@ std::vector<Runner::Drawn> Runner::run(const Model& model, std::span<const Chunk
 }
 
 void Runner::rehearse(const Model& model, const Adapter* adapter) {
+  const auto scope = device_.scope();
   Inputs inputs{.uniforms = std::vector<float>(limits_.sequences),
                 .seen = std::vector<TokenId>(limits_.sequences * limits_.sequence_tokens)};
-  if (adapter != model.adapter) inputs.mixed = {{adapter, {0, limits_.pass_tokens}, {0, limits_.sequences}}};
+  if (adapter != model.adapter) {
+    inputs.mixed = {{adapter, {0, limits_.pass_tokens}, {0, limits_.sequences}}};
+    // Each adapter's rows are aligned apart from the others'.
+    device_.tensor(limits_.sequences, Arena::kAlignment, MemoryUse::kActivations, DType::kU8);
+  }
   Batch& batch = inputs.batch;
   batch.tokens.resize(limits_.pass_tokens);
   batch.origins.resize(limits_.pass_tokens);

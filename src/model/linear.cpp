@@ -126,27 +126,32 @@ void Linear::forward(const Tensor& x, const Tensor& addend, const Tensor& y) con
 
 // The base's product has served all the rows at once, and each adapter adds its term to its own.
 void Linear::add_mixed(const Tensor& x, const Tensor& y) const {
+  const auto scope = device_.scope();
+  std::vector<op::Product> downs;
+  std::vector<op::Product> ups;
   for (const AdapterRows& own : pass_.mixed) {
     const LinearAdapter* lora = own.adapter->find(weights_.index);
     const Extent rows = takes_targets_ ? own.targets : own.rows;
     if (lora == nullptr || rows.count == 0) continue;
-    const auto scope = device_.scope();
     const Tensor low = device_.operand(rows.count, lora->downs.rows);
-    device_.run(op::Product{.a = x.slice_rows(rows.first, rows.count),
-                            .b = own_inputs(lora->downs),
-                            .transpose_b = true,
-                            .y = low});
+    downs.push_back({.a = x.slice_rows(rows.first, rows.count),
+                     .b = own_inputs(lora->downs),
+                     .transpose_b = true,
+                     .y = low});
     for (int64_t first = 0; const LoraPair& pair : lora->pairs) {
       for_each_cut(pair, y.slice_rows(rows.first, rows.count), [&](Extent outputs, const Tensor& part) {
-        device_.run(op::Product{.a = low.slice_columns(first, pair.rank()),
-                                .b = columns_in(pair.up, outputs),
-                                .scale = pair.scale,
-                                .addend = part,
-                                .y = part});
+        ups.push_back({.a = low.slice_columns(first, pair.rank()),
+                       .b = columns_in(pair.up, outputs),
+                       .scale = pair.scale,
+                       .addend = part,
+                       .y = part});
       });
       first += pair.rank();
     }
   }
+  if (downs.empty()) return;
+  device_.run(op::ProductGroup{downs});
+  device_.run(op::ProductGroup{ups});
 }
 
 void Linear::for_each_cut(const LoraPair& pair, const Tensor& dy,

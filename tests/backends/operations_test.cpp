@@ -49,6 +49,20 @@ TEST(Operations, Matmul) {
   }
 }
 
+TEST(Operations, ProductGroup) {
+  expect_reference([](Workbench& bench) {
+    std::vector<op::Product> products;
+    for (const auto [rows, inputs, outputs] : kProductSizes) {
+      const bool turns = rows % 2 == 0;
+      const Tensor y = bench.operand(rows, outputs);
+      products.push_back({bench.operand(rows, inputs), false,
+                          turns ? bench.random(outputs, inputs) : bench.random(inputs, outputs), turns, 0.5,
+                          turns ? Tensor{} : y, y});
+    }
+    bench.run(op::ProductGroup{products});
+  });
+}
+
 // As a GPU's own kernels take them: whole runs of depth, and LoRA's parameters as operands. Up to 32 rows are
 // decoding's, and up to 256 the tiles' of NF4.
 TEST(Operations, MatmulOfStoredWeights) {

@@ -139,6 +139,10 @@ void define(const op::Product& op) {
   });
 }
 
+void define(const op::ProductGroup& op) {
+  for (const op::Product& product : op.products) define(product);
+}
+
 Row normed(Row x, const Tensor& weight, double epsilon) {
   const double rms = std::sqrt(dot(x, x) / std::ssize(x) + epsilon);
   for (int64_t i = 0; i < std::ssize(x); ++i) x[i] *= at(weight, 0, i) / rms;

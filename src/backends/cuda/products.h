@@ -13,6 +13,9 @@ struct Products {
   void run(const op::Matmul& op) const;
   void run(const op::MatmulBackward& op) const;
   void run(const op::Product& op) const;
+  void run(const op::ProductGroup& op) const {
+    for (const op::Product& product : op.products) run(product);
+  }
   void run(const op::LoraMatmul& op) const;
   void run(const op::LoraMatmulBackward& op) const;
 

@@ -22,6 +22,7 @@ namespace {
 DType operand_type(const op::Matmul& op) { return op.x.type; }
 DType operand_type(const op::MatmulBackward& op) { return op.dy.type; }
 DType operand_type(const op::Product& op) { return op.a.type; }
+DType operand_type(const op::ProductGroup& op) { return op.products.front().a.type; }
 DType operand_type(const op::ExpertMatmul& op) { return op.x.type; }
 DType operand_type(const op::ExpertMatmulBackward& op) { return op.dy.type; }
 DType operand_type(const op::Attend& op) { return op.y.type; }

@@ -252,5 +252,17 @@ void execute(ThreadPool& pool, const op::Product& op, const Arithmetic& /*arithm
   }
 }
 
+template <typename Dot>
+void execute(ThreadPool& pool, const op::ProductGroup& group, const Arithmetic& /*arithmetic*/) {
+  std::vector<Output> outputs;
+  outputs.reserve(group.products.size());
+  for (const op::Product& op : group.products) {
+    outputs.emplace_back(op.y, op.addend, op.scale)
+        .template add<typename Dot::Element>(op.a, {.plain = &op.b, .transposed = op.transpose_b},
+                                             op.transpose_a);
+  }
+  multiply<Dot>(pool, outputs);
+}
+
 }  // namespace burnish::cpu::BURNISH_LEVEL
 HWY_AFTER_NAMESPACE();
