@@ -235,6 +235,8 @@ void CountingGpu::run(const Operation& operation) {
           if (launched.empty()) return;
           costs() = before;
           op.for_each_step([&](const auto& step) { run(step); });
+        } else if constexpr (requires { op.products; }) {
+          for (const op::Product& product : op.products) run(product);
         } else if constexpr (requires { products.run(op); }) {
           products.run(op);
           if (!launched.empty()) count_own_product(op);
