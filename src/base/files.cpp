@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <cerrno>
 #include <cstdlib>
 #include <system_error>
@@ -13,6 +14,8 @@
 
 namespace burnish {
 namespace {
+
+std::atomic<uint64_t> bytes_moved = 0;
 
 [[noreturn]] void fail_to_write(const fs::path& path) {
   const bool full = errno == ENOSPC || errno == EDQUOT || errno == EFBIG;
@@ -71,6 +74,7 @@ void InputFile::read(uint64_t offset, std::span<std::byte> bytes) const {
     if (count == 0) throw InputError("{} ends early, at byte {}. Copy it again", path_.string(), offset);
     bytes = bytes.subspan(count);
     offset += count;
+    bytes_moved += count;
   }
 }
 
@@ -96,12 +100,15 @@ AtomicFile::~AtomicFile() {
 
 void AtomicFile::write(std::string_view text) {
   if (!descriptor_.write_all(text)) fail_to_write(path_);
+  bytes_moved += text.size();
 }
 
 void AtomicFile::commit() {
   if (fsync(descriptor_) != 0 || std::rename(temporary_.c_str(), path_.c_str()) != 0) fail_to_write(path_);
   descriptor_ = {};
 }
+
+uint64_t file_bytes_moved() { return bytes_moved; }
 
 fs::path expand_home(std::string_view path) {
   if (path != "~" && !path.starts_with("~/")) return path;

@@ -76,6 +76,9 @@ class AtomicFile {
   Descriptor descriptor_;
 };
 
+// How many bytes those two have read and written, on every thread. While it grows, a long save is no hang.
+uint64_t file_bytes_moved();
+
 // Unlike std::filesystem's, these never throw: what cannot be reached is not there.
 bool is_there(const fs::path& path);
 bool is_folder(const fs::path& path);

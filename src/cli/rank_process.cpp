@@ -30,7 +30,7 @@ Log RankProcess::follower_log() {
 
 bool RankProcess::check_in() {
   cluster_.watchdog().note_progress();
-  return cluster_.watchdog().has_ended() || cluster_.stops_for_signal();
+  return cluster_.watchdog().has_ended() || cluster_.watchdog().stops_for_signal();
 }
 
 int RankProcess::leave(int status, const std::string& error) {

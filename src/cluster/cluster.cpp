@@ -65,10 +65,10 @@ class Cluster::Group final : public Communicator {
   void check_in() override {
     cluster_.watchdog_->note_progress();
     throw_if_ended();
-    if (cluster_.stops_for_signal()) throw Cancelled();
+    if (cluster_.watchdog_->stops_for_signal()) throw Cancelled();
   }
 
-  void defer_signals(bool defers) override { cluster_.defers_signals_ = defers; }
+  void defer_signals(bool defers) override { cluster_.watchdog_->defer_signals(defers); }
   bool is_signalled() const override { return cluster_.watchdog_->is_signalled(); }
 
  private:

@@ -17,7 +17,6 @@ class Cluster {
 
   Communicator& world() { return *world_; }
   Watchdog& watchdog() { return *watchdog_; }
-  bool stops_for_signal() const { return !defers_signals_ && watchdog_->is_signalled(); }
 
   // Once this rank's work is over, however it went. Waits for the others, and returns the status that they
   // all exit with.
@@ -40,7 +39,6 @@ class Cluster {
   std::list<Transfer> transfers_;
   std::optional<Watchdog> watchdog_;  // after them, so that it stops calling MPI before they go
   std::unique_ptr<Communicator> world_;
-  std::atomic<bool> defers_signals_ = false;
 };
 
 }  // namespace burnish

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/files.h"
 #include "base/machine.h"
 #include "base/stopwatch.h"
 #include "base/strings.h"
@@ -107,6 +108,7 @@ void Watchdog::run() {
 }
 
 void Watchdog::watch(double seconds) {
+  if (const uint64_t moved = file_bytes_moved(); std::exchange(file_bytes_, moved) != moved) note_progress();
   idle_seconds_ = has_progressed_.exchange(false) ? 0 : idle_seconds_ + seconds;
   if (all_have_left_) return;
   const Pulse pulse = own_pulse();
@@ -168,7 +170,7 @@ void Watchdog::exchange(Peer& peer, const Pulse& pulse, bool is_due) {
 // The leader judges every rank, itself included. The others judge only whether they still hear from it.
 void Watchdog::judge() {
   const double patience = kShareToWait * timeout_;
-  const bool is_signalled = callbacks_.is_signalled();
+  const bool is_stopping = stops_for_signal();
   const bool leads = launch_.rank == 0;
   std::vector<std::string> silent;
   std::vector<std::string> hung;
@@ -176,7 +178,7 @@ void Watchdog::judge() {
   bool all_stand_still = leads && !is_leaving_ && idle_seconds_ > patience;
   for (Peer& peer : peers_) {
     const bool is_idle = peer.last.idle_seconds > patience;
-    const bool is_urgent = is_signalled && peer.last.host.front() != 0;  // and it was heard before
+    const bool is_urgent = is_stopping && peer.last.host.front() != 0;  // and it was heard before
     const bool is_silent = peer.silent_seconds > (is_urgent ? kSilenceWhenSignalled : patience);
     all_stand_still = all_stand_still && is_idle;
     if (peer.is_lost || !(is_silent || (leads && is_idle && !peer.last.is_waiting))) continue;
@@ -197,7 +199,7 @@ void Watchdog::judge() {
     blame({"every rank"}, fmt::format("has waited {:.3g} s for the others", patience),
           "Check that each host can reach each other one, and not only that of rank 0");
   }
-  if (is_signalled && has_blamed_) report_now();
+  if (is_signalled() && has_blamed_) report_now();
 }
 
 void Watchdog::blame(const std::vector<std::string>& ranks, std::string_view fault, std::string_view remedy) {

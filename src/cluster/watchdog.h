@@ -43,6 +43,9 @@ class Watchdog {
   void set_waiting(bool is_waiting) { is_waiting_ = is_waiting; }
 
   bool is_signalled() const { return callbacks_.is_signalled(); }
+  // While it defers them, a signal leaves the ranks their usual time to finish a step and save it.
+  void defer_signals(bool defers) { defers_signals_ = defers; }
+  bool stops_for_signal() const { return !defers_signals_ && is_signalled(); }
   bool has_ended() const { return has_ended_; }
   Ending ending() const;
   // The first ending holds, though the leader prefers its own error to one that it has not shown yet.
@@ -93,6 +96,7 @@ class Watchdog {
   std::atomic<double> timeout_;
   std::atomic<bool> has_progressed_ = false;
   std::atomic<bool> is_waiting_ = true;
+  std::atomic<bool> defers_signals_ = false;
   std::atomic<bool> is_leaving_ = false;
   std::atomic<bool> has_ended_ = false;
   std::atomic<bool> all_have_left_ = false;
@@ -106,6 +110,7 @@ class Watchdog {
   // The thread's own.
   std::vector<Peer> peers_;
   double idle_seconds_ = 0;
+  uint64_t file_bytes_ = 0;
   double since_pulse_ = 1e9;  // the first goes at once, and tells the peers which host this is
   double since_ending_ = 0;
   bool has_started_ = false;  // MPI

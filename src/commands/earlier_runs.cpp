@@ -188,6 +188,13 @@ Json prompting_of(const std::optional<SavedModel>& saved, const Settings& settin
   return read_prompting(optional_path(settings, "model.name").value_or(""));
 }
 
+void refuse_gains_of_tuned_model() {
+  throw InputError(
+      "evaluation.task=preference measures what a model has gained over its reference, and only dpo and kto "
+      "keep one for full tuning. Score the chosen answers with evaluation.task=loss "
+      "data.completion_column=chosen");
+}
+
 void refuse_for_no_data(const fs::path& adapter) {
   throw InputError(
       "adapter={} does not say which rows to use. Give data=FILE; data=builtin is the built-in task",

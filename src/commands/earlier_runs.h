@@ -27,6 +27,7 @@ void take_model_and_prompting(Settings& settings, const Log& log);
 // The record of how that model's prompts were made.
 Json prompting_of(const std::optional<SavedModel>& saved, const Settings& settings);
 
+[[noreturn]] void refuse_gains_of_tuned_model();
 [[noreturn]] void refuse_for_no_data(const fs::path& adapter);
 
 }  // namespace burnish

@@ -27,7 +27,7 @@ std::optional<std::vector<int64_t>> read_chosen_rows(const Settings& settings, s
 }
 
 std::optional<fs::path> find_evaluation(const Settings& settings, std::string_view key) {
-  const fs::path folder = required_path(settings, key, "a folder");
+  fs::path folder = required_path(settings, key, "a folder");
   if (is_file(folder / kResultsFile)) return folder;
   const std::vector<fs::path> of_run = evaluations_of_run(folder);
   if (of_run.empty())
@@ -218,6 +218,7 @@ void take_settings_to_evaluate(Settings& settings, const Log& log) {
     settings.refuse("evaluation.task",
                     "one of loss, exact_match, numeric_match, gsm8k, tool_calls, since the run's rewards do "
                     "not say which");
+  if (task == "preference" && saved && saved->model) refuse_gains_of_tuned_model();
   if (task == "auto") settings.inherit("evaluation.task", usual_task, "the run");
   if (!settings.was_set("data.dataset") && settings.text("evaluation.task") == "gsm8k" &&
       settings.json("evaluation.rows") == "auto")

@@ -1,5 +1,6 @@
 #include "commands/row_evaluators.h"
 
+#include "commands/earlier_runs.h"
 #include "commands/training/preference_task.h"
 #include "data/digest.h"
 
@@ -107,6 +108,9 @@ void PreferenceEvaluator::run(const RunFolder& folder, EvaluateResult& result) c
         "evaluation.task=preference measures what an adapter has gained over its reference, and this model "
         "has none. Give run=FOLDER or adapter=FOLDER, from before any merging");
   }
+  if (model_.is_fully_tuned() && !options_.is_own_reference &&
+      !ReferenceAdapter(record_of_reference()).exists())
+    refuse_gains_of_tuned_model();
   const TrainingPlan plan = fit_training_or_refuse(model_, demand(), {});
   model_.load();
   Device device(model_.backend(), plan.memory.job_bytes());

@@ -40,9 +40,9 @@ std::optional<std::string> read_api_key(const Settings& settings) {
   const char* variable = std::getenv("BURNISH_API_KEY");
   if (settings.is_null("serve.api_key") && (variable == nullptr || *variable == 0)) return std::nullopt;
   const bool is_text = !settings.json("serve.api_key").is_structured();
-  const std::string key(trim(!is_text                            ? ""
-                             : settings.is_null("serve.api_key") ? variable
-                                                                 : settings.text("serve.api_key")));
+  std::string key(trim(!is_text                            ? ""
+                       : settings.is_null("serve.api_key") ? variable
+                                                           : settings.text("serve.api_key")));
   if (key.empty() || !std::ranges::all_of(key, [](char letter) { return letter > ' ' && letter <= '~'; }))
     throw InputError(
         "the API key must be some ASCII letters, digits or marks, with no space. Choose another");

@@ -251,6 +251,7 @@ std::string pattern_of_format(const std::string& format) {
   }();
   if (const auto found = kPatterns.find(format); found != kPatterns.end()) return "^(" + found->second + ")$";
   std::vector<std::string> names;
+  names.reserve(kPatterns.size());
   for (const auto& known : kPatterns) names.push_back(known.first);
   throw InputError("\"{}\" is not supported. The formats are {}", excerpt(format), join(names));
 }

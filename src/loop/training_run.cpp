@@ -159,9 +159,10 @@ class TrainingRun {
   void require_space() const {
     const uint64_t adapter = model_.adapter_folder_bytes();
     const uint64_t moments = trained_parameters() * (options_.optimizer.eight_bits ? 2 : 8);
+    const uint64_t reference = task_.demand.copies_adapter ? trained_parameters() * sizeof(float) : 0;
     const int64_t count =
         checkpoints_.most_to_come(task_.schedule.steps - result_.steps, task_.scored_rows > 0);
-    folder_.require_space(adapter, count * (adapter + moments));
+    folder_.require_space(adapter + reference, count * (adapter + moments + reference));
   }
 
   void train() {

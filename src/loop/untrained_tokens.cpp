@@ -100,6 +100,7 @@ void train_untrained_tokens(LoadedModel& model, const std::set<TokenId>& read,
   for (const TokenId trained : adapter.of_table(head).rows) tokens.erase(trained);
   if (tokens.empty()) return;
   std::vector<std::string> names;
+  names.reserve(tokens.size());
   for (const TokenId token : tokens) names.emplace_back(model.text()->tokenizer.token(token));
   if (may_add_rows && model.train_rows(tokens)) {
     log.info("The model was never trained on {}, so the adapter also trains {} of the embedding and the head",

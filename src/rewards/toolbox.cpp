@@ -18,7 +18,7 @@ std::vector<std::string> parse_tool_command(const Settings& settings, std::strin
 std::optional<ToolResult> result_in(const std::string& line) {
   const Json reply = Json::parse(line, nullptr, false);
   if (!reply.is_object()) return std::nullopt;
-  if (const Json error = reply.value("error", Json()); !error.is_null() && error != "")
+  if (const Json error = reply.value("error", Json()); !error.is_null() && !as_text(error).empty())
     return ToolResult::of_error(as_text(error));
   return reply.contains("result") ? std::optional(ToolResult{as_text(reply["result"])}) : std::nullopt;
 }

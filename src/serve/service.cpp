@@ -41,6 +41,7 @@ Service::Service(http::Server& server, const Access& access, const ServedModels&
       most_open_(most_open),
       log_(log),
       started_at_(std::time(nullptr)),
+      farewell_(error_response(500, "the server has failed")),
       engine_(generator, metrics_, log),
       taker_(models) {
   server.start(
@@ -61,7 +62,7 @@ Service::~Service() {
   changed_.notify_all();
   taker_thread_.join();
   for (auto& [order, ticket] : ready_) engine_.add(std::move(order), std::move(ticket));
-  engine_.fail_all(error_response(500, "the server has failed"));
+  engine_.fail_all(farewell_);
 }
 
 http::Response Service::counted(http::Response refusal) {

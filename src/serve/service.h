@@ -45,6 +45,7 @@ class Service {
   Log log_;
   int64_t started_at_;
   ServerMetrics metrics_;
+  http::Response farewell_;  // for what is still open at the end; made early, since that must not throw
   Engine engine_;
   OrderTaker taker_;
 

@@ -17,14 +17,17 @@ bool has_finite_norm(Device& device, const Tensor& tensor) {
   return std::isfinite(device.download<double>(sum).front());
 }
 
-// The backward pass meets the last layer first.
-std::string find_in_gradient(Device& device, const Gradient& gradient) {
+// The backward pass meets the last layer first. Under fsdp, each rank can judge only its own share.
+std::string find_in_gradient(Device& device, const Model& model, const Gradient& gradient) {
   const std::vector<ParameterSet::Member>& members = gradient.set->members();
-  for (size_t i = members.size(); i-- > 0;) {
-    if (!has_finite_norm(device, gradient.of(members[i].values)))
-      return "the gradient of " + members[i].module;
+  int64_t last = -1;
+  for (int64_t i = std::ssize(members) - 1; i >= 0 && last < 0; --i) {
+    gradient.set->for_each_held(members[i].indices, [&](Extent part, int64_t place) {
+      if (!has_finite_norm(device, gradient.values.view(place, 1, part.count))) last = i;
+    });
   }
-  return "the loss";
+  for (const Json& theirs : model.pool(last)) last = std::max(last, theirs.get<int64_t>());
+  return last < 0 ? "the loss" : "the gradient of " + members[last].module;
 }
 
 }  // namespace
@@ -56,7 +59,7 @@ std::string find_fault(Device& device, const Model& model, const Objective& obje
   }
   const std::string place = first_layer < model.spec.layers.size()
                                 ? fmt::format("the output of layer {}", first_layer)
-                            : rows.empty() ? find_in_gradient(device, gradient)
+                            : rows.empty() ? find_in_gradient(device, model, gradient)
                                            : "the logits";
   if (rows.empty()) rows.insert(step.rows.begin(), step.rows.end());
   const size_t named = std::min(rows.size(), kMostRowsNamed);

@@ -51,6 +51,14 @@ TEST_F(BeyondLora, AFullyTunedPolicyIsScoredAgainstItsStart) {
   EXPECT_NEAR(held_out_loss({"run=run"}), tuned.json()["after"]["loss"].get<double>(), 1e-3);
 }
 
+TEST_F(BeyondLora, AFullyTunedModelWithNoReferenceHasNoGains) {
+  ASSERT_EQ(sft({"model.tuning=full", "output_dir=run"}).status, 0);
+  const Words pairs = {"evaluate", "run=run", "evaluation.task=preference", "data=builtin_pairs"};
+  const std::string last = fmt::format("step={}", metrics("run").size());
+  for (const Words& words : {pairs, pairs + Words{last}})
+    EXPECT_THAT(refusal(run(words)), HasSubstr("only dpo and kto keep one"));
+}
+
 TEST_F(BeyondLora, ANewEndOfTurnIsLearnedAndGoesIntoEveryExport) {
   const int64_t rows = read_json_object("model/config.json")["vocab_size"];
   std::string tokens = "model.new_tokens=['<|done|>'";

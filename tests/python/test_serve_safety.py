@@ -147,9 +147,12 @@ def test_a_client_that_stalls_is_dropped(models):
 
 @pytest.mark.filterwarnings("ignore:deprecated")
 def test_sigterm_finishes_what_is_running(models):
-    with serving(f"model={models['llama']}") as server, server.client.completions.create(
-        model="llama", prompt="Hi", n=16, max_tokens=500, stream=True, extra_body={"ignore_eos": True}
-    ) as stream:
+    with (
+        serving(f"model={models['llama']}") as server,
+        server.client.completions.create(
+            model="llama", prompt="Hi", n=16, max_tokens=500, stream=True, extra_body={"ignore_eos": True}
+        ) as stream,
+    ):
         next(stream)
         server.process.terminate()
         assert [chunk.choices[0].finish_reason for chunk in stream].count("length") == 16

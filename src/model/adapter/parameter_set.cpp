@@ -67,7 +67,7 @@ Tensor ParameterSet::add(std::string module, int64_t rows, int64_t columns) {
   for_each_part(indices, indices.count, [&](const Stretch& part) {
     if (!first_slice) first_slice = in_use(part, part.indices.count / columns, columns);
   });
-  members_.push_back({std::move(module), first_slice});
+  members_.push_back({std::move(module), first_slice, indices});
   Tensor whole = first_slice;
   whole.rows = rows;
   return whole;

@@ -25,6 +25,7 @@ class ParameterSet {
   struct Member {
     std::string module;  // for messages: "layers.0.mlp.up_proj"
     Tensor values;       // of a sharded table, its first slice
+    Extent indices;
   };
 
   // A stretch that the optimizer treats alike.
