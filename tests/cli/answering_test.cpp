@@ -333,7 +333,7 @@ TEST_F(Answering, TheBatchAndTheCacheShrinkToFitTheBudget) {
   EXPECT_LE(tight["memory"]["total_bytes"], 15LL << 30);
   write_rows({{{"prompt", std::string(1000, 'a')}}});  // there is no tokenizer, so each byte counts
   EXPECT_GT(plan("1TiB").lines().at(0)["cache_tokens"], 1000);
-  const Ran chat = run("chat", {"model=big", "memory_limit=14GiB", "--dry-run"});
+  const Ran chat = run("chat", {"model=big", "memory_limit=14.25GiB", "--dry-run"});
   EXPECT_EQ(chat.status, 0);
   EXPECT_THAT(chat.err, HasSubstr("To fit in memory"));
   const Ran refused = plan("8GiB");

@@ -127,20 +127,11 @@ INSTANTIATE_TEST_SUITE_P(Families, InFp32,
                                          "gemma4_moe", "lfm2_moe", "gpt_oss"),
                          [](const auto& test) { return test.param; });
 
-class MoreThanLora : public OnGpu {};
-
-TEST_P(MoreThanLora, EachKindGivesTheCpusGradientAndTokens) {
-  const bool has_experts = loaded.spec().experts() != nullptr;
-  const int64_t example = 0;
-  const Batch batch = make_batches(rows, {&example, 1}, 1000).front();
-  for (const LoraOptions& kind : kinds_beyond_lora(loaded.spec())) {
-    if (has_experts && !kind.is_full) continue;
-    const std::unique_ptr<LoadedModel> on_cpu = with_trained(folder, kind, {"cpu", "fp32"});
-    const std::unique_ptr<LoadedModel> model =
-        with_trained(folder, kind, {"cuda", has_experts ? "fp32" : "auto"});
-    EXPECT_LT(relative_error(gpu_gradient(*model, batch, {1000, 16}).second,
-                             gpu_gradient(*on_cpu, batch, {1000, 16}).second),
-              allowed_error(*model));
+class MoreThanLora : public OnGpu {
+ protected:
+  void expect_the_cpus_gradients_and_tokens(const char* precision) {
+    const int64_t example = 0;
+    const Batch batch = make_batches(rows, {&example, 1}, 1000).front();
     const auto answer = [&](LoadedModel& side) {
       Device memory(side.backend(), 4 << 20);
       const std::vector<std::vector<TokenId>> prompts = {{9, 4, 5}};
@@ -149,11 +140,32 @@ TEST_P(MoreThanLora, EachKindGivesTheCpusGradientAndTokens) {
           .front()
           .ids;
     };
-    EXPECT_EQ(answer(*model), answer(*on_cpu));
+    for (const LoraOptions& kind : kinds_beyond_lora(loaded.spec())) {
+      if (loaded.spec().experts() != nullptr && !kind.is_full) continue;
+      const std::unique_ptr<LoadedModel> on_cpu = with_trained(folder, kind, {"cpu", "fp32"});
+      const std::unique_ptr<LoadedModel> model = with_trained(folder, kind, {"cuda", precision});
+      EXPECT_LT(relative_error(gpu_gradient(*model, batch, {1000, 16}).second,
+                               gpu_gradient(*on_cpu, batch, {1000, 16}).second),
+                allowed_error(*model));
+      EXPECT_EQ(answer(*model), answer(*on_cpu));
+    }
   }
+};
+
+TEST_P(MoreThanLora, EachKindGivesTheCpusGradientAndTokens) { expect_the_cpus_gradients_and_tokens("auto"); }
+
+INSTANTIATE_TEST_SUITE_P(Kinds, MoreThanLora, testing::Values("llama_biases"),
+                         [](const auto& test) { return test.param; });
+
+// For the fixtures that 16 bits upset. Experts change their routes, and bf16 moves these gradients of Qwen2's
+// by up to 12%, on the CPU as on the GPU.
+class MoreThanLoraInFp32 : public MoreThanLora {};
+
+TEST_P(MoreThanLoraInFp32, EachKindGivesTheCpusGradientAndTokens) {
+  expect_the_cpus_gradients_and_tokens("fp32");
 }
 
-INSTANTIATE_TEST_SUITE_P(Kinds, MoreThanLora,
+INSTANTIATE_TEST_SUITE_P(Kinds, MoreThanLoraInFp32,
                          testing::Values("qwen2", "gemma4_moe", "qwen3_5_moe", "gpt_oss"),
                          [](const auto& test) { return test.param; });
 
