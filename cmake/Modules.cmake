@@ -19,10 +19,14 @@ endif()
 
 # The sanitizers' build is hardly optimized, to be quick to compile. Kernels would then be too slow to test.
 set(BURNISH_KERNEL_OPTIONS $<$<BOOL:${BURNISH_SANITIZE}>:-O1>)
+if(BURNISH_SANITIZE AND CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  # Checks made by a call, not inline, compile faster; so does a compiler that seldom collects its garbage.
+  add_compile_options(--param=asan-instrumentation-with-call-threshold=0 --param=ggc-min-heapsize=786432)
+  list(APPEND BURNISH_KERNEL_OPTIONS --param=asan-instrumentation-with-call-threshold=7000)
+endif()
 
-# Tests spend their time in the library, or compiling. Checks made by a call, not inline, compile faster.
-set(BURNISH_TEST_OPTIONS -O0
-  $<$<AND:$<BOOL:${BURNISH_SANITIZE}>,$<CXX_COMPILER_ID:GNU>>:--param=asan-instrumentation-with-call-threshold=0>)
+# Tests spend their time in the library, or compiling.
+set(BURNISH_TEST_OPTIONS -O0)
 
 # burnish_module(NAME [PUBLIC libraries...] [PRIVATE libraries...] [EXCLUDE regex])
 # Makes the static library burnish_NAME from the .cpp files below the current folder.

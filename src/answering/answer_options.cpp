@@ -1,5 +1,7 @@
 #include "answering/answer_options.h"
 
+#include <set>
+
 #include "base/error.h"
 #include "base/strings.h"
 #include "formats/text_stream.h"
@@ -28,10 +30,16 @@ std::vector<std::string> read_choices(const Settings& settings, std::string_view
   if (settings.json(key).empty()) settings.refuse(key, "some answers, or null");
   if (!settings.json(key).is_string()) return settings.text_list(key);
   const std::string file = required_path(settings, key, "a list, or a file");
+  const std::string extension = ascii_lower(fs::path(file).extension().string());
+  if (std::set<std::string>{".csv", ".tsv", ".jsonl", ".parquet", ".xlsx", ".yaml", ".yml"}.contains(
+          extension))
+    throw InputError(
+        "{} may have a header or several columns. Write the answers alone in a .txt file, one on each line",
+        file);
   if (!is_there(file)) settings.refuse(key, "a list, as in [yes,no], or a file that has one a line");
   const std::string text = read_users_text(file);
   std::vector<std::string> choices;
-  if (fs::path(file).extension() == ".json") {
+  if (extension == ".json" || trim(text).starts_with("[\"")) {
     const Json list = parse_json(text, file);
     if (!list.is_array() || std::ranges::any_of(list, &Json::is_structured))
       throw InputError("{}: expected a list of answers", file);

@@ -111,6 +111,13 @@ def test_a_choices_probability_is_that_of_training_on_it(models, family):
     assert answer["completion"] == choices[sums.index(max(sums))]
 
 
+@pytest.mark.parametrize("name", ["labels.JSON", "labels.txt"])
+def test_a_file_of_choices_may_be_a_json_list(models, name):
+    Path(name).write_text('["a", "b"]')
+    [answer] = answers(models["llama"], f"generation.choices={name}")
+    assert list(answer["probabilities"]) == ["a", "b"]
+
+
 def test_sampled_choices_follow_their_probabilities(models):
     found = answers(
         models["llama"],
@@ -128,6 +135,7 @@ def test_sampled_choices_follow_their_probabilities(models):
     ("words", "message"),
     [
         (["generation.choices=yes"], "a list, as in [yes,no]"),
+        (["generation.choices=labels.csv"], "may have a header"),
         (["generation.choices=[a,a]"], '"a" is there twice'),
         (["generation.choices=[a]", "generation.json_schema={}"], "cannot both hold"),
         (
