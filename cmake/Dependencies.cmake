@@ -23,6 +23,7 @@ set_target_properties(burnish_snappy PROPERTIES
 
 # Only Highway's headers are used: the kernels are compiled once per instruction set and chosen by us.
 add_library(burnish_highway INTERFACE)
+target_compile_definitions(burnish_highway INTERFACE HWY_IS_DEBUG_BUILD=0)  # its assertions call its library
 option(BURNISH_FETCH_HIGHWAY "Download Highway even if the system has it" OFF)
 pkg_check_modules(highway QUIET libhwy>=1.0.3)
 if(highway_FOUND AND NOT BURNISH_FETCH_HIGHWAY)

@@ -25,7 +25,7 @@ ValueAndSlope mixed_logistic_loss(double x, double as_labelled, double flipped) 
 
 // An answer's score, of its sum less the reference's.
 ValueAndSlope score_of(PairLossType type, double gain, int64_t length) {
-  using enum PairLossType;
+  using enum PairLossOptions::Type;
   const double share = 1 / static_cast<double>(length);
   if (type == kIpo || type == kSigmoidNorm || type == kSimpo) return {gain * share, share};
   if (type != kOrpo) return {gain, 1};
@@ -36,7 +36,7 @@ ValueAndSlope score_of(PairLossType type, double gain, int64_t length) {
 
 // `margin` is the chosen answer's score less the rejected one's.
 ValueAndSlope loss_of_margin(const PairLossOptions& options, double margin) {
-  using enum PairLossType;
+  using enum PairLossOptions::Type;
   const double beta = options.beta;
   const double flips = options.smooths_labels() ? options.label_smoothing : 0;
   const auto scaled = [&](ValueAndSlope inner) { return ValueAndSlope{inner.value, beta * inner.slope}; };
