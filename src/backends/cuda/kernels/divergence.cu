@@ -47,7 +47,7 @@ struct DivergenceTerms {
   Eight q;
 };
 
-__global__ void __launch_bounds__(kDivergenceThreads) divergence_kernel(const op::Divergence op) {
+__global__ void __launch_bounds__(kDivergenceThreads, 1) divergence_kernel(const op::Divergence op) {
   float divergence = 0;
   float slope = 0;
   for_my_eights(op.in.student.logits.columns, [&](int column) {
