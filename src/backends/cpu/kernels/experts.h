@@ -216,8 +216,15 @@ inline void execute(ThreadPool& pool, const op::WeightedGateBackward& op) {
     const GatePairs pairs(op.gating, op.gate_up, row);
     const Activated weight = activate(splat(*row_of(op.weights, row)), op.gating.weighting);
     const Row inner(op.inner, row);
+    // Summed in runs: with only four lanes, one long sum would lose digits.
+    constexpr int64_t kRun = 256;
+    float earlier_runs = 0;
     Floats d_weight = splat(0);
     for (int64_t i = 0, n = op.inner.columns; i < n; i += kLanes) {
+      if (i % kRun == 0) {
+        earlier_runs += sum_of(d_weight);
+        d_weight = splat(0);
+      }
       const auto [gate, up] = pairs.at(i);
       const Floats dy = inner.at(i, n);
       const Floats gradient = dy * weight.value;
@@ -225,7 +232,7 @@ inline void execute(ThreadPool& pool, const op::WeightedGateBackward& op) {
       inner.set(i, n, gate.value * up.value * weight.value);
       pairs.set(i, gradient * up.value * gate.slope, gradient * gate.value * up.slope);
     }
-    Row(op.d_weights, row).set(0, 1, splat(sum_of(d_weight)) * weight.slope);
+    Row(op.d_weights, row).set(0, 1, splat(earlier_runs + sum_of(d_weight)) * weight.slope);
   });
 }
 
