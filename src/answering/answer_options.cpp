@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/strings.h"
+#include "formats/rows.h"
 #include "formats/text_stream.h"
 
 namespace burnish {
@@ -30,7 +31,7 @@ std::vector<std::string> read_choices(const Settings& settings, std::string_view
   if (settings.json(key).empty()) settings.refuse(key, "some answers, or null");
   if (!settings.json(key).is_string()) return settings.text_list(key);
   const std::string file = required_path(settings, key, "a list, or a file");
-  const std::string extension = ascii_lower(fs::path(file).extension().string());
+  const std::string extension = data_extension(file);
   if (std::set<std::string>{".csv", ".tsv", ".jsonl", ".parquet", ".xlsx", ".yaml", ".yml"}.contains(
           extension))
     throw InputError(
