@@ -29,7 +29,7 @@ include(cmake/Modules.cmake)
 include(cmake/Cuda.cmake)
 
 # Each module may include only those before it; tests/layering.cmake holds the sources to that.
-set(BURNISH_MODULES base config formats hub http text grammar device cluster backends model data generate rewards train
+set(BURNISH_MODULES base config formats hub image http text grammar device cluster backends model data generate rewards train
   export report runs loading answering loop serve commands cli)
 foreach(module IN LISTS BURNISH_MODULES)
   add_subdirectory(src/${module})

@@ -8,7 +8,7 @@ LOCAL_PACKAGES=$ROOT/build/packages
 # shellcheck disable=SC2034  # used by the scripts that source this
 BUILD_PACKAGES=(g++ make cmake ninja-build pkg-config ccache ca-certificates git libfmt-dev nlohmann-json3-dev
   libyaml-cpp-dev libpcre2-dev libutf8proc-dev libcurl4-openssl-dev libssl-dev libhwy-dev zlib1g-dev
-  libzstd-dev libsnappy-dev libuchardet-dev libboost-dev)
+  libzstd-dev libsnappy-dev libuchardet-dev libboost-dev libjpeg-dev libpng-dev libwebp-dev)
 
 say() { printf '%s\n' "$*" >&2; }
 

@@ -57,6 +57,8 @@ void count(const op::CopyHeads& op) {
 void count(const op::Embed& op) { count("Copies", {op.y}, 0, 2.0 * op.y.size()); }
 void count(const op::GatherRows& op) { count("Copies", {op.y, op.y}); }
 void count(const op::ScatterRows& op) { count("Copies", {op.x, op.x, op.x}); }
+void count(const op::Clamp& op) { count("Copies", {op.x, op.dy, op.addend, op.y}); }
+void count(const op::AddNoise& op) { count("Copies", {op.y, op.y}); }
 void count(const op::AppendKv& op) { count("Copies", {op.keys, op.keys, op.values, op.values}); }
 void count(const op::Sample& op) { count("Sampling", {op.logits}); }
 void count(const op::SumOfSquares& op) {

@@ -5,7 +5,7 @@
 namespace burnish {
 namespace {
 
-GenerationDemand demand_of_prompts(std::span<const std::vector<TokenId>> prompts, const AnswerRules& rules,
+GenerationDemand demand_of_prompts(std::span<const Prompt> prompts, const AnswerRules& rules,
                                    int64_t vocabulary) {
   GenerationDemand demand{.answers = std::ssize(prompts)};
   int64_t tokens = 0;
@@ -14,7 +14,7 @@ GenerationDemand demand_of_prompts(std::span<const std::vector<TokenId>> prompts
     if (length == 0) throw InputError("prompt {} has no tokens. Give it at least one", i + 1);
     if (const std::optional<std::string> refusal = rules.refusal(length))
       throw InputError("prompt {}: {}", i + 1, *refusal);
-    for (const TokenId id : prompts[i]) {
+    for (const TokenId id : prompts[i].ids) {
       if (id >= 0 && id < vocabulary) continue;
       throw InputError(
           "prompt {}: {} is outside the model's vocabulary of {} tokens. Use the model's tokenizer", i + 1,
@@ -29,11 +29,14 @@ GenerationDemand demand_of_prompts(std::span<const std::vector<TokenId>> prompts
 
 }  // namespace
 
-std::vector<Answer> answer_prompts(LoadedModel& model, std::span<const std::vector<TokenId>> prompts,
+std::vector<Answer> answer_prompts(LoadedModel& model, std::span<const Prompt> prompts,
                                    const AnswerOptions& options, const TokenListener& listener,
                                    const JobCallbacks& callbacks) {
   if (prompts.empty()) return {};
   const AnswerRules rules(model, options, callbacks.log);
+  ImageDemand images;
+  for (const Prompt& prompt : prompts) images.add(prompt.images);
+  model.expect_images(images);
   const GenerationPlan plan =
       fit_generation_and_load(model, demand_of_prompts(prompts, rules, model.spec().vocabulary));
   Device device(model.backend(), plan.memory.job_bytes());

@@ -6,7 +6,7 @@ namespace burnish {
 
 // Answers prompts that are in memory, as many at once as fit. For several samples of one, repeat it.
 // `listener`, which is optional, is told of every token, and ends that answer by returning false.
-std::vector<Answer> answer_prompts(LoadedModel& model, std::span<const std::vector<TokenId>> prompts,
+std::vector<Answer> answer_prompts(LoadedModel& model, std::span<const Prompt> prompts,
                                    const AnswerOptions& options, const TokenListener& listener,
                                    const JobCallbacks& callbacks);
 

@@ -175,7 +175,7 @@ void AnswerRules::restrict_to(std::shared_ptr<grammar::Matcher> matcher) {
   make_room_for_opening();
 }
 
-AnswerBuilder AnswerRules::start(Generator& generator, int64_t id, std::vector<TokenId> prompt, Random random,
+AnswerBuilder AnswerRules::start(Generator& generator, int64_t id, Prompt prompt, Random random,
                                  int64_t spent) const {
   GenerationOptions options = generation;
   options.max_new_tokens -= spent;
@@ -186,14 +186,14 @@ AnswerBuilder AnswerRules::start(Generator& generator, int64_t id, std::vector<T
     if (continues_prompt) builder.keep_leading_space();
     return builder;
   }
-  const std::string text = tokenizer->decode(prompt);
+  const std::string text = tokenizer->decode(prompt.ids);
   const std::string opening = own_opening                        ? *own_opening
                               : chat_template->has_written(text) ? chat_template->opening_of_answer(text)
                                                                  : "";
   // A space before the answer is a part of its first token.
   const size_t spaces = opening.find_last_not_of(' ') + 1;
   std::ranges::copy(encode_continuation(*tokenizer, opening.substr(0, spaces)).ids,
-                    std::back_inserter(prompt));
+                    std::back_inserter(prompt.ids));
   if (choices.empty()) {
     if (options.steering.grammar->tokens_at(options.steering.grammar->start()).count == 0)
       throw InputError("no token of this model can begin an answer that the schema admits");
@@ -258,8 +258,8 @@ std::optional<std::string> AnswerRules::refusal(int64_t prompt_tokens) const {
                 counted(prompt_tokens, "token"), format_count(longest_prompt));
 }
 
-Answer answer_alone(Generator& generator, std::vector<TokenId> prompt, Random random,
-                    const AnswerRules& rules, const JobCallbacks& callbacks) {
+Answer answer_alone(Generator& generator, Prompt prompt, Random random, const AnswerRules& rules,
+                    const JobCallbacks& callbacks) {
   AnswerBuilder builder = rules.start(generator, 0, std::move(prompt), random);
   const Log aside = callbacks.on_text ? callbacks.log : Log();
   ReasoningLog reasoning(aside);

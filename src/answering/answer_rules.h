@@ -32,7 +32,7 @@ struct AnswerRules {
   std::optional<std::string> refusal(int64_t prompt_tokens) const;
   // Adds a sequence to the generator. `spent` tokens of the answer are in the prompt already. The rules must
   // outlive the result.
-  AnswerBuilder start(Generator& generator, int64_t id, std::vector<TokenId> prompt, Random random,
+  AnswerBuilder start(Generator& generator, int64_t id, Prompt prompt, Random random,
                       int64_t spent = 0) const;
   // With its tool calls parsed, and its details. `tools` may be null.
   Answer completed(Answer answer, const Json& tools = nullptr) const;
@@ -63,7 +63,7 @@ Json describe_logprobs(const Tokenizer* tokenizer, TokenId token, const TokenSco
 
 // Answers one prompt with an idle generator, passing the text to `on_text` as it comes, and to the log any
 // reasoning and calls that are not in that text. If it is cancelled, the answer is unfinished.
-Answer answer_alone(Generator& generator, std::vector<TokenId> prompt, Random random,
-                    const AnswerRules& rules, const JobCallbacks& callbacks);
+Answer answer_alone(Generator& generator, Prompt prompt, Random random, const AnswerRules& rules,
+                    const JobCallbacks& callbacks);
 
 }  // namespace burnish

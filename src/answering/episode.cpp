@@ -30,7 +30,7 @@ Episode::Episode(Generator& generator, int64_t id, const Problem& problem, const
 
 void Episode::start_turn() {
   context_ = problem_.prompt;
-  context_.insert(context_.end(), attempt_.ids.begin(), attempt_.ids.end());
+  context_.ids.insert(context_.ids.end(), attempt_.ids.begin(), attempt_.ids.end());
   turn_.emplace(rules_.start(generator_, id_, context_,
                              earlier_turns_ == 0 ? random_ : random_.fork(earlier_turns_),
                              std::ssize(attempt_.ids)));
@@ -55,7 +55,7 @@ void Episode::take_turn(const Answer& answer) {
         std::span(answer.ids).first(answer.ids.size() - (ends_with_stop_token(answer.ids, rules_) ? 1 : 0)),
         true);
   }
-  attempt_.answer_start = start_of_answer(attempt_, context_, rules_);
+  attempt_.answer_start = start_of_answer(attempt_, context_.ids, rules_);
   if (!problem_.calls.is_null() && earlier_turns_ == 0)
     attempt_.tool_calls = rules_.completed(answer, problem_.tools).tool_calls;
   if (toolbox_.call && rules_.chat_template)

@@ -31,7 +31,7 @@ class Episode {
   const Toolbox& toolbox_;
   Random random_;
   int64_t earlier_turns_ = 0;
-  std::vector<TokenId> context_;  // of the latest turn
+  Prompt context_;  // of the latest turn
   std::optional<AnswerBuilder> turn_;
   Attempt attempt_;
 };

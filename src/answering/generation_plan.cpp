@@ -53,6 +53,7 @@ GenerationPlan first_limits_that_fit(const LoadedModel& model, const GenerationD
   // A token is held as a number in a few lists, and as text in its line.
   constexpr int64_t kHostBytesPerToken = 24;
   GenerationPlan plan{model.spec().parameters(), model.backend().name(), model.ranks().mesh()};
+  plan.images = model.image_demand();
   for (const GeneratorLimits& limits : generator_choices(model, demand)) {
     plan.limits = limits;
     plan.memory = start;
@@ -63,7 +64,8 @@ GenerationPlan first_limits_that_fit(const LoadedModel& model, const GenerationD
                              (demand.row_bytes + answer_tokens * kHostBytesPerToken);
     const int64_t logits =
         demand.reads_logits ? (limits.sequences + 1) * model.spec().vocabulary * size_of(DType::kF32) : 0;
-    if (model.backend().shares_host_memory()) plan.memory.runtime += held + logits;
+    if (model.backend().shares_host_memory())
+      plan.memory.runtime += held + logits + model.image_bytes_on_host(0);
     if (plan.memory.fits()) break;
   }
   return plan;
@@ -139,6 +141,38 @@ GenerationPlan fit_generation(const LoadedModel& model, const GenerationDemand& 
   return plan;
 }
 
+std::optional<int64_t> longest_that_fits(LoadedModel& model, std::span<const DataOptions> shapings,
+                                         int64_t length, int64_t shortest,
+                                         const std::function<GenerationDemand(int64_t)>& demand_of,
+                                         bool dry_run, const Log& log) {
+  const auto search = [&](bool with_images) -> std::optional<int64_t> {
+    for (int64_t tried = length; tried >= std::min(length, shortest); tried /= 2) {
+      model.forget_images();
+      for (size_t i = 0; with_images && i < shapings.size(); ++i) model.expect_any_images(shapings[i], tried);
+      if (!fit_generation(model, demand_of(tried), dry_run).shortfall) return tried;
+    }
+    return std::nullopt;
+  };
+  if (const std::optional<int64_t> found = model.takes_images() ? search(true) : std::nullopt) return found;
+  const std::optional<int64_t> found = search(false);
+  if (found && model.takes_images())
+    log.warn(
+        "the vision tower does not fit in memory, so images are refused. @data.max_image_tokens may make "
+        "room");
+  return found;
+}
+
+std::optional<std::string> refusal_of_images(const LoadedModel& model, const Prompt& prompt) {
+  ImageDemand images;
+  images.add(prompt.images);
+  if (images.tile_tokens <= model.image_demand().tile_tokens) return std::nullopt;
+  if (!model.image_demand())
+    return model.takes_images() ? "the vision tower did not fit in memory, so only text is taken"
+                                : model.why_no_images();
+  return phrase("an image of {} is more than a prompt may have. Scale it down, or set @data.max_image_tokens",
+                counted(images.image_tokens, "token"));
+}
+
 GenerationPlan fit_generation_and_load(LoadedModel& model, const GenerationDemand& demand) {
   const auto fit = [&] {
     GenerationPlan plan = fit_generation(model, demand, false);
@@ -160,17 +194,19 @@ GenerationPlan fit_generation_and_load(LoadedModel& model, const GenerationDeman
 }
 
 Json GenerationPlan::to_json() const {
-  return {{"parameters", parameters},
-          {"trainable_parameters", 0},
-          {"device", device},
-          {"mesh", mesh_to_json(mesh)},
-          {"recompute", false},
-          {"batch_size", limits.sequences},
-          {"cache_tokens", limits.cache_pages() * kPageTokens},
-          {"tokens_per_pass", limits.pass_tokens},
-          {"memory", memory.to_json()},
-          {"budget_bytes", memory.budget},
-          {"fits", memory.fits()}};
+  Json json = {{"parameters", parameters},
+               {"trainable_parameters", 0},
+               {"device", device},
+               {"mesh", mesh_to_json(mesh)},
+               {"recompute", false},
+               {"batch_size", limits.sequences},
+               {"cache_tokens", limits.cache_pages() * kPageTokens},
+               {"tokens_per_pass", limits.pass_tokens},
+               {"memory", memory.to_json()},
+               {"budget_bytes", memory.budget},
+               {"fits", memory.fits()}};
+  add_image_cost(images, json);
+  return json;
 }
 
 }  // namespace burnish

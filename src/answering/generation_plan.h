@@ -30,6 +30,7 @@ struct GenerationPlan {
   GeneratorLimits limits;
   MemoryPlan memory;
   std::optional<std::string> shortfall;  // if nothing fits; the plan is then the smallest
+  ImageDemand images;
 
   Json to_json() const;
 };
@@ -43,6 +44,16 @@ std::vector<GeneratorLimits> generator_choices(const LoadedModel& model, const G
 
 // Dry-runs a generator under one set of limits after another, fastest first, and takes the first that fits.
 GenerationPlan fit_generation(const LoadedModel& model, const GenerationDemand& demand, bool dry_run);
+
+// For a job whose prompts are not known yet: halves `length` down to `shortest`, until its demand fits. Where
+// the model takes images it expects them, in the size of any of the `shapings`, unless text alone is all that
+// fits. Nothing if no length does.
+std::optional<int64_t> longest_that_fits(LoadedModel& model, std::span<const DataOptions> shapings,
+                                         int64_t length, int64_t shortest,
+                                         const std::function<GenerationDemand(int64_t)>& demand_of,
+                                         bool dry_run, const Log& log);
+// Why such a job cannot take a prompt's images, if it cannot.
+std::optional<std::string> refusal_of_images(const LoadedModel& model, const Prompt& prompt);
 
 // Fits the job and then loads the model, or throws a ResourceError with as little downloaded as can be.
 GenerationPlan fit_generation_and_load(LoadedModel& model, const GenerationDemand& demand);

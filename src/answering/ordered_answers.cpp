@@ -52,9 +52,9 @@ void OrderedAnswers::start(const AnswerRequest& request) {
   }
   line.tools = request.tools;
   line.prompt_tokens = std::ssize(request.prompt);
-  line.answer = std::make_unique<AnswerBuilder>(rules_.start(
-      generator_, passed_on_ + std::ssize(lines_) - 1, {request.prompt.begin(), request.prompt.end()},
-      rules_.generation.random(request.row, request.sample)));
+  line.answer = std::make_unique<AnswerBuilder>(
+      rules_.start(generator_, passed_on_ + std::ssize(lines_) - 1, request.prompt,
+                   rules_.generation.random(request.row, request.sample)));
 }
 
 void OrderedAnswers::step() {

@@ -27,7 +27,7 @@ struct AnswerRequest {
   int64_t row = 0;  // from 0
   int64_t sample = 0;
   std::string_view where;
-  std::span<const TokenId> prompt;
+  Prompt prompt;
   Json tools;
   std::optional<std::string> refusal;
   std::string start;  // of the line: the row's own fields, and the comma after them

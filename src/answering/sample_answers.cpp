@@ -39,20 +39,33 @@ bool has_prompt(std::span<const TokenId> labels) { return labels.size() > 1 && l
 
 }  // namespace
 
+std::vector<std::string> thumbnails_of(const ImageRuns& images) {
+  constexpr size_t kMostThumbnails = 4;
+  std::vector<std::string> urls;
+  for (const ImageRun& run : images) {
+    if (run.tile == 0 && urls.size() < kMostThumbnails) urls.push_back(run.picture->thumbnail_url());
+  }
+  return urls;
+}
+
 SampleAnswers::SampleAnswers(LoadedModel& model, const Dataset& held_out, int64_t count) : model_(model) {
   for (int64_t i = 0; model.text() && i < std::min(count, held_out.size()); ++i) {
     const std::span<const TokenId> ids = held_out.ids(i);
     const std::span<const TokenId> labels = held_out.labels(i);
     // Plain text is continued from its first words.
-    const auto start =
-        labels.begin() +
-        (has_prompt(labels) ? first_target(labels) : std::min(kSampleTokens / 2, std::ssize(ids) / 2));
+    const ImageRuns& images = held_out.images(i);
+    int64_t length =
+        has_prompt(labels) ? first_target(labels) : std::min(kSampleTokens / 2, std::ssize(ids) / 2);
+    if (!has_prompt(labels) && !images.empty())
+      length = std::min(images.back().end() + length, std::ssize(ids) - 1);
+    const auto start = labels.begin() + length;
     const std::span<const TokenId> expected(start, std::find(start, labels.end(), kIgnoredLabel));
     const std::span<const TokenId> prompt = ids.first(start - labels.begin());
     const Tokenizer& tokenizer = model.text()->tokenizer;
-    prompts_.emplace_back(prompt.begin(), prompt.end());
+    prompts_.emplace_back(std::vector(prompt.begin(), prompt.end()), images_before(images, length));
     answers_.push_back({tokenizer.decode(has_prompt(labels) ? without_template(prompt, model) : prompt, true),
-                        readable_answer(expected, *model.text())});
+                        readable_answer(expected, *model.text()), "", "",
+                        thumbnails_of(prompts_.back().images)});
   }
 }
 
@@ -88,15 +101,18 @@ std::vector<SampleAnswer> SampleAnswers::generate(Device& device, const Generato
 
 Json samples_to_json(const std::vector<SampleAnswer>& samples) {
   Json list = Json::array();
-  for (const auto& [prompt, expected, before, after] : samples)
+  for (const auto& [prompt, expected, before, after, images] : samples) {
     list.push_back({{"prompt", prompt}, {"expected", expected}, {"before", before}, {"after", after}});
+    if (!images.empty()) list.back()["images"] = images;
+  }
   return list;
 }
 
 std::vector<SampleAnswer> samples_from_json(const Json& list) {
   std::vector<SampleAnswer> samples;
   for (const Json& one : list)
-    samples.push_back({one.at("prompt"), one.at("expected"), one.at("before"), one.at("after")});
+    samples.push_back({one.at("prompt"), one.at("expected"), one.at("before"), one.at("after"),
+                       one.value("images", std::vector<std::string>())});
   return samples;
 }
 

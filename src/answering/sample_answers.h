@@ -14,7 +14,11 @@ struct SampleAnswer {
   std::string expected;
   std::string before;
   std::string after;
+  std::vector<std::string> images;  // thumbnails, as data: URLs
 };
+
+// Of the first few pictures.
+std::vector<std::string> thumbnails_of(const ImageRuns& images);
 
 Json samples_to_json(const std::vector<SampleAnswer>& samples);
 std::vector<SampleAnswer> samples_from_json(const Json& list);
@@ -33,7 +37,7 @@ class SampleAnswers {
 
  private:
   LoadedModel& model_;
-  std::vector<std::vector<TokenId>> prompts_;
+  std::vector<Prompt> prompts_;
   std::vector<SampleAnswer> answers_;
 };
 

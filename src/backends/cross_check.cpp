@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "backends/expert_trials.h"
+#include "backends/image_trials.h"
 #include "backends/recurrence_trials.h"
 #include "base/error.h"
 #include "device/batch.h"
@@ -106,6 +107,10 @@ std::vector<KernelTrial> row_trials() {
       {"Dropout",
        [](Workbench& b) {
          b.run(op::Dropout{b.operand(3, kWidth), trial_origins(b), Random(), 0.25, {}, b.operand(3, kWidth)});
+       }},
+      {"AddNoise",
+       [](Workbench& b) {
+         b.run(op::AddNoise{trial_origins(b), Random(), 50, b.random(3, kWidth)});
        }},
       {"RotaryAngles", [](Workbench& b) {
          const Tensor frequencies = b.device.copy_of(std::vector{1.0, 0.01, 0.7, 0.003}).view(0, 2, 2);
@@ -358,6 +363,7 @@ std::vector<OperationCheck> cross_check(Backend& subject, Backend& cpu, const Ke
   run({{"Product", product_trial}, {"ProductGroup", product_group_trial}});
   for (const int64_t size : needs.head_sizes) run(head_trials(size));
   if (needs.has_recurrences) run(recurrence_trials());
+  if (!needs.image_head_sizes.empty()) run(image_trials(needs.image_head_sizes));
   if (needs.has_experts) run(expert_trials());
   run(loss_trials());
   return checks;

@@ -9,8 +9,10 @@ namespace burnish {
 namespace {
 
 GpuDiagnosis diagnose_gpu(const Gpu& gpu, const std::string& precision, Backend& cpu) {
-  const KernelNeeds everything{
-      .head_sizes = {64, 96, 128, 256, 512}, .has_recurrences = true, .has_experts = true};
+  const KernelNeeds everything{.head_sizes = {64, 96, 128, 256, 512},
+                               .has_recurrences = true,
+                               .has_experts = true,
+                               .image_head_sizes = {64, 72, 256}};
   GpuDiagnosis result{gpu};
   for (const DType type : {DType::kBf16, DType::kF16, DType::kF32}) {
     if ((type == DType::kBf16 && !gpu.has_bf16()) ||

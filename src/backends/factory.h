@@ -38,7 +38,8 @@ void keep_precision(Backend& backend, std::string_view earlier, bool is_asked, c
 struct KernelNeeds {
   std::vector<int64_t> head_sizes;  // of its attention
   bool has_recurrences = false;
-  bool has_experts = false;  // or sinks
+  bool has_experts = false;               // or sinks
+  std::vector<int64_t> image_head_sizes;  // of attention that is two-way within an image
 };
 
 // Holds a GPU to the CPU on the kernels that a model will use. Tuned kernels that disagree give way to plain

@@ -9,6 +9,7 @@ namespace {
 constexpr std::string_view kChatHelp = R"(  /adapter on|off   Switch the adapter; off is the base model
   /compare          Answer the last message again, with the adapter switched the other way
   /compare TEXT     Say TEXT, and answer it both ways
+  /image FILE       Show an image with the next message
   /system TEXT      Set the system message; without TEXT, remove it
   /undo             Take back the last message and its answer
   /clear            Start a new conversation
@@ -132,6 +133,12 @@ class ChatSession {
       call_.console.line(conversation_.uses_adapter() ? "The adapter is on." : "This is now the base model.");
     } else if (command == "/compare") {
       compare(rest);
+    } else if (command == "/image" && !rest.empty()) {
+      // A terminal quotes the name of a file that is dropped on it.
+      const bool is_quoted =
+          rest.size() > 1 && rest.front() == rest.back() && (rest.front() == '\'' || rest.front() == '"');
+      conversation_.attach(expand_home(is_quoted ? rest.substr(1, rest.size() - 2) : rest));
+      call_.console.line("The image goes with the next message.");
     } else if (command == "/system") {
       conversation_.set_system(rest.empty() ? std::nullopt : std::optional(rest));
       call_.console.line(rest.empty() ? "There is no system message now." : "The system message is set.");

@@ -2,6 +2,7 @@
 
 #include "base/strings.h"
 #include "cli/reports.h"
+#include "loading/memory_plan.h"
 
 namespace burnish {
 namespace {
@@ -51,6 +52,9 @@ std::string describe(const DataStatistics& statistics) {
       counted(statistics.tokens, "token"), format_count(statistics.trained_tokens), statistics.min_length(),
       statistics.median_length(), statistics.p95_length(), statistics.max_length(),
       draw_histogram(statistics.histogram(kBins), are_split ? "Examples" : "Rows"));
+  if (statistics.images > 0)
+    text += fmt::format("{:<18}{}. {}\n", "Images", format_count(statistics.images),
+                        describe_image_cost(statistics.image_demand));
   text += describe_tally("Cut", statistics.cut);
   text += describe_tally("Empty", statistics.empty);
   text += describe_tally("Without targets", statistics.without_targets);

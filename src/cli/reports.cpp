@@ -24,6 +24,7 @@ std::string describe(const GenerationPlan& plan) {
   return fmt::format("Parameters      {}\nDevice          {}\nBatch size      {}\nCached tokens   {}\n",
                      format_count(plan.parameters), plan.device, format_count(plan.limits.sequences),
                      format_count(plan.limits.cache_pages() * kPageTokens)) +
+         (plan.images ? fmt::format("Images          {}\n", describe_image_cost(plan.images)) : "") +
          describe_memory(plan.memory, plan.mesh);
 }
 
@@ -65,8 +66,11 @@ std::string describe(const ExportResult& result) {
                    shell_word("model=" +
                               (result.output.is_absolute() ? result.output : "." / result.output).string())));
   }
-  return printable(text + fmt::format("  llama-cli -m {}\n  ollama create tuned -f {} && ollama run tuned\n",
-                                      shell_word(*result.gguf), shell_word(*result.modelfile)));
+  return printable(text +
+                   fmt::format("  llama-cli -m {}{}\n  ollama create tuned -f {} && ollama run tuned\n",
+                               shell_word(*result.gguf),
+                               result.mmproj ? " --mmproj " + shell_word(*result.mmproj) : "",
+                               shell_word(*result.modelfile)));
 }
 
 std::string describe(const ReportResult& result) {

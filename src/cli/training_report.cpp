@@ -141,6 +141,7 @@ std::string describe(const TrainingDryRun& dry_run) {
   if (pass.mlp_tile > 0) add("MLP tile", format_count(pass.mlp_tile));
   if (dry_run.steps > 0)
     add("Recompute", pass.spill ? "yes, from inputs kept on the host" : pass.recompute ? "yes" : "no");
+  if (dry_run.images) add("Images", describe_image_cost(dry_run.images));
   return text + describe_memory(dry_run.plan.memory, dry_run.mesh);
 }
 

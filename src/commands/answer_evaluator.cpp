@@ -60,6 +60,7 @@ AnswerEvaluator::AnswerEvaluator(LoadedModel& model, const EvaluateOptions& opti
     if (rules_.refusal(std::ssize(problem.prompt))) ++too_long_[problem.source];
   }
   drop_long_prompts(problems_, rules_, options.data, callbacks.log);
+  model.expect_images(images_of(problems_), &options.data.front());
   check_problems(judge_, problems_, options.data);
   check_tools(options.toolbox, problems_, options.data);
   if (judges_calls() &&

@@ -4,6 +4,7 @@
 #include "base/strings.h"
 #include "commands/earlier_runs.h"
 #include "commands/generate.h"
+#include "image/data_url.h"
 #include "text/jinja/template.h"
 
 namespace burnish {
@@ -18,20 +19,21 @@ GenerationDemand chat_demand(const LoadedModel& model, const AnswerRules& rules)
 }
 
 // A whole context can take more memory than the model, and few chats need it.
-AnswerRules chat_rules(LoadedModel& model, const AnswerOptions& options, const Log& log, bool dry_run) {
+AnswerRules chat_rules(LoadedModel& model, const ChatOptions& options, const Log& log, bool dry_run) {
   constexpr int64_t kUsualTokens = 4096;
   constexpr int64_t kFewestTokens = 512;
-  AnswerRules rules(model, options, log);
-  if (options.max_prompt_tokens) return rules;
-  const int64_t usual = rules.longest_prompt = std::min(rules.longest_prompt, kUsualTokens);
-  for (; rules.longest_prompt >= kFewestTokens; rules.longest_prompt /= 2) {
-    if (fit_generation(model, chat_demand(model, rules), dry_run).shortfall) continue;
-    if (rules.longest_prompt < usual)
-      log.info("To fit in memory, the chat keeps {} tokens of its history",
-               format_count(rules.longest_prompt));
-    return rules;
-  }
-  rules.longest_prompt = usual;
+  AnswerRules rules(model, options.answer, log);
+  const bool is_given = options.answer.max_prompt_tokens.has_value();
+  const int64_t usual = is_given ? rules.longest_prompt : std::min(rules.longest_prompt, kUsualTokens);
+  const auto demand_of = [&](int64_t length) {
+    rules.longest_prompt = length;
+    return chat_demand(model, rules);
+  };
+  rules.longest_prompt = longest_that_fits(model, {&options.shaping, 1}, usual,
+                                           is_given ? usual : kFewestTokens, demand_of, dry_run, log)
+                             .value_or(usual);
+  if (rules.longest_prompt < usual)
+    log.info("To fit in memory, the chat keeps {} tokens of its history", format_count(rules.longest_prompt));
   return rules;
 }
 
@@ -39,8 +41,8 @@ RowEncoder chat_encoder(const LoadedModel& model, const ChatOptions& options) {
   return row_encoder(model.text(), model.spec().vocabulary, options.shaping);
 }
 
-std::vector<TokenId> encode_messages(const RowEncoder& encoder, const Json& messages) try {
-  return encoder.encode_prompt(messages).ids;
+Prompt encode_messages(const RowEncoder& encoder, const Json& messages) try {
+  return encoder.encode_prompt(messages).prompt();
 } catch (const jinja::RaisedError& error) {
   throw InputError(
       "the chat template refuses this conversation: {}. @model.chat_template takes another template",
@@ -64,13 +66,13 @@ std::optional<std::string> checked_system(const RowEncoder& encoder, std::option
 
 GenerationPlan dry_run_chat(LoadedModel& model, const ChatOptions& options, const Log& log) {
   if (model.text()) checked_system(chat_encoder(model, options), options.system);
-  return fit_generation(model, chat_demand(model, chat_rules(model, options.answer, log, true)), true);
+  return fit_generation(model, chat_demand(model, chat_rules(model, options, log, true)), true);
 }
 
 Conversation::Conversation(LoadedModel& model, const ChatOptions& options, JobCallbacks callbacks)
     : model_(model),
       callbacks_(std::move(callbacks)),
-      rules_(chat_rules(model, options.answer, callbacks_.log, false)),
+      rules_(chat_rules(model, options, callbacks_.log, false)),
       encoder_(chat_encoder(model, options)),
       system_(checked_system(encoder_, options.system)),
       plan_(fit_generation_and_load(model, chat_demand(model, rules_))),
@@ -78,20 +80,31 @@ Conversation::Conversation(LoadedModel& model, const ChatOptions& options, JobCa
       generator_(device_, model.model(), plan_.limits),
       with_adapter_(has_adapter()) {}
 
-std::vector<TokenId> Conversation::encode(std::span<const Turn> earlier, const std::string& message) const {
+Prompt Conversation::encode(std::span<const Turn> earlier, const Turn& turn) const {
   const DataOptions& shaping = encoder_.options();
-  if (shaping.wraps_prompts == false) return encode_question(model_, {message, shaping});
+  if (shaping.wraps_prompts == false) return encode_question(model_, {turn.message, shaping, turn.images});
   Json messages = opening_messages(system_);
-  for (const Turn& turn : earlier) {
-    messages.push_back(make_message("user", as_trained_prompt(turn.message, shaping)));
-    messages.push_back(make_message("assistant", turn.answer));
+  const auto ask = [&](const Turn& asking, const Log& log) {
+    messages.push_back(make_message("user", as_trained_prompt(asking.message, shaping, log)));
+    if (!asking.images.empty()) messages.back()["images"] = asking.images;
+  };
+  for (const Turn& past : earlier) {
+    ask(past, {});
+    messages.push_back(make_message("assistant", past.answer));
   }
-  messages.push_back(
-      make_message("user", as_trained_prompt(message, shaping, earlier.empty() ? callbacks_.log : Log())));
+  ask(turn, earlier.empty() ? callbacks_.log : Log());
   return encode_messages(encoder_, messages);
 }
 
-ChatReply Conversation::reply(std::vector<TokenId> prompt, const Turn& turn, bool with_adapter) {
+// It is read now, so that the conversation does not depend on the file.
+void Conversation::attach(const fs::path& image) {
+  if (!model_.takes_images()) throw InputError("{}", model_.why_no_images());
+  const Picture picture = std::make_shared<PictureStore>(*model_.text()->images.processor)->add_file(image);
+  attached_.push_back(to_data_url("image/*", read_file(picture.path)));
+}
+
+ChatReply Conversation::reply(Prompt prompt, const Turn& turn, bool with_adapter) {
+  if (const auto refusal = refusal_of_images(model_, prompt)) throw InputError("{}", *refusal);
   if (const auto refusal = rules_.refusal(std::ssize(prompt))) throw InputError("{}", *refusal);
   ChatReply result{.prompt = turn.message, .with_adapter = with_adapter, .prompt_tokens = std::ssize(prompt)};
   const int64_t reused_before = generator_.counts().reused_tokens;
@@ -104,18 +117,19 @@ ChatReply Conversation::reply(std::vector<TokenId> prompt, const Turn& turn, boo
 ChatReply Conversation::say(const std::string& message) {
   const int64_t answer_room = std::min(rules_.answer_room(), rules_.context / 2);
   const int64_t most = std::min(rules_.longest_prompt, rules_.context - answer_room);
-  std::vector<TokenId> prompt = encode(turns_, message);
+  Turn turn{message, "", rules_.generation.random(messages_said_), with_adapter_,
+            std::exchange(attached_, {})};
+  Prompt prompt = encode(turns_, turn);
   // What follows a dropped turn must be read again, so enough go at once to last for a while.
   const int64_t wanted = std::ssize(prompt) > most ? most * 3 / 4 : most;
   size_t dropped = 0;
   while (std::ssize(prompt) > wanted && dropped < turns_.size())
-    prompt = encode(std::span(turns_).subspan(++dropped), message);
+    prompt = encode(std::span(turns_).subspan(++dropped), turn);
   if (dropped > 0 && !rules_.refusal(std::ssize(prompt))) {
     callbacks_.log.info("The conversation passed {} tokens, so its oldest {} forgotten", format_count(most),
                         dropped == 1 ? "turn is" : counted(dropped, "turn") + " are");
   }
 
-  Turn turn{message, "", rules_.generation.random(messages_said_), with_adapter_};
   ChatReply result = reply(std::move(prompt), turn, with_adapter_);
   ++messages_said_;
   turn.answer = *result.answer.text;
@@ -133,7 +147,7 @@ bool Conversation::compares_with_adapter() const {
 ChatReply Conversation::compare() {
   const bool with_adapter = compares_with_adapter();
   const Turn& last = turns_.back();
-  return reply(encode(std::span(turns_).first(turns_.size() - 1), last.message), last, with_adapter);
+  return reply(encode(std::span(turns_).first(turns_.size() - 1), last), last, with_adapter);
 }
 
 void Conversation::require_adapter() const {

@@ -37,6 +37,8 @@ class Conversation {
 
   // If the conversation has grown too long, its oldest turns are dropped, with a notice.
   ChatReply say(const std::string& message);
+  // Shows an image with the next message.
+  void attach(const fs::path& image);
   // Answers the last message again, with the adapter switched the other way and the same random numbers. That
   // answer does not join the conversation.
   ChatReply compare();
@@ -51,7 +53,10 @@ class Conversation {
   void set_system(std::optional<std::string> message);
   // Forgets the last message and its answer.
   void undo();
-  void clear() { turns_.clear(); }
+  void clear() {
+    turns_.clear();
+    attached_.clear();
+  }
 
  private:
   struct Turn {
@@ -59,10 +64,11 @@ class Conversation {
     std::string answer;
     Random random;
     bool with_adapter = false;
+    std::vector<std::string> images;  // data: URLs
   };
 
-  std::vector<TokenId> encode(std::span<const Turn> earlier, const std::string& message) const;
-  ChatReply reply(std::vector<TokenId> prompt, const Turn& turn, bool with_adapter);
+  Prompt encode(std::span<const Turn> earlier, const Turn& turn) const;
+  ChatReply reply(Prompt prompt, const Turn& turn, bool with_adapter);
 
   LoadedModel& model_;
   JobCallbacks callbacks_;
@@ -74,6 +80,7 @@ class Conversation {
   Generator generator_;
   bool with_adapter_;
   std::vector<Turn> turns_;
+  std::vector<std::string> attached_;
   int64_t messages_said_ = 0;
 };
 

@@ -76,6 +76,7 @@ EvaluationPlan dry_run_evaluate(LoadedModel& model, const EvaluateOptions& optio
   if (guesses)
     callbacks.log.info("The model has no tokenizer, so every row counts as @data.max_length = {} tokens",
                        length);
+  if (guesses) model.expect_images_of(options.data);
   EvaluateOptions unwritten = options;
   unwritten.data = without_cache_writes(options.data);
   if (options.task == "divergence") {

@@ -7,6 +7,7 @@
 #include "base/strings.h"
 #include "export/destination.h"
 #include "export/gguf_lora.h"
+#include "export/gguf_projector.h"
 #include "export/gguf_tokenizer.h"
 #include "export/gguf_weights.h"
 #include "export/modelfile.h"
@@ -52,6 +53,27 @@ void say_what_is_merged(const MergedModel& model, const ExportOptions& options, 
   }
 }
 
+// Null for a model that takes no images.
+std::shared_ptr<GgufFile> plan_projector(const ExportSource& source, const Encoder& encoder,
+                                         const GgufMix& mix, const Log& log) {
+  const MergedModel& model = encoder.model;
+  if (!source.text->images.processor || std::ranges::none_of(model.weights, &Parameter::is_of_tower)) {
+    if (!model.other_parts().empty())
+      log.info("The GGUF holds the text model only. format=merged keeps the other parts too");
+    return nullptr;
+  }
+  const ImageProcessor processor = source.text->images.processor->bounded(source.text->images.trained_bound);
+  if (source.text->images.trained_bound && !std::holds_alternative<TileGrid>(processor.sizing) &&
+      !std::holds_alternative<FixedSize>(processor.sizing)) {
+    log.info(
+        "llama.cpp sizes this model's images by its own options. For the size of training, give it "
+        "--image-max-tokens {}",
+        processor.tokens_of(processor.largest_tiling()));
+  }
+  return std::make_shared<GgufFile>(
+      gguf_of_tower(encoder, processor, layout_of(mix.usual).block_values == 1 ? mix.usual : GgmlType::kF16));
+}
+
 // Sets the result's paths, and that of the Modelfile again when it is written.
 ExportPlan plan_gguf(const ExportSource& source, const Encoder& encoder, const GgufMix& mix,
                      const Destination& destination, ExportResult& result, const Log& log) {
@@ -81,9 +103,17 @@ ExportPlan plan_gguf(const ExportSource& source, const Encoder& encoder, const G
   describe_sampling(source.generation_fields(), file->metadata);
   describe_tokenizer(chat, source.spec.vocabulary, file->metadata, log);
 
-  const std::string modelfile = ollama_modelfile(name, chat, source.generation_fields(), log);
-  return {file->bytes(), 2 * file->metadata.bytes().size(), [=, &result](const fs::path& folder) {
+  const std::shared_ptr<GgufFile> projector = plan_projector(source, encoder, mix, log);
+  std::vector<std::string> names = {name};
+  if (projector) {
+    names.push_back("mmproj-" + name);
+    result.mmproj = check_destination(destination.folder() / names.back(), true).path;
+  }
+  const std::string modelfile = ollama_modelfile(names, chat, source.generation_fields(), log);
+  return {file->bytes() + (projector ? projector->bytes() : 0), 2 * file->metadata.bytes().size(),
+          [=, &result](const fs::path& folder) {
             file->write(folder / name);
+            if (projector) projector->write(folder / names.back());
             // Chosen last, because another export into this folder may have finished meanwhile.
             result.modelfile =
                 destination.folder() / choose_modelfile_name(destination.folder(), name, modelfile);
@@ -120,7 +150,9 @@ std::function<void(int64_t)> progress_over(const MergedModel& model, ExportForma
                                            const JobCallbacks& callbacks) {
   int64_t total = 0;
   for (const Parameter& weight : model.weights)
-    total += format == ExportFormat::kGguf && weight.role == Parameter::Role::kIdle ? 0 : weight.size();
+    total += format == ExportFormat::kGguf && weight.role == Parameter::Role::kIdle && !weight.is_of_tower
+                 ? 0
+                 : weight.size();
   return [total, done = int64_t{0}, report = callbacks.phase("Exporting")](int64_t values) mutable {
     done += values;
     report(static_cast<double>(done) / total);
@@ -140,6 +172,7 @@ Json ExportResult::to_json() const {
           {"adapter", text_or_null(adapter)},
           {"output", output.string()},
           {"gguf", text_or_null(gguf)},
+          {"mmproj", text_or_null(mmproj)},
           {"modelfile", text_or_null(modelfile)},
           {"parameters", parameters},
           {"bytes", bytes},
@@ -164,6 +197,11 @@ ExportResult run_export(const ModelOptions& model, const ExportOptions& options,
   const MergedModel merged{source.spec, source.checkpoint ? &*source.checkpoint : nullptr,
                            source.adapter ? &*source.adapter : nullptr, model.quantize};
   if (source.checkpoint) source.checkpoint->warn_of_unused(log);
+  if (source.adapter && !source.adapter->spec().unread_of_tower.empty())
+    log.warn(
+        "the export lacks what the adapter learned of images, since {} is not LoRA on one of the tower's "
+        "projections",
+        source.adapter->spec().unread_of_tower);
   if (model.check_base && source.checkpoint)
     check_adapter_base(model.source, source.repository.folder(), source.spec, *source.checkpoint, log);
 

@@ -26,6 +26,7 @@ struct ExportResult {
   std::optional<fs::path> adapter;
   fs::path output;
   std::optional<fs::path> gguf;
+  std::optional<fs::path> mmproj;  // the vision tower
   std::optional<fs::path> modelfile;
   int64_t parameters = 0;
   uint64_t bytes = 0;         // of the weights' files

@@ -7,7 +7,8 @@ namespace burnish {
 // One message of a user.
 struct Question {
   std::string prompt;
-  DataOptions shaping;  // with the system message
+  DataOptions shaping;              // with the system message
+  std::vector<std::string> images;  // paths, or data: URLs
 
   // As a row of a file would give it.
   Json to_json() const;
@@ -26,8 +27,8 @@ struct GenerateResult {
 };
 
 // As the adapter was trained. A plan made without a tokenizer can only `guess`: it gets a zero for each byte.
-std::vector<TokenId> encode_question(const LoadedModel& model, const Question& question, bool guess = false,
-                                     const Log& log = {});
+Prompt encode_question(const LoadedModel& model, const Question& question, bool guess = false,
+                       const Log& log = {});
 
 GenerationPlan dry_run_generate(LoadedModel& model, const GenerateOptions& options, const Log& log);
 

@@ -6,6 +6,7 @@
 #include "commands/earlier_runs.h"
 #include "data/digest.h"
 #include "data/loading.h"
+#include "data/rows/image_values.h"
 #include "data/sources/data_files.h"
 #include "data/sources/source_reader.h"
 #include "hub/digest.h"
@@ -44,8 +45,9 @@ class RequestReader {
   Reading for_each(const DataCallbacks& callbacks, const Reading& first,
                    const std::function<void(const AnswerRequest&)>& visit) const {
     if (const auto* question = std::get_if<Question>(&options_.source)) {
-      visit_samples(question->to_json(), "the prompt",
-                    {.ids = encode_question(model_, *question, guesses_), .row = 1}, visit);
+      const Prompt prompt = encode_question(model_, *question, guesses_);
+      visit_samples(question->to_json(), "the prompt", {.ids = prompt.ids, .row = 1, .images = prompt.images},
+                    visit);
       return {};
     }
     DataSources sources = std::get<DataSources>(options_.source);
@@ -78,8 +80,12 @@ class RequestReader {
  private:
   void visit_samples(const Json& row, std::string_view where, const Example& question,
                      const std::function<void(const AnswerRequest&)>& visit) const {
-    AnswerRequest request{
-        question.row - 1, 0, where, question.ids, question.tools, rules_.refusal(std::ssize(question.ids))};
+    AnswerRequest request{question.row - 1,
+                          0,
+                          where,
+                          question.prompt(),
+                          question.tools,
+                          rules_.refusal(std::ssize(question.ids))};
     std::vector<std::string> ours = {"completion", "completion_ids", "finish_reason", "tool_calls"};
     if (rules_.chat_template && rules_.chat_template->channels() != nullptr)
       ours.emplace_back("reasoning_content");
@@ -87,7 +93,9 @@ class RequestReader {
     if (!rules_.choices.empty()) ours.emplace_back("probabilities");
     if (options_.samples > 1) ours.emplace_back("sample");
     if (request.refusal) ours.emplace_back("error");
-    std::string fields = dump_json_line(own_fields(row, ours));
+    Json own = own_fields(row, ours);
+    if (!question.images.empty()) drop_image_bytes(own);
+    std::string fields = dump_json_line(own);
     fields.back() = ',';
     for (; request.sample < options_.samples; ++request.sample) {
       request.start = options_.samples > 1 ? fmt::format("{}\"sample\":{},", fields, request.sample) : fields;
@@ -108,9 +116,10 @@ struct RowSurvey {
   int64_t resumed = 0;
   GenerationDemand demand;  // of the lines still to write
   DataDigest digest;
+  ImageDemand images;
 };
 
-RowSurvey survey_rows(const RequestReader& reader, const GenerateRowsOptions& options,
+RowSurvey survey_rows(LoadedModel& model, const RequestReader& reader, const GenerateRowsOptions& options,
                       const AnswerRules& rules, AnswerFile* file, const JobCallbacks& callbacks) {
   RowSurvey survey{.demand = GenerationDemand{.answers = 0, .batch_size = options.batch_size}.under(rules)};
   GenerationDemand& demand = survey.demand;
@@ -121,11 +130,12 @@ RowSurvey survey_rows(const RequestReader& reader, const GenerateRowsOptions& op
   survey.reading = reader.for_each(callbacks.for_data(), {}, [&](const AnswerRequest& request) {
     callbacks.stop_if_cancelled();
     ++survey.lines;
-    if (request.sample == 0) survey.digest.add_row(request.prompt);
+    if (request.sample == 0) survey.digest.add_row(with_image_ids(request.prompt.ids, request.prompt.images));
     if (file != nullptr && file->skip_line(request.start + "\"completion\":", request.where)) {
       ++survey.resumed;
     } else if (!request.refusal) {
       ++demand.answers;
+      survey.images.add(request.prompt.images);
       demand.longest_prompt = std::max(demand.longest_prompt, std::ssize(request.prompt));
       tokens += std::ssize(request.prompt);
       bytes += std::ssize(request.start);
@@ -133,6 +143,7 @@ RowSurvey survey_rows(const RequestReader& reader, const GenerateRowsOptions& op
       first_refusal = fmt::format("{}: {}", request.where, *request.refusal);
     }
   });
+  model.expect_images(survey.images);
   demand.answers = std::max<int64_t>(1, demand.answers);
   demand.mean_prompt = std::max<int64_t>(1, tokens / demand.answers);
   demand.row_bytes = bytes / demand.answers;
@@ -221,8 +232,17 @@ void answer_rows(LoadedModel& model, const RequestReader& reader, const RowSurve
     throw RunError("the data lost rows while it was being answered. Restore it, and add resume=true");
 }
 
+std::vector<std::string> read_images(const Settings& settings) {
+  if (settings.is_null("image")) return {};
+  std::vector<std::string> images =
+      settings.json("image").is_array() ? settings.text_list("image") : std::vector{settings.text("image")};
+  for (std::string& image : images) image = expand_home(image);
+  return images;
+}
+
 void declare_generate_keys(Keys& key, GenerateRowsOptions& generate) {
   key("prompt", read_apart(), "the user's message", kWholeText);
+  key("image", read_apart(), "a file to show with that message, or a list of them");
   key("output", path(generate.output), "a JSON Lines file for the answers; null: standard output",
       kDestination);
   key("resume", generate.resume, "true goes on from where the output ends");
@@ -247,6 +267,8 @@ std::variant<GenerateOptions, GenerateRowsOptions> read_generate_options(const S
   const bool has_data = !settings.is_null("data.dataset");
   if (settings.is_null("prompt") && !has_data)
     throw InputError("there is nothing to answer. Give prompt=\"TEXT\", or data=FILE output=FILE");
+  if (has_data && !settings.is_null("image"))
+    settings.refuse("image", "it only with a prompt. Rows have a column of images");
   if (has_data && !settings.is_null("prompt")) settings.refuse("prompt", "only one of prompt and data");
   for (const char* key :
        {"data.limit", "data.prompt_column", "data.text_column", "data.subset", "data.text_template"}) {
@@ -267,7 +289,8 @@ std::variant<GenerateOptions, GenerateRowsOptions> read_generate_options(const S
     rows.source = SourceReader(settings, declare_question_keys).sources();
     return rows;
   }
-  const Question question{settings.text("prompt"), read_keys(settings, declare_prompt_keys)};
+  const Question question{settings.text("prompt"), read_keys(settings, declare_prompt_keys),
+                          read_images(settings)};
   if (!rows.output && rows.samples == 1) return GenerateOptions{rows.answer, question};
   rows.source = question;
   return rows;
@@ -278,7 +301,7 @@ GenerationPlan dry_run_generate(LoadedModel& model, const GenerateRowsOptions& o
   check_output(options);
   const AnswerRules rules(model, options.answer, callbacks.log);
   const RequestReader reader(model, options, rules, true);
-  return fit_generation(model, survey_rows(reader, options, rules, nullptr, callbacks).demand, true);
+  return fit_generation(model, survey_rows(model, reader, options, rules, nullptr, callbacks).demand, true);
 }
 
 GenerateRowsResult run_generate(LoadedModel& model, const GenerateRowsOptions& options,
@@ -290,7 +313,7 @@ GenerateRowsResult run_generate(LoadedModel& model, const GenerateRowsOptions& o
   const auto file = options.output && ranks.leads()
                         ? std::make_unique<AnswerFile>(*options.output, options.resume)
                         : nullptr;
-  const RowSurvey own = survey_rows(reader, options, rules, file.get(), callbacks);
+  const RowSurvey own = survey_rows(model, reader, options, rules, file.get(), callbacks);
   require_same_on_all(ranks, {{"the data", own.digest.to_json()}}, "Give every host the same files");
   const RowSurvey survey = survey_of_leader(ranks, own);
   const Json earlier = ranks.from_leader(file ? value_or_null(file->earlier_precision()) : Json());

@@ -36,10 +36,11 @@ TrainingOptions read_inspect_options(const Settings& settings, const ModelOption
 
 Inspector::Inspector(const ModelSource& source, JobCallbacks callbacks) : callbacks_(std::move(callbacks)) {
   Repository repository = open_repository(source.name, source.revision, callbacks_);
-  text_ = load_text_files(source, repository, callbacks_);
   // With a tokenizer of its own, the model need not even be reachable.
-  if (const auto config =
-          source.tokenizer && !repository.is_local() ? std::nullopt : repository.find("config.json")) {
+  ModelSource own = source;
+  own.reads_model = !source.tokenizer || repository.is_local();
+  text_ = load_text_files(own, repository, callbacks_);
+  if (const auto config = own.reads_model ? repository.find("config.json") : std::nullopt) {
     vocabulary_ = JsonFields(*config).size("vocab_size", vocabulary_);
   }
 }
@@ -71,10 +72,14 @@ std::vector<MarkedStretch> Inspector::mark(const Example& example) const {
   std::optional<StreamDecoder> decoder;
   if (text_) decoder.emplace(text_->tokenizer, false);
   std::vector<MarkedStretch> stretches;
+  auto image = example.images.begin();
   for (size_t i = 0; i < example.ids.size(); ++i) {
     const bool trained = i > 0 && example.labels[i] != kIgnoredLabel;
     if (stretches.empty() || stretches.back().trained != trained) stretches.push_back({"", trained});
     stretches.back().text += decoder ? decoder->push(example.ids[i]) : fmt::format(" {}", example.ids[i]);
+    if (image == example.images.end() || std::cmp_not_equal(image->first, i)) continue;
+    stretches.back().text += fmt::format("×{}", image->tokens());
+    i = image++->end() - 1;
   }
   if (decoder && !stretches.empty()) stretches.back().text += decoder->finish();
   return stretches;

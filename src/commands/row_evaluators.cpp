@@ -18,6 +18,7 @@ RowEvaluator::RowEvaluator(LoadedModel& model, const EvaluateOptions& options, c
     : model_(model), options_(options), callbacks_(callbacks) {
   const LoadedRows all = load_rows(model.encoders(options.data), callbacks.for_data());
   reading_ = all.reading;
+  model.expect_images(reading_.images, &options.data.front());
   choice = choose_evaluated_rows(all.examples.rows(), reading_, trained_prompts(model, options, callbacks),
                                  options, callbacks.log);
   rows_ = all.examples.select_rows([&](int64_t row) { return choice.chosen.contains(row); });

@@ -8,6 +8,8 @@
 namespace burnish {
 namespace {
 
+constexpr uint64_t kBodyWithImages = 16 << 20;
+
 constexpr const char* kTunedName = "tuned";
 
 void declare_serve_keys(Keys& key, ServeOptions& options) {
@@ -23,7 +25,8 @@ void declare_serve_keys(Keys& key, ServeOptions& options) {
       "tokens of a prompt and its answer; null: 8192, or what fits");
   key("serve.max_queue", whole(options.queue, 0, 1 << 16), "requests that may wait for the batch");
   key("serve.max_connections", whole(options.limits.connections, 1, 1 << 16));
-  key("serve.max_body_bytes", parsed(options.limits.body_bytes, "2MiB", &Settings::bytes));
+  key("serve.max_body_bytes", parsed(options.body_bytes, nullptr, &Settings::bytes),
+      "null: 2MiB, or 16MiB if the model takes images");
   key("serve.client_timeout_seconds", shown_whole(number(options.limits.client_seconds, 0.1, 1e6)),
       "to send a request, or to read more of a response");
   declare_batch_size(key, options.batch_size);
@@ -88,18 +91,19 @@ GenerationDemand demand_to_serve(const ServeOptions& options, const serve::Serve
 }
 
 // A whole context can take more memory than the model, and few requests need it.
-int64_t context_to_serve(const LoadedModel& model, const ServeOptions& options,
-                         const serve::ServedModels& models, bool dry_run) {
+int64_t context_to_serve(LoadedModel& model, const ServeOptions& options, const serve::ServedModels& models,
+                         bool dry_run, const Log& log) {
   constexpr int64_t kUsualTokens = 8192;
   constexpr int64_t kFewestTokens = 512;
   const int64_t whole = model.spec().context_length;
   if (options.context > whole)
     throw InputError("@serve.context_length={}: the model's own is {}. Lower it", *options.context, whole);
-  int64_t context = options.context.value_or(std::min(whole, kUsualTokens));
-  while (!options.context && context / 2 >= kFewestTokens &&
-         fit_generation(model, demand_to_serve(options, models, context), dry_run).shortfall)
-    context /= 2;
-  return context;
+  const int64_t usual = options.context.value_or(std::min(whole, kUsualTokens));
+  const int64_t shortest = options.context.value_or(std::min(usual, kFewestTokens));
+  std::vector<DataOptions> shapings;
+  for (const serve::ServedModel& served : models.all()) shapings.push_back(served.encoder->options());
+  const auto demand_of = [&](int64_t context) { return demand_to_serve(options, models, context); };
+  return longest_that_fits(model, shapings, usual, shortest, demand_of, dry_run, log).value_or(shortest);
 }
 
 }  // namespace
@@ -153,7 +157,8 @@ GenerationPlan dry_run_serve(const ServeOptions& options, const JobCallbacks& ca
   LoadedModel model(options.model, callbacks);
   const serve::ServedModels models(model, options.served, callbacks.log);
   return fit_generation(
-      model, demand_to_serve(options, models, context_to_serve(model, options, models, true)), true);
+      model, demand_to_serve(options, models, context_to_serve(model, options, models, true, callbacks.log)),
+      true);
 }
 
 void run_serve(const ServeOptions& options, const JobCallbacks& callbacks,
@@ -162,7 +167,7 @@ void run_serve(const ServeOptions& options, const JobCallbacks& callbacks,
   http::Server server(options.host, options.port, options.limits);
   LoadedModel model(options.model, callbacks);
   serve::ServedModels models(model, options.served, callbacks.log);
-  const int64_t context = context_to_serve(model, options, models, false);
+  const int64_t context = context_to_serve(model, options, models, false, callbacks.log);
   const GenerationPlan plan = fit_generation_and_load(model, demand_to_serve(options, models, context));
   Device device(model.backend(), plan.memory.job_bytes());
   Generator generator(device, model.model(), plan.limits, models.load(context));
@@ -172,6 +177,8 @@ void run_serve(const ServeOptions& options, const JobCallbacks& callbacks,
                      counted(plan.limits.sequences, "answer"), format_count(context),
                      format_bytes(plan.memory.total()), model.backend().description());
 
+  server.limit_bodies(
+      options.body_bytes.value_or(model.image_demand() ? kBodyWithImages : options.limits.body_bytes));
   serve::Service service(server, access, models, generator, plan.limits.sequences + options.queue,
                          callbacks.log);
   Json names = Json::array();

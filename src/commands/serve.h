@@ -17,6 +17,7 @@ struct ServeOptions {
   std::optional<int64_t> batch_size;
   int64_t queue = 256;
   http::Limits limits;
+  std::optional<uint64_t> body_bytes;
 
   ModelOptions model;                       // with the first adapter
   std::vector<serve::ModelToServe> served;  // the base last

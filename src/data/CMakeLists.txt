@@ -1,15 +1,2 @@
 burnish_module(data PUBLIC burnish_config burnish_device burnish_hub burnish_text PRIVATE PkgConfig::yaml)
-
-# Cached tokens are keyed by the code that made them too, so that no change to it can leave stale ones in use.
-set(code "")
-foreach(module IN ITEMS data formats text)
-  file(GLOB_RECURSE files CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/${module}/*.cpp ${PROJECT_SOURCE_DIR}/src/${module}/*.h)
-  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${files})
-  foreach(file IN LISTS files)
-    file(SHA256 ${file} digest)
-    string(APPEND code ${digest})
-  endforeach()
-endforeach()
-string(SHA256 code ${code})
-file(CONFIGURE OUTPUT ${CMAKE_CURRENT_BINARY_DIR}/code_digest.inc CONTENT "\"@code@\"\n" @ONLY)
-target_include_directories(burnish_data PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+burnish_code_digest(data data formats text)

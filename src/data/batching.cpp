@@ -27,7 +27,8 @@ void add_example(const LoadedExample& example, int64_t row, float weight, Batch&
   const int64_t length = example.length;
   const RowOrigin origin{.example = static_cast<int32_t>(row),
                          .sequence_length = static_cast<int32_t>(labels.size())};
-  const int32_t begin = batch.add_segment(std::span(example.tokens.ids).first(length), origin);
+  const int32_t begin =
+      batch.add_segment(std::span(example.tokens.ids).first(length), origin, -1, example.tokens.images);
   for (int32_t i = 0; i < length; ++i) {
     if (i + 1 < std::ssize(labels) && labels[i + 1] != kIgnoredLabel)
       batch.add_target(begin + i, labels[i + 1], weight);

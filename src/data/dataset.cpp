@@ -58,7 +58,8 @@ Dataset Dataset::renumbered(std::span<const int64_t> indices) const {
     copy.add({.ids = std::move(tokens.ids),
               .labels = std::move(tokens.labels),
               .row = copy.size(),
-              .mark = mark(index)});
+              .mark = mark(index),
+              .images = std::move(tokens.images)});
   }
   return copy;
 }

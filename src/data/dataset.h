@@ -24,10 +24,11 @@ class Dataset {
   PromptWalk prompts() const;
 
   Tokens read(int64_t index) const;
-  // These two keep the example in memory, so that the span lasts. A walk over all examples uses read().
+  // These three keep the example in memory, so that the span lasts. A walk over all examples uses read().
   std::span<const TokenId> ids(int64_t index) const { return kept(index).ids; }
   std::span<const TokenId> labels(int64_t index) const { return kept(index).labels; }
 
+  const ImageRuns& images(int64_t index) const { return kept(index).images; }
   int64_t length(int64_t index) const { return stored(index).length; }
   int64_t row(int64_t index) const { return stored(index).row; }
   bool starts_row(int64_t index) const { return index == 0 || row(index) != row(index - 1); }

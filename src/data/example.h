@@ -10,6 +10,7 @@
 #include "base/token.h"
 #include "data/options.h"
 #include "data/row_keys.h"
+#include "image/picture.h"
 #include "text/chat.h"
 
 namespace burnish {
@@ -52,6 +53,9 @@ struct Example {
   Json variables;
   Json calls;
 
+  ImageRuns images;
+
+  Prompt prompt() const { return {ids, images}; }
   bool was_cut() const { return full_length > std::ssize(ids); }
   // Those of a prompt are still to be written, by the model.
   bool has_targets() const { return mark == Mark::kUnanswered || count_targets(labels) > 0; }
@@ -67,6 +71,7 @@ struct RowExamples {
   // For each turn, the key of its prompt as text, and as ids before any cut. The last of each is the row's.
   std::vector<uint64_t> prompt_keys;
   std::vector<uint64_t> token_keys;
+  Pictures pictures;  // in the order in which they are shown
 };
 
 // A row's examples without those that have no target, unless none has any.

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "data/reading_report.h"
+#include "data/rows/image_values.h"
 #include "data/store/token_cache.h"
 #include "hub/retry.h"
 
@@ -32,7 +33,10 @@ class RowPass {
       facts.rows = row.number;
       if (!report.admit(row)) return;
       facts.needs.add(row.encoded.needs);
-      for (Example& example : row.encoded.examples) example.row = rows_before + row.number;
+      for (Example& example : row.encoded.examples) {
+        example.row = rows_before + row.number;
+        images_.add(example.images);
+      }
       visit(row);
     });
   } catch (const InputError& error) {
@@ -47,7 +51,7 @@ class RowPass {
       return one.was_cut() && std::ranges::count(one.labels, kIgnoredLabel) < std::ssize(one.labels);
     };
     run(
-        rows_before, [&](const SourceRow& row) { return encoder.encode(row.values, row.where); },
+        rows_before, [&](const SourceRow& row) { return encoder.encode(row.values, row.where, row.folder); },
         [&](EncodedRow& row) {
           report.count_targets_and_cuts(row);
           facts.cut_rows += std::ranges::any_of(row.encoded.examples, is_trained_after_cut) ? 1 : 0;
@@ -71,6 +75,7 @@ class RowPass {
     reading.skipped_rows += report.skipped_rows();
     reading.cut_rows += facts.cut_rows;
     reading.needs.add(facts.needs);
+    reading.images.add(images_);
   }
 
   RowSource source;
@@ -80,6 +85,7 @@ class RowPass {
  private:
   const DataOptions& options_;
   const DataCallbacks& callbacks_;
+  ImageDemand images_;
 };
 
 // What can be said of a row without a tokenizer. An InputError from `measure` gets the row's place.
@@ -148,7 +154,7 @@ Reading for_each_question(std::span<const RowEncoder> sources, const DataCallbac
   Reading reading;
   for (size_t i = 0; i < sources.size(); ++i) {
     const auto encode = [&](const SourceRow& row) {
-      return sources[i].encode_question(row.values, row.where);
+      return sources[i].encode_question(row.values, row.where, row.folder);
     };
     RowPass(sources[i].options(), callbacks).run_questions(i, reading, encode, visit);
   }
@@ -170,10 +176,22 @@ void for_each_guessed_question(const DataSources& sources, int64_t longest, cons
                                                        : std::min(bytes, longest))}}};
     };
     const auto encode = [&](const SourceRow& row) {
-      return guess_examples(row, [&] { return guess(row.values); });
+      return guess_examples(row,
+                            [&] { return guess(without_images(row.values, sources[i].ignored_columns)); });
     };
     RowPass(sources[i], callbacks).run_questions(i, reading, encode, visit);
   }
+}
+
+bool begins_with_images(const DataOptions& options, const DataCallbacks& callbacks) {
+  constexpr int64_t kFirstRows = 1000;
+  HubCallbacks quiet = callbacks;
+  quiet.log = {};
+  RowSource source(options, quiet, {});
+  for (std::optional<SourceRow> row; (row = source.next()) && row->number <= kFirstRows;) {
+    if (!images_of_row(row->values, options.ignored_columns).empty()) return true;
+  }
+  return false;
 }
 
 int64_t count_rows(const DataSources& sources, const DataCallbacks& callbacks) {
@@ -191,7 +209,11 @@ int64_t count_rows(const DataSources& sources, const DataCallbacks& callbacks) {
     };
     RowPass pass(options, callbacks);
     pass.run(
-        0, [&](const SourceRow& row) { return guess_examples(row, [&] { return recognize(row.values); }); },
+        0,
+        [&](const SourceRow& row) {
+          return guess_examples(
+              row, [&] { return recognize(without_images(row.values, options.ignored_columns)); });
+        },
         [&](EncodedRow& /*row*/) { count += options.weight; });
     pass.report.warn();
   }

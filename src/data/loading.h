@@ -19,6 +19,7 @@ struct Reading {
   int64_t skipped_rows = 0;        // as bad
   int64_t cut_rows = 0;
   TemplateNeeds needs;
+  ImageDemand images;
 
   int64_t rows() const { return last_rows.empty() ? 0 : last_rows.back(); }
   int64_t rows_before(size_t source) const { return source == 0 ? 0 : last_rows[source - 1]; }
@@ -53,6 +54,9 @@ Reading for_each_question(std::span<const RowEncoder> sources, const DataCallbac
 // token, up to `longest`.
 void for_each_guessed_question(const DataSources& sources, int64_t longest, const QuestionVisitor& visit,
                                const DataCallbacks& callbacks = {});
+
+// Whether any of the first rows has an image.
+bool begins_with_images(const DataOptions& options, const DataCallbacks& callbacks);
 
 // Checks only the form of each row, for when there is no tokenizer to encode them with. A row counts by its
 // source's weight.

@@ -44,6 +44,10 @@ char parse_separator(const Settings& settings, std::string_view key) {
   return text.front();
 }
 
+uint64_t parse_cache_size(const Settings& settings, std::string_view key) {
+  return settings.json(key) == 0 ? 0 : settings.bytes(key);
+}
+
 std::optional<fs::path> parse_cache_folder(const Settings& settings, std::string_view key) {
   const std::string folder = required_path(settings, key, "a folder, auto or null");
   return folder == "auto" ? user_cache_folder() / "tokens" : fs::path(folder);
@@ -73,6 +77,9 @@ void declare_prompt_keys(Keys& key, DataOptions& data) {
   key("data.template_variables",
       parsed(variables, variables.empty() ? Json() : variables, parse_template_variables),
       "for the chat template, such as {enable_thinking: false}", kShapesPrompts | kOpenMap);
+  key("data.max_image_tokens", whole(data.max_image_tokens, 1, 1 << 20),
+      "scales each image down to at most this many tokens; null: the sizes of the model's processor",
+      kShapesPrompts);
   key("tools.schemas", or_null(parsed(data.tools, data.tools, parse_tool_schemas)),
       "a JSON file or a list of the tools to show, for rows with none of their own", kShapesPrompts);
 }
@@ -137,6 +144,8 @@ void declare_data_keys(Keys& key, DataOptions& data) {
       "at an answer whose label marks it as bad; or skip, or train", kShapesTokens);
   key("data.cache_dir", parsed(data.cache_folder, "auto", parse_cache_folder),
       "keeps tokens for the next run; auto: ~/.cache/burnish/tokens; null: none");
+  key("data.image_cache_size", parsed(data.image_cache_bytes, "10GiB", parse_cache_size),
+      "the most that a frozen vision tower's outputs take there; 0: keep none");
   key("data.eval_dataset", read_apart(), "held-out rows: as dataset, or a map of name to source",
       kChoosesRows | kOpenMap);
   key("data.eval_subset", read_apart(), "", kChoosesRows);
@@ -168,6 +177,9 @@ DataOptions read_data_options(const Settings& settings, DataKeys declare, const 
   data.is_of_a_stored_run =
       settings.has("data.dataset") && fs::path(settings.where("data.dataset")).filename() == kRunConfigFile;
 
+  constexpr const char* kImageKey = "data.max_image_tokens";
+  data.predates_images = data.is_of_a_stored_run && settings.has(kImageKey) && !settings.was_set(kImageKey) &&
+                         fs::path(settings.where(kImageKey)).filename() != kRunConfigFile;
   const Json templates = Keys().add(declare, data).values(kWholeText);
   for (const auto& [key, source] : templates.items()) {
     if (key != "system" && source.is_string() && has_spelled_line_break(source.get<std::string>()))

@@ -60,6 +60,10 @@ struct DataOptions {
   bool completion_is_recorded = false;
   // Whether a stored run names this source. What that run trained on is no longer in doubt.
   bool is_of_a_stored_run = false;
+  bool predates_images = false;  // that run passed over them
+  std::optional<std::string> why_no_images =
+      "only text is read";  // the encoder says so, if its model takes none
+  std::optional<int64_t> max_image_tokens;
   bool skips_bad_rows = false;
   std::optional<std::string> system;  // for conversations that have no system message of their own
   Json template_variables = Json::object();
@@ -76,6 +80,7 @@ struct DataOptions {
   std::optional<uint64_t> memory_limit;
   std::optional<fs::path> cache_folder;
   bool may_write_cache = true;
+  uint64_t image_cache_bytes = uint64_t{10} << 30;
 };
 
 // Read one after another. Rows are numbered from 1 through them all.

@@ -4,6 +4,7 @@
 #include "base/strings.h"
 #include "data/dataset.h"
 #include "data/loading.h"
+#include "data/rows/image_values.h"
 #include "data/rows/row_form.h"
 #include "data/rows/unread_columns.h"
 
@@ -43,10 +44,11 @@ LoadedProblems load_problems(std::span<const RowEncoder> sources, const DataCall
   LoadedProblems loaded;
   std::optional<size_t> announced;  // the source
   loaded.reading = for_each_question(sources, callbacks, [&](const AskedRow& row, Example&& question) {
-    Problem& problem = loaded.problems.emplace_back(
-        Problem{question.row, std::move(question.ids), std::move(question.question),
-                std::move(question.closing_message), dump_json(row.values), std::move(question.tools),
-                std::move(question.calls), question.keys, row.source});
+    Json columns = row.values;
+    if (!question.images.empty()) drop_image_bytes(columns);
+    Problem& problem = loaded.problems.emplace_back(Problem{
+        question.row, question.prompt(), std::move(question.question), std::move(question.closing_message),
+        dump_json(columns), std::move(question.tools), std::move(question.calls), question.keys, row.source});
     problem.variables = std::move(question.variables);
     const auto set_reasoning_apart = [&](bool was_in_a_field) {
       problem.after_reasoning = sources[row.source].after_reasoning(problem.answer.value_or(""));
@@ -72,6 +74,12 @@ LoadedProblems load_problems(std::span<const RowEncoder> sources, const DataCall
   for (Problem& problem : loaded.problems)
     problem.row_in_source = problem.row - loaded.reading.rows_before(problem.source);
   return loaded;
+}
+
+ImageDemand images_of(std::span<const Problem> problems) {
+  ImageDemand demand;
+  for (const Problem& problem : problems) demand.add(problem.prompt.images);
+  return demand;
 }
 
 RowWalk rows_of(const std::vector<Problem>& problems) {

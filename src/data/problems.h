@@ -11,10 +11,10 @@ namespace burnish {
 // A row whose answers will be judged; or, where tool calls are asked for, one of its turns.
 struct Problem {
   int64_t row = 0;  // through all the sources, from 1
-  std::vector<TokenId> prompt;
+  Prompt prompt;
   std::string question;               // the user's last message, or the text to be continued
   std::optional<std::string> answer;  // the right one, if the row gives it
-  std::string columns;                // the whole row, as JSON
+  std::string columns;                // the whole row as JSON, without its images' bytes
   Json tools;
   Json calls;  // the right ones, if its answer has any or they were asked for
   RowKeys keys;
@@ -33,6 +33,8 @@ struct LoadedProblems {
 // named answer, completion, output, response, solution or ground_truth; or else is the assistant's closing
 // message; or else is in target or label.
 LoadedProblems load_problems(std::span<const RowEncoder> sources, const DataCallbacks& callbacks);
+
+ImageDemand images_of(std::span<const Problem> problems);
 
 // They must outlive the walk.
 RowWalk rows_of(const std::vector<Problem>& problems);

@@ -58,12 +58,19 @@ void read_written_channels(Json& messages, const ChatTemplate& chat_template) {
   }
 }
 
+DataOptions with_image_support(DataOptions options, const ImageSupport& images) {
+  options.why_no_images = images.processor ? std::nullopt : std::optional(images.why_none);
+  return options;
+}
+
 }  // namespace
 
 RowEncoder::RowEncoder(const Tokenizer& tokenizer, ChatTemplate chat_template, int64_t vocabulary_size,
-                       DataOptions options, std::vector<fs::path> tokenizer_files)
-    : RowEncoder(vocabulary_size, std::move(options)) {
+                       DataOptions options, std::vector<fs::path> tokenizer_files, ImageSupport images)
+    : RowEncoder(vocabulary_size, with_image_support(std::move(options), images)) {
   tokenizer_files_ = std::move(tokenizer_files);
+  image_support_ = std::move(images);
+  images_ = {image_support_, options_};
   tokenizer_ = &tokenizer;
   chat_template_ = std::move(chat_template);
 }
@@ -78,7 +85,7 @@ RowEncoder::RowEncoder(int64_t vocabulary_size, DataOptions options)
 }
 
 std::optional<std::string> RowEncoder::describe_model() const {
-  Json facts = Json::array({vocabulary_size_});
+  Json facts = Json::array({vocabulary_size_, image_support_.processor.has_value()});
   if (tokenizer_ == nullptr) return dump_json(facts);
   if (tokenizer_files_.empty()) return std::nullopt;
   for (const fs::path& file : tokenizer_files_) facts.push_back(sha256_of_file(file, {}));
@@ -88,32 +95,62 @@ std::optional<std::string> RowEncoder::describe_model() const {
   return dump_json(facts);
 }
 
-RowExamples RowEncoder::encode(const Json& row, std::string_view where) const {
-  return with_keys_and_place(row, options_, where, [&] {
-    if (pair_shaper_.takes(row)) return encode_pair(row);
-    if (const std::optional<MarkedRow> marked = mark_shaper_.shape(row)) return encode_marked(row, *marked);
-    if (shaper_.is_prompt(row)) return encode_to_be_answered(row);
-    const ShapedRow shaped = shaper_.for_training(row);
-    RowExamples encoded = start_reading(shaped, "not used");
-    if (shaped.is_left_out) return encoded;
-    require_memory(shaped);
-    encode_whole(shaped, encoded);
-    key_tokens(encoded);
-    check_vocabulary(encoded.examples);
-    Truncation how = options_.truncation;
-    if (how == Truncation::kAuto) {
-      const bool splits =
-          options_.rules != RowRules::kTrl && text_of_document(shaped.row(), shaped.form) != nullptr;
-      how = splits ? Truncation::kSplit : Truncation::kKeepStart;
-    }
-    encoded.examples = fit_to_length(std::move(encoded.examples), options_.max_length, how, tokenizer_);
-    return encoded;
-  });
+RowExamples RowEncoder::encode(const Json& row, std::string_view where,
+                               const std::optional<fs::path>& folder) const {
+  return with_images(row, where, folder, &RowEncoder::encode_for_its_use);
+}
+
+RowExamples RowEncoder::with_images(const Json& row, std::string_view where,
+                                    const std::optional<fs::path>& folder,
+                                    RowExamples (RowEncoder::*encode_row)(const Json&) const) const {
+  std::optional<Json> read;
+  try {
+    read = images_.read(row, folder);
+  } catch (const InputError& error) {
+    throw InputError(error.at(where));
+  }
+  const Json& values = read ? *read : row;
+  return with_keys_and_place(values, options_, where, [&] { return (this->*encode_row)(values); });
+}
+
+void RowEncoder::finish_examples(RowExamples& encoded) const {
+  place_pictures(encoded);
+  key_tokens(encoded);
+  check_vocabulary(encoded.examples);
+}
+
+// The keys are then left to its tokens, which tell its images apart.
+std::string RowEncoder::bare_text(const ShapedRow& shaped, const Json& text, RowExamples& encoded) const {
+  std::string written = text_in(text, column_place(shaped.form.main));
+  encoded.pictures = images_.write_into(shaped.row(), written);
+  if (encoded.pictures.empty()) encoded.prompt_keys = {prompt_key(written)};
+  return written;
+}
+
+RowExamples RowEncoder::encode_for_its_use(const Json& row) const {
+  if (pair_shaper_.takes(row)) return encode_pair(row);
+  if (const std::optional<MarkedRow> marked = mark_shaper_.shape(row)) return encode_marked(row, *marked);
+  if (shaper_.is_prompt(row)) return encode_to_be_answered(row);
+  const ShapedRow shaped = shaper_.for_training(row);
+  RowExamples encoded = start_reading(shaped, "not used");
+  if (shaped.is_left_out) return encoded;
+  require_memory(shaped);
+  encode_whole(shaped, encoded);
+  finish_examples(encoded);
+  Truncation how = options_.truncation;
+  if (how == Truncation::kAuto) {
+    const bool splits = options_.rules != RowRules::kTrl && encoded.pictures.empty() &&
+                        text_of_document(shaped.row(), shaped.form) != nullptr;
+    how = splits ? Truncation::kSplit : Truncation::kKeepStart;
+  }
+  encoded.examples = fit_to_length(std::move(encoded.examples), options_.max_length, how, tokenizer_);
+  return encoded;
 }
 
 void RowEncoder::take_ids(const Json& row, std::vector<Example> examples, RowExamples& encoded) const {
   encoded.examples = std::move(examples);
   encoded.prompt_keys = given_prompt_keys(row);
+  encoded.pictures = images_.listed(row);
   for (Example& example : encoded.examples)
     example.text = tokenizer_ != nullptr ? tokenizer_->decode(example.ids) : "";
 }
@@ -140,20 +177,20 @@ void RowEncoder::encode_whole(const ShapedRow& shaped, RowExamples& encoded) con
   require_tokenizer();
   const TextEncoder text(*tokenizer_, *chat_template_, options_);
   if (document != nullptr) {
-    encoded.examples.push_back(text.document(text_in(*document, column_place(form.main))));
-    encoded.prompt_keys = {prompt_key(text_in(*document, ""))};
+    encoded.examples.push_back(text.document(bare_text(shaped, *document, encoded)));
     note_bare_text(encoded.examples.back(), encoded.needs.documents, encoded.needs);
     if (!tokenizer_->eos()) encoded.remarks.emplace_back("the tokenizer has no EOS to end the text with");
     if (options_.system)
       encoded.remarks.emplace_back("plain text is trained as it is, with no system message");
   } else if (form.kind == RowForm::Kind::kSegments) {
     encoded.examples.push_back(text.segments(row[form.main], column_place(form.main)));
+    encoded.pictures = images_.listed(row);
   } else if (is_taken_as_written(shaped, encoded)) {
     Example& example = encoded.examples.emplace_back(
-        text.completion(row[form.main], text_in(row[form.completion], column_place(form.completion)),
+        text.completion(bare_text(shaped, row[form.main], encoded),
+                        text_in(row[form.completion], column_place(form.completion)),
                         chat_template_->end_of_turn_tokens(*tokenizer_)));
     if (options_.train_on == TrainOn::kAll) example.labels = example.ids;
-    encoded.prompt_keys = {prompt_key(text_field(row, form.main.c_str()))};
     note_bare_text(example, encoded.needs.bare_prompts, encoded.needs);
   } else {
     encode_chat(shaped, encoded);
@@ -195,7 +232,8 @@ bool RowEncoder::is_taken_as_written(const ShapedRow& shaped, RowExamples& encod
   for (const std::string& column : form.used_columns()) {
     const bool is_in_prompt =
         row[column].is_string() && text.find(trim(row[column].get<std::string>())) != std::string::npos;
-    if (column != form.main && column != form.completion && !is_blank(row[column]) && !is_in_prompt)
+    if (column != form.main && column != form.completion && column != form.images && !is_blank(row[column]) &&
+        !is_in_prompt)
       encoded.remarks.push_back(phrase(
           "the prompt is taken as it is, without {}. @data.wrap_prompts=true puts both in the chat template",
           column_place(column)));
@@ -204,7 +242,7 @@ bool RowEncoder::is_taken_as_written(const ShapedRow& shaped, RowExamples& encod
 }
 
 void RowEncoder::encode_chat(const ShapedRow& shaped, RowExamples& encoded) const {
-  RowChat read = chat_in(shaped.row(), shaped.form);
+  RowChat read = chat_in(shaped.row(), shaped.form, images_);
   if (shaped.form.kind == RowForm::Kind::kExchange && !shaped.form.completion.empty() &&
       shaped.row()[shaped.form.completion].is_string())
     drop_appended_stop(read.chat.messages.back(), *tokenizer_, *chat_template_);
@@ -228,7 +266,13 @@ void RowEncoder::encode_chat(const ShapedRow& shaped, RowExamples& encoded) cons
   const bool keeps_start =
       options_.truncation == Truncation::kAuto || options_.truncation == Truncation::kKeepStart;
   const int64_t max_tokens = keeps_start ? options_.max_length : INT64_MAX;
+  // What follows the last answer is not trained, so its images need not be shown.
+  while (!read.pictures.empty() && read.chat.messages.size() > 1 &&
+         role_of(read.chat.messages.back()) == "user")
+    read.chat.messages.erase(read.chat.messages.size() - 1);
+  encoded.pictures = pictures_in(read.chat.messages, read.pictures);
   RenderedChat rendered = chat_template_->render_for_training(std::move(read.chat), *tokenizer_, max_tokens);
+  expand_pictures(rendered.texts, encoded.pictures);
   take_notes(rendered, encoded);
   encoded.examples = examples_of_chat(std::move(rendered.texts), *tokenizer_, targets, max_tokens);
   encoded.examples.front().has_empty_text = lacks_question || lacks_answer;
@@ -243,9 +287,10 @@ std::optional<std::string> RowEncoder::after_reasoning(std::string_view answer) 
   return start > 0 ? std::optional<std::string>(answer.substr(start)) : std::nullopt;
 }
 
-RowChat RowEncoder::chat_in(const Json& row, const RowForm& form) const {
+RowChat RowEncoder::chat_in(const Json& row, const RowForm& form, const RowImages& images) const {
   RowChat read = read_chat(row, form, options_, chat_template_->source());
   read_written_channels(read.chat.messages, *chat_template_);
+  read.pictures = images.mark(row, read.chat.messages);
   read.chat.now = now_;
   return read;
 }

@@ -26,8 +26,7 @@ RowExamples RowEncoder::encode_pair(const Json& row) const {
     encoded.needs.add(rejected.needs);
   }
   encoded.form = pair.form;
-  key_tokens(encoded);
-  check_vocabulary(encoded.examples);
+  finish_examples(encoded);
   fit_pair(encoded, options_);
   return encoded;
 }
@@ -40,7 +39,8 @@ RowExamples RowEncoder::encode_side(const ShapedPair& pair, size_t side) const {
   RowExamples encoded{.examples = {TextEncoder(*tokenizer_, *chat_template_, options_)
                                        .completion(row["prompt"], row[kSides[side]],
                                                    chat_template_->end_of_turn_tokens(*tokenizer_))},
-                      .prompt_keys = {prompt_key(text_field(row, "prompt"))}};
+                      .prompt_keys = {prompt_key(text_field(row, "prompt"))},
+                      .pictures = images_.listed(row)};
   note_bare_text(encoded.examples.front(), encoded.needs.bare_prompts, encoded.needs);
   return encoded;
 }
@@ -67,8 +67,7 @@ RowExamples RowEncoder::encode_marked(const Json& row, const MarkedRow& marked) 
     take_ids(row, {example_of_answer_ids(row, "completion_ids", vocabulary_size_)}, encoded);
   }
   encoded.form = marked.form;
-  key_tokens(encoded);
-  check_vocabulary(encoded.examples);
+  finish_examples(encoded);
   encoded.examples = fit_to_length(
       std::move(encoded.examples), options_.max_length,
       options_.truncation == Truncation::kAuto ? Truncation::kKeepStart : options_.truncation, nullptr);

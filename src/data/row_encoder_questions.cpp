@@ -8,11 +8,13 @@
 #include "data/rows/token_rows.h"
 #include "data/rows/tool_rows.h"
 #include "data/rows/unread_columns.h"
+#include "text/chat/image_parts.h"
 
 namespace burnish {
 
-RowExamples RowEncoder::encode_question(const Json& row, std::string_view where) const {
-  return with_keys_and_place(row, options_, where, [&] { return ask(row); });
+RowExamples RowEncoder::encode_question(const Json& row, std::string_view where,
+                                        const std::optional<fs::path>& folder) const {
+  return with_images(row, where, folder, &RowEncoder::ask);
 }
 
 RowExamples RowEncoder::ask(const Json& row) const {
@@ -22,11 +24,10 @@ RowExamples RowEncoder::ask(const Json& row) const {
     return encoded;
   require_memory(shaped);
   options_.asks_for_calls ? ask_for_calls(row, encoded) : encode_unanswered(shaped, encoded);
-  key_tokens(encoded);
   if (!encoded.examples.empty() && encoded.examples.front().ids.empty())
     throw InputError("{}: the prompt has no tokens. Fill it in, or remove the row",
                      column_place(shaped.form.main));
-  check_vocabulary(encoded.examples);
+  finish_examples(encoded);
   return encoded;
 }
 
@@ -40,6 +41,7 @@ RowExamples RowEncoder::encode_to_be_answered(const Json& row) const {
     example.mark = Mark::kUnanswered;
   } else {
     example.ids.resize(options_.max_length - 1);
+    example.images.clear();
   }
   example.labels.assign(example.ids.size(), kIgnoredLabel);
   return encoded;
@@ -52,6 +54,7 @@ void RowEncoder::encode_unanswered(const ShapedRow& shaped, RowExamples& encoded
     const RowForm prompt{.kind = form.kind, .main = form.main, .attention_mask = form.attention_mask};
     const std::vector<TokenId> ids = examples_of_ids(row, prompt, vocabulary_size_).front().ids;
     encoded.prompt_keys = given_prompt_keys(row);
+    encoded.pictures = images_.listed(row);
     encoded.examples.push_back({.ids = ids,
                                 .question = tokenizer_ != nullptr ? tokenizer_->decode(ids) : "",
                                 .tools = row.value("tools", Json()),
@@ -61,10 +64,9 @@ void RowEncoder::encode_unanswered(const ShapedRow& shaped, RowExamples& encoded
   require_tokenizer();
   if (form.kind == RowForm::Kind::kText || is_taken_as_written(shaped, encoded)) {
     const TextEncoder text(*tokenizer_, *chat_template_, options_);
-    Example& example =
-        encoded.examples.emplace_back(text.prompt(text_in(row[form.main], column_place(form.main))));
-    example.question = example.text;
-    encoded.prompt_keys = {prompt_key(example.text)};
+    Example& example = encoded.examples.emplace_back(text.prompt(bare_text(shaped, row[form.main], encoded)));
+    example.question = encoded.pictures.empty() ? example.text : text_field(row, form.main.c_str());
+    if (encoded.pictures.empty()) encoded.prompt_keys = {prompt_key(example.text)};
     note_bare_text(example,
                    form.kind == RowForm::Kind::kText ? encoded.needs.documents : encoded.needs.bare_prompts,
                    encoded.needs);
@@ -73,7 +75,8 @@ void RowEncoder::encode_unanswered(const ShapedRow& shaped, RowExamples& encoded
     return;
   }
 
-  RowChat read = chat_in(row, form);
+  RowChat read = chat_in(row, form, images_);
+  encoded.pictures = std::move(read.pictures);
   Json& messages = read.chat.messages;
   encoded.prompt_keys = prompt_keys(messages, read.tools, options_.system);
   if (messages.size() < 2 || role_of(messages.back()) != "assistant")
@@ -105,7 +108,8 @@ void RowEncoder::ask_for_calls(const Json& row, RowExamples& encoded) const {
     throw InputError("{} has no conversation, in which to find tool calls. Give rows of messages and tools",
                      column_place(shaped.form.main));
   encoded.form = describe_form(shaped.form, shaped.row());
-  RowChat read = chat_in(shaped.row(), shaped.form);
+  RowChat read = chat_in(shaped.row(), shaped.form, images_);
+  encoded.pictures = std::move(read.pictures);
   Json& messages = read.chat.messages;
   encoded.prompt_keys = prompt_keys(messages, read.tools, options_.system);
   std::vector<size_t> turns;
@@ -133,11 +137,14 @@ void RowEncoder::ask_for_calls(const Json& row, RowExamples& encoded) const {
 }
 
 void RowEncoder::add_prompt(Chat chat, const Json& tools, RowExamples& encoded) const {
-  Example example{.question = std::string(text_field(chat.messages.back(), "content")),
+  Example example{.question = replace_image_marks(text_field(chat.messages.back(), "content"),
+                                                  [](std::optional<uint64_t> /*key*/) { return ""; }),
                   .tools = tools,
                   .variables = chat.variables};
   if (has_empty_message(chat, "user")) encoded.remarks.emplace_back("a message of the user is empty");
+  const Pictures shown = pictures_in(chat.messages, encoded.pictures);
   RenderedChat rendered = chat_template_->render_prompt(std::move(chat));
+  expand_pictures(rendered.texts, shown);
   take_notes(rendered, encoded);
   ChatText& prompt = rendered.texts.front();
   example.ids = tokenizer_->encode(prompt.text, false, prompt.guards).ids;
@@ -145,22 +152,35 @@ void RowEncoder::add_prompt(Chat chat, const Json& tools, RowExamples& encoded) 
   encoded.examples.push_back(std::move(example));
 }
 
-Example RowEncoder::encode_bare_prompt(const std::string& text) const {
+Example RowEncoder::encode_bare_prompt(const std::string& text, const Json& images) const {
   require_tokenizer();
-  Example example = TextEncoder(*tokenizer_, *chat_template_, options_).prompt(text);
-  check_vocabulary({&example, 1});
-  return example;
+  std::string written = text;
+  RowExamples encoded;
+  if (!images.empty()) {
+    if (!image_support_.processor) throw InputError("{}", image_support_.why_none);
+    const RowImages reader(image_support_, {.max_image_tokens = options_.max_image_tokens});
+    encoded.pictures = reader.write_into(*reader.read({{"images", images}}, std::nullopt), written);
+  }
+  encoded.examples = {TextEncoder(*tokenizer_, *chat_template_, options_).prompt(written)};
+  place_pictures(encoded);
+  check_vocabulary(encoded.examples);
+  return std::move(encoded.examples.front());
 }
 
 Example RowEncoder::encode_prompt(const Json& messages, const Json& tools, const Json& variables) const {
   require_tokenizer();
-  RowChat read = chat_in({{"prompt", messages}, {"tools", tools}, {"chat_template_kwargs", variables}},
+  const RowImages images(image_support_, {.max_image_tokens = options_.max_image_tokens});
+  Json row = {{"prompt", messages}, {"tools", tools}, {"chat_template_kwargs", variables}};
+  if (std::optional<Json> with_pictures = images.read(row, std::nullopt)) row = std::move(*with_pictures);
+  RowChat read = chat_in(row,
                          {.kind = RowForm::Kind::kExchange,
                           .main = "prompt",
                           .tools = tools.is_null() ? "" : "tools",
-                          .variables = "chat_template_kwargs"});
-  RowExamples encoded;
+                          .variables = "chat_template_kwargs"},
+                         images);
+  RowExamples encoded{.pictures = std::move(read.pictures)};
   add_prompt(std::move(read.chat), read.tools, encoded);
+  place_pictures(encoded);
   check_vocabulary(encoded.examples);
   return std::move(encoded.examples.front());
 }

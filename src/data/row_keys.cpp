@@ -19,6 +19,8 @@ Random add_text(Random hash, std::string_view text) {
 // A null counts as absent, and an object's members in any order.
 Random add_value(Random hash, const Json& value) {
   if (value.is_string()) return add_text(hash, value.get_ref<const std::string&>());
+  if (value.is_binary() && value.get_binary().has_subtype())
+    return hash.fork(value.get_binary().subtype());  // see RowImages
   if (value.is_number_integer()) return hash.fork(value.get<int64_t>());
   if (value.is_array()) {
     for (const Json& item : value) hash = add_value(hash, item);

@@ -12,9 +12,11 @@ void DataStatistics::add(std::span<const Example> row) {
   for (const Example& example : row) {
     ++examples_by_length[example.full_length];
     tokens += std::ssize(example.ids);
+    image_demand.add(example.images);
     trained_tokens += count_targets(example.labels);
   }
   ++rows;
+  images += std::ranges::count(row.back().images, 0, &ImageRun::tile);
   examples += std::ssize(row);
   if (std::ranges::any_of(row, &Example::was_cut)) cut.add(row[0].row);
   if (row[0].has_empty_text) empty.add(row[0].row);
@@ -51,8 +53,8 @@ std::vector<LengthBin> DataStatistics::histogram(int64_t bins) const {
 void RepeatFinder::add(std::span<const Example> row) {
   Entry entry{0, row[0].keys.prompt, row[0].row, 0};
   for (const Example& example : row) {
-    const std::string_view bytes(reinterpret_cast<const char*>(example.ids.data()),
-                                 example.ids.size() * sizeof(TokenId));
+    const std::vector<TokenId> ids = with_image_ids(example.ids, example.images);
+    const std::string_view bytes(reinterpret_cast<const char*>(ids.data()), ids.size() * sizeof(TokenId));
     entry.hash = entry.hash * 31 + std::hash<std::string_view>()(bytes);
     if (example.has_targets()) entry.is_trained = 1;
   }

@@ -23,6 +23,8 @@ struct DataStatistics {
   int64_t examples = 0;
   int64_t tokens = 0;
   int64_t trained_tokens = 0;
+  int64_t images = 0;
+  ImageDemand image_demand;
   RowTally cut;
   RowTally empty;
   RowTally without_targets;

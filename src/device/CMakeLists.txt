@@ -1,1 +1,1 @@
-burnish_module(device PUBLIC burnish_formats)
+burnish_module(device PUBLIC burnish_formats burnish_image)

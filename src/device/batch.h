@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "base/tensor.h"
-#include "base/token.h"
+#include "image/prompt.h"
 
 namespace burnish {
 
@@ -22,11 +22,42 @@ struct Segment {
   int32_t first_position = 0;  // the parent's length, or the number of tokens already in the cache
 };
 
+// In Qwen's models and in vision towers, a position has three axes, and each of RoPE's frequencies follows
+// one.
+enum class PositionAxis : int32_t { kTime, kRow, kColumn };
+
+// Where a row lies in its image. For text, all are 0 but the lag.
+struct ImagePlace {
+  int32_t before = 0;  // the image's rows before this one
+  int32_t after = 0;
+  // An image takes as much time as its longer side has tokens, so from there on time lags behind positions.
+  int32_t lag = 0;
+  int32_t row = 0;
+  int32_t column = 0;
+};
+
 // Where a row comes from. It, and not the row's place in a batch, keys dropout and chooses rotary angles.
 struct RowOrigin {
   int32_t position = 0;
   int32_t example = 0;
   int32_t sequence_length = 0;
+  ImagePlace image;
+
+  constexpr int32_t along(PositionAxis axis) const {
+    return position - image.lag +
+           (axis == PositionAxis::kRow      ? image.row
+            : axis == PositionAxis::kColumn ? image.column
+                                            : 0);
+  }
+};
+
+// Rows of a batch whose embeddings come from an image: all of a run's tokens, or in generation some of them.
+struct PlacedImage {
+  ImageRun run;
+  int32_t row = 0;
+  int32_t skipped = 0;  // of the run's tokens, before that row's
+  int32_t count = 0;
+  int32_t example = 0;
 };
 
 // The rows whose next token is wanted. A row may be listed more than once.
@@ -56,11 +87,14 @@ struct Batch {
   std::vector<RowOrigin> origins;
   std::vector<Segment> segments;
   Targets targets;
+  std::vector<PlacedImage> images;
   std::vector<CachePlaces> places;      // in generation: for each pool
   std::vector<StateSlots> state_slots;  // in generation, if the model has states: for each segment
 
-  // Appends `ids` as a new segment and returns its first row. `origin` is that row's.
-  int32_t add_segment(std::span<const TokenId> ids, RowOrigin origin, int32_t parent = -1);
+  // Appends `ids` as a new segment and returns its first row. `origin` is that row's. `runs` are the whole
+  // sequence's, since those before the segment move its positions.
+  int32_t add_segment(std::span<const TokenId> ids, RowOrigin origin, int32_t parent = -1,
+                      std::span<const ImageRun> runs = {});
   void add_target(int32_t row, TokenId token = 0, float weight = 0);
 };
 
@@ -80,8 +114,10 @@ struct DeviceBatch {
   Tensor target_weights;
   std::vector<DeviceCachePlaces> places;
   Tensor state_slots;
+  std::vector<PlacedImage> images;  // these stay on the host
 };
 
-DeviceBatch upload_batch(Device& device, const Batch& batch);
+// The rows of images get the token `filler`, since a placeholder need not have an embedding.
+DeviceBatch upload_batch(Device& device, const Batch& batch, TokenId filler = 0);
 
 }  // namespace burnish

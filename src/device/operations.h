@@ -73,6 +73,17 @@ struct ScatterRows {
   Tensor places;
 };
 
+// y = x, clamped between the bounds. With a dy, this is its backward: y = addend + dy where x lies strictly
+// between them, and only the addend elsewhere.
+struct Clamp {
+  Tensor x;
+  float lowest = 0;
+  float highest = 0;
+  Tensor dy;
+  Tensor addend;  // only with a dy
+  Tensor y;       // may be any input
+};
+
 // ---- Column by column. These take any mix of types.
 
 // Exchanges all[:, columns[j]] with some[:, j]. No column is named twice.
@@ -181,13 +192,14 @@ struct LoraMatmulBackward {
 // ---- Row by row
 
 // y = addend + weight * x / sqrt(mean(x^2) + epsilon). A row that is wider than the weight is several heads,
-// each of which is normed alone.
+// each of which is normed alone. With a bias it is LayerNorm: x first loses its mean, and y gains the bias.
 struct Norm {
   Tensor x;  // fp32, or an operand
   Tensor weight;
   float epsilon = 0;
   Tensor addend;
   Tensor y;
+  Tensor bias;  // optional
 };
 
 struct NormBackward {
@@ -198,6 +210,7 @@ struct NormBackward {
   Tensor addend;
   Tensor dx;  // may be dy
   Tensor y;   // optional, and may be dy: the Norm's result again, without an addend, while x is at hand
+  Tensor bias;
 };
 
 // angles[i] = scale * gain * (cosines, then sines) of the row's position times each frequency, where
@@ -210,10 +223,12 @@ struct RotaryAngles {
   Tensor angles;  // [tokens, 2 * pairs]
   float growth = 0;
   int32_t growth_period = 1;
+  Tensor axes;  // optional, [pairs, 1]: each frequency's PositionAxis. See RowOrigin::along
 };
 
 // What happens to each query and key head before attention: an optional Norm, then the rotation of each
-// element i < pairs with element i + pairs.
+// element i < pairs with element i + pairs. Angles that are wider than a head are several tables side by
+// side, each as wide as a head, which neighbouring heads take in turn.
 struct Rotation {
   Tensor angles;
   int64_t head_size = 0;
@@ -235,9 +250,9 @@ struct RotateBackward {
   Tensor gradient;  // dy on entry, dx on return
 };
 
-enum class Activation { kSilu, kGeluTanh, kSigmoid, kIdentity };
+enum class Activation { kSilu, kGeluTanh, kSigmoid, kIdentity, kGelu };
 
-// y = activation(gate) * up
+// y = activation(gate) * up. Without an `up`, it is the activation alone, and there is no `d_up`.
 struct Gate {
   Activation activation = Activation::kSilu;
   Tensor gate;
@@ -268,6 +283,15 @@ struct Dropout {
   uint32_t first_column = 0;  // what x's columns count from, if they are a part of a wider row
 };
 
+// NEFTune: y += alpha / sqrt(sequence_length * columns) * noise, which is uniform in [-1, 1): Dropout's bits
+// over 2^23, less 1.
+struct AddNoise {
+  Tensor origins;
+  Random random;
+  float alpha = 0;
+  Tensor y;  // fp32
+};
+
 // ---- Attention
 
 inline constexpr int64_t kMaxHeadSize = 512;
@@ -282,6 +306,7 @@ struct AttentionInputs {
   float scale = 1;
   float softcap = 0;   // scores become softcap * tanh(score / softcap); 0 for none
   int64_t window = 0;  // a query sees the last `window` positions, its own included; 0 for all
+  Tensor origins;      // optional. With them, a query also sees the later rows of its own image
 };
 
 struct Attend {
@@ -657,17 +682,16 @@ struct AdamW8 {
 
 namespace burnish {
 
-using Operation =
-    std::variant<op::Zero, op::Copy, op::Scale, op::CopyHeads, op::Embed, op::GatherRows, op::ScatterRows,
-                 op::SwapColumns, op::ScaleColumns, op::SumRows, op::Matmul, op::MatmulBackward, op::Product,
-                 op::ProductGroup, op::LoraMatmul, op::LoraMatmulBackward, op::Norm, op::NormBackward,
-                 op::RotaryAngles, op::Rotate, op::RotateBackward, op::Gate, op::GateBackward, op::Dropout,
-                 op::Attend, op::AttendBackward, op::AddSinks, op::AppendKv, op::Convolve,
-                 op::ConvolveBackward, op::DeltaRule, op::DeltaRuleDecode, op::DeltaRuleBackward, op::Route,
-                 op::RouteBackward, op::Dispatch, op::Combine, op::ExpertMatmul, op::ExpertMatmulBackward,
-                 op::ExpertLower, op::ExpertGradient, op::WeightedGate, op::WeightedGateBackward,
-                 op::LogSoftmaxGather, op::LogSoftmaxBackward, op::Divergence, op::DivergenceBackward,
-                 op::PolicyGradient, op::Sample, op::SumOfSquares, op::AdamW, op::AdamW8>;
+using Operation = std::variant<
+    op::Zero, op::Copy, op::Scale, op::CopyHeads, op::Embed, op::GatherRows, op::ScatterRows, op::Clamp,
+    op::SwapColumns, op::ScaleColumns, op::SumRows, op::Matmul, op::MatmulBackward, op::Product,
+    op::ProductGroup, op::LoraMatmul, op::LoraMatmulBackward, op::Norm, op::NormBackward, op::RotaryAngles,
+    op::Rotate, op::RotateBackward, op::Gate, op::GateBackward, op::Dropout, op::AddNoise, op::Attend,
+    op::AttendBackward, op::AddSinks, op::AppendKv, op::Convolve, op::ConvolveBackward, op::DeltaRule,
+    op::DeltaRuleDecode, op::DeltaRuleBackward, op::Route, op::RouteBackward, op::Dispatch, op::Combine,
+    op::ExpertMatmul, op::ExpertMatmulBackward, op::ExpertLower, op::ExpertGradient, op::WeightedGate,
+    op::WeightedGateBackward, op::LogSoftmaxGather, op::LogSoftmaxBackward, op::Divergence,
+    op::DivergenceBackward, op::PolicyGradient, op::Sample, op::SumOfSquares, op::AdamW, op::AdamW8>;
 
 // Calls run(op) on the operation, or on each of the steps that it is shorthand for.
 void visit_steps(const Operation& operation, const auto& run) {

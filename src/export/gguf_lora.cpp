@@ -52,6 +52,7 @@ void refuse_more_than_lora(const MergedModel& model) {
       : model.spec.stored_vocabulary || std::ranges::any_of(list_tables(model.spec), is_trained)
           ? "changes the embedding or the head"
       : !spec.whole.empty() ? "has modules_to_save"
+      : spec.tunes_tower()  ? "tunes the vision tower"
                             : nullptr;
   if (what != nullptr)
     throw InputError(

@@ -89,8 +89,6 @@ void add_gguf_weights(const Encoder& encoder, const GgufMix& mix, GgufFile& file
     log.info("The rows of {} do not divide into {}'s blocks, and take more bits, as in llama.cpp: {}",
              counted(misfits, "tensor"), mix.name, join(std::vector(stand_ins.begin(), stand_ins.end())));
   }
-  if (!model.other_parts().empty())
-    log.info("The GGUF holds the text model only. format=merged keeps the vision half too");
 }
 
 }  // namespace burnish

@@ -20,12 +20,23 @@ ParameterTable list_exported(const ModelSpec& spec, const Checkpoint* checkpoint
     head.stored_name = embedding.stored_name;
     head.stored_type = embedding.stored_type;
   }
+  const bool is_tuned = adapter != nullptr && adapter->spec().tunes_tower();
+  const ParameterTable tower = checkpoint == nullptr                 ? list_tower_parameters(spec)
+                               : checkpoint->has_tower() || is_tuned ? checkpoint->tower()
+                                                                     : ParameterTable();
+  std::set<std::string_view> listed;
+  for (const Parameter& parameter : tower) {
+    table.emplace_back(parameter).role = Parameter::Role::kIdle;
+    listed.insert(parameter.name);
+  }
   if (checkpoint == nullptr) return table;
-  // No config that Burnish reads describes the idle tensors, so they are taken as they are found.
+  // No config that Burnish reads describes the other idle tensors, so they are taken as they are found.
   const Safetensors& files = checkpoint->files();
   for (const auto& [name, tensor] : files.tensors()) {
     const bool is_nf4_part = name.find(".weight.") != std::string::npos;
-    if (!is_idle_tensor(spec.idle_modules, name) || is_nf4_part || name.ends_with("position_ids")) continue;
+    if (!is_idle_tensor(spec.idle_modules, name) || is_nf4_part || name.ends_with("position_ids") ||
+        listed.contains(name))
+      continue;
     table.push_back({Parameter::Role::kIdle, name,
                      is_quantized(files, name) ? read_nf4_shape(files, name) : tensor.shape});
     checkpoint->find_storage(table.back());

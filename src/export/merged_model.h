@@ -12,8 +12,8 @@
 
 namespace burnish {
 
-// The model's table of parameters, with a head if the adapter unties that; and then the idle tensors, which
-// an export copies.
+// The model's table of parameters, with a head if the adapter unties that; and then, as idle tensors, the
+// vision tower and whatever else an export only copies.
 ParameterTable list_exported(const ModelSpec& spec, const Checkpoint* checkpoint, const PeftAdapter* adapter);
 
 struct MergedModel {

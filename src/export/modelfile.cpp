@@ -36,9 +36,11 @@ std::string gemma4_defaults(const ChatFormat& chat, const Log& log) {
 
 }  // namespace
 
-std::string ollama_modelfile(const std::string& gguf_name, const ChatFormat& chat,
+std::string ollama_modelfile(const std::vector<std::string>& gguf_names, const ChatFormat& chat,
                              const JsonFields& generation, const Log& log) {
-  std::string text = fmt::format("FROM ./{}\n\n", gguf_name);
+  std::string text;
+  for (const std::string& name : gguf_names) text += fmt::format("FROM ./{}\n", name);
+  text += "\n";
   if (!chat.is_for_chat) {
     text += "TEMPLATE \"\"\"{{ .Prompt }}\"\"\"\n\n";
   } else if (const std::optional<std::string> go_source = ollama_template(chat, log)) {

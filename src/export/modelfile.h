@@ -5,9 +5,9 @@
 
 namespace burnish {
 
-// What `ollama create` needs beside the GGUF file of this name: the chat template, the stop tokens, and the
-// sampling of the model's generation_config.json.
-std::string ollama_modelfile(const std::string& gguf_name, const ChatFormat& chat,
+// What `ollama create` needs beside the GGUF files of these names: the chat template, the stop tokens, and
+// the sampling of the model's generation_config.json.
+std::string ollama_modelfile(const std::vector<std::string>& gguf_names, const ChatFormat& chat,
                              const JsonFields& generation, const Log& log);
 
 // "Modelfile", or a name that starts as the GGUF's does if `folder` has one already that says something else.

@@ -2,16 +2,28 @@
 
 #include <algorithm>
 
+#include "model/vision/vision.h"
+
 namespace burnish {
+
+namespace {
+
+// A tile goes through the tower whole, so a pass has room for its tokens.
+GeneratorLimits with_room_for_images(GeneratorLimits limits, const Vision* vision) {
+  if (vision != nullptr) limits.pass_tokens = std::max(limits.pass_tokens, vision->demand.tile_tokens);
+  return limits;
+}
+
+}  // namespace
 
 Generator::Generator(Device& device, const Model& model, const GeneratorLimits& limits,
                      std::vector<const Adapter*> adapters)
     : model_(model),
       adapters_(std::move(adapters)),
-      limits_(limits),
-      cache_(device, model.spec, limits),
-      scheduler_(cache_, model.spec, limits),
-      runner_(device, model, cache_, limits) {}
+      limits_(with_room_for_images(limits, model.weights.vision)),
+      cache_(device, model.spec, limits_),
+      scheduler_(cache_, model.spec, limits_),
+      runner_(device, model, cache_, limits_) {}
 
 const Adapter* Generator::lane_of(const Adapter* adapter) const {
   return adapter != nullptr && !adapters_.empty() && adapter->has_only_pairs() ? nullptr : adapter;
@@ -31,28 +43,31 @@ void Generator::warm_up() {
 }
 
 // It must have room for that many tokens after its prompt.
-Sequence Generator::make_sequence(int64_t id, std::vector<TokenId> prompt, const GenerationOptions& options,
-                                  Random random, int64_t room) const {
+Sequence Generator::make_sequence(int64_t id, Prompt prompt, const GenerationOptions& options, Random random,
+                                  int64_t room) const {
   const int64_t length = std::ssize(prompt);
   if (length == 0 || length + room > limits_.sequence_tokens) {
     throw InputError("a prompt of {} tokens: expected at least 1, and fewer than {}", length,
                      limits_.sequence_tokens - room + 1);
   }
-  std::vector<TokenId> distinct = prompt;
+  std::vector<TokenId> distinct = prompt.ids;
   std::sort(distinct.begin(), distinct.end());
   distinct.erase(std::unique(distinct.begin(), distinct.end()), distinct.end());
   const Adapter* adapter = options.adapter.value_or(model_.adapter);
-  return {id, options, random, std::move(prompt), std::move(distinct), length, adapter, lane_of(adapter)};
+  Sequence sequence{
+      id,     options, random,          with_image_ids(prompt.ids, prompt.images), std::move(distinct),
+      length, adapter, lane_of(adapter)};
+  sequence.images = std::move(prompt.images);
+  return sequence;
 }
 
-void Generator::add(int64_t id, std::vector<TokenId> prompt, const GenerationOptions& options,
-                    Random random) {
+void Generator::add(int64_t id, Prompt prompt, const GenerationOptions& options, Random random) {
   Sequence sequence = make_sequence(id, std::move(prompt), options, random, 1);
   if (options.steering.grammar) sequence.place = options.steering.grammar->start();
   scheduler_.add(std::move(sequence));
 }
 
-void Generator::add(int64_t id, std::vector<TokenId> prompt, std::vector<std::vector<TokenId>> choices,
+void Generator::add(int64_t id, Prompt prompt, std::vector<std::vector<TokenId>> choices,
                     const GenerationOptions& options, Random random) {
   const int64_t longest = std::ssize(*std::ranges::max_element(choices, {}, &std::vector<TokenId>::size));
   scorers_.emplace(
@@ -151,8 +166,8 @@ void Generator::reset() {
   runner_.forget();
 }
 
-std::vector<Completion> Generator::complete(std::span<const std::vector<TokenId>> prompts,
-                                            const GenerationOptions& options, const TokenListener& listener) {
+std::vector<Completion> Generator::complete(std::span<const Prompt> prompts, const GenerationOptions& options,
+                                            const TokenListener& listener) {
   reset();
   std::vector<Completion> completions(prompts.size());
   for (int64_t i = 0; i < std::ssize(prompts) && options.max_new_tokens > 0; ++i)

@@ -37,13 +37,13 @@ class Generator {
   Generator& operator=(const Generator&) = delete;
 
   // All at once, after a reset. For several samples of a prompt, repeat it.
-  std::vector<Completion> complete(std::span<const std::vector<TokenId>> prompts,
-                                   const GenerationOptions& options, const TokenListener& listener = {});
+  std::vector<Completion> complete(std::span<const Prompt> prompts, const GenerationOptions& options,
+                                   const TokenListener& listener = {});
 
   // Or a pass at a time. `id` is the caller's name for the sequence, which is removed after its last draw.
-  void add(int64_t id, std::vector<TokenId> prompt, const GenerationOptions& options, Random random);
+  void add(int64_t id, Prompt prompt, const GenerationOptions& options, Random random);
   // The same for an answer that is one of the choices, of which none is empty. See ChoiceScorer.
-  void add(int64_t id, std::vector<TokenId> prompt, std::vector<std::vector<TokenId>> choices,
+  void add(int64_t id, Prompt prompt, std::vector<std::vector<TokenId>> choices,
            const GenerationOptions& options, Random random);
   // At most one draw for each id.
   std::vector<Draw> step();
@@ -66,8 +66,8 @@ class Generator {
 
  private:
   const Adapter* lane_of(const Adapter* adapter) const;
-  Sequence make_sequence(int64_t id, std::vector<TokenId> prompt, const GenerationOptions& options,
-                         Random random, int64_t room) const;
+  Sequence make_sequence(int64_t id, Prompt prompt, const GenerationOptions& options, Random random,
+                         int64_t room) const;
   void start_choices();
   void require_finite(TokenId token) const;
   Draw accept(Sequence& sequence, const Runner::Drawn& drawn);

@@ -42,7 +42,8 @@ void Runner::add_chunk(const Chunk& chunk, bool penalizes, Inputs& inputs) const
   }
   batch.add_segment(std::span(sequence.tokens).subspan(chunk.first, chunk.count),
                     {.position = static_cast<int32_t>(chunk.first),
-                     .sequence_length = static_cast<int32_t>(sequence.length())});
+                     .sequence_length = static_cast<int32_t>(sequence.length())},
+                    -1, sequence.images);
   for (size_t pool = 0; pool < cache_.pools(); ++pool) {
     const std::vector<int32_t>& pages = sequence.holding.tables[pool].pages;
     CachePlaces& places = batch.places[pool];
@@ -124,7 +125,7 @@ std::vector<TokenId> Runner::draw(const Model& model, const Inputs& inputs) {
   const int64_t draws = std::ssize(inputs.uniforms);
   const Pass pass{.device = device_,
                   .model = model,
-                  .batch = upload_batch(device_, inputs.batch),
+                  .batch = model.upload(device_, inputs.batch),
                   .cache = cache_.layers(),
                   .rounded = device_.is_widened() || model.adapter != rounded_adapter_ ? nullptr : &rounded_,
                   .mixed = inputs.mixed,

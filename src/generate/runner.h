@@ -56,7 +56,7 @@ class Runner {
     std::vector<Group> groups;
     std::vector<std::pair<int64_t, const Sequence*>> for_host;  // the draws that need their logits there
 
-    bool only_decodes() const { return batch.tokens.size() == uniforms.size(); }
+    bool only_decodes() const { return batch.tokens.size() == uniforms.size() && batch.images.empty(); }
   };
 
   // In fp16 every chunk draws, because its last row shows any overflow that later rows would see.

@@ -16,6 +16,13 @@ const Chunk* find_twin(const Sequence& sequence, PageName root, std::span<const 
   return found == planned.end() ? nullptr : &*found;
 }
 
+// Where a chunk must end, if not at `limit`: an image's tokens may all see each other, and come from one trip
+// through the tower.
+int64_t end_outside_images(const Sequence& sequence, int64_t limit) {
+  const auto run = std::ranges::upper_bound(sequence.images, limit, {}, &ImageRun::end);
+  return run != sequence.images.end() ? std::min<int64_t>(limit, run->first) : limit;
+}
+
 }  // namespace
 
 void Scheduler::remove(int64_t id, std::optional<size_t> choice) {
@@ -107,8 +114,9 @@ std::vector<Chunk> Scheduler::plan_pass() {
     sequence->last_pass = passes_;
     const int64_t first = sequence->holding.tokens;
     const int64_t shared = cache_.shared_tokens(sequence->prompt_tokens);
-    const int64_t end =
-        std::min(cache_.has_states() && first < shared ? shared : sequence->length(), first + room);
+    const int64_t end = std::min(cache_.has_states() && first < shared ? shared : sequence->length(),
+                                 end_outside_images(*sequence, first + room));
+    if (end <= first) break;
     if (!make_room(sequence, end)) break;
     cache_.extend(sequence->holding, std::span(sequence->tokens).first(end));
     chunks.push_back(

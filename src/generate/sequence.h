@@ -46,7 +46,7 @@ struct Sequence {
   int64_t id = 0;
   GenerationOptions options;
   Random random;
-  std::vector<TokenId> tokens;
+  std::vector<TokenId> tokens;    // as with_image_ids gives them, so that only like images share pages
   std::vector<TokenId> distinct;  // the tokens, sorted, each once
   int64_t prompt_tokens = 0;
   const Adapter* adapter = nullptr;
@@ -55,6 +55,7 @@ struct Sequence {
   grammar::Matcher::Place place;
   CacheHolding holding;
   int64_t last_pass = 0;  // that it was in
+  ImageRuns images;
 
   int64_t length() const { return std::ssize(tokens); }
   std::span<const TokenId> drawn() const { return std::span(tokens).subspan(prompt_tokens); }

@@ -107,6 +107,8 @@ Server::~Server() {
 
 std::string Server::url() const { return listener_->url; }
 
+void Server::limit_bodies(uint64_t bytes) { listener_->all.limits.body_bytes = bytes; }
+
 void Server::start(Handlers handlers) {
   listener_->all.handlers = std::move(handlers);
   boost::system::error_code error;

@@ -74,6 +74,8 @@ class Server {
 
   // "http://127.0.0.1:8000"
   std::string url() const;
+  // Before it starts.
+  void limit_bodies(uint64_t bytes);
   void start(Handlers handlers);
   // Once it returns, no request reaches the handlers. Those that have may still be answered.
   void stop_accepting();

@@ -30,6 +30,7 @@ ExportSource::ExportSource(const ModelOptions& model, const JobCallbacks& callba
   prompting = read_prompting(source.adapter.value_or(repository.folder()));
   trained_rows = read_notes(source.adapter.value_or(repository.folder())).raw("trained_rows");
   if (text && !text->chat_template.has_trained_defaults()) text->keep_template_as_trained({}, prompting);
+  if (text) text->keep_images_as_trained(prompting);
   if (const Json stops = prompting.value("generation.stop", Json()); !stops.empty()) {
     const auto all = stops.is_array() ? stops : Json::array({stops});
     generation["stop_strings"] = Json::array();

@@ -14,10 +14,16 @@ namespace {
 KernelNeeds kernel_needs(const ModelSpec& spec) {
   const std::vector<AttentionSpec> attention = spec.mixers<AttentionSpec>();
   std::set<int64_t> head_sizes;
-  for (const AttentionSpec& layer : attention) head_sizes.insert(layer.head_size);
+  std::set<int64_t> two_way;
+  for (const AttentionSpec& layer : attention) {
+    head_sizes.insert(layer.head_size);
+    if (layer.is_two_way) two_way.insert(layer.head_size);
+  }
+  if (spec.vision) two_way.insert(spec.vision->blocks.attention().head_size);
   return {{head_sizes.begin(), head_sizes.end()},
           attention.size() < spec.layers.size(),
-          spec.experts() != nullptr};
+          spec.experts() != nullptr,
+          {two_way.begin(), two_way.end()}};
 }
 
 }  // namespace
@@ -83,6 +89,7 @@ bool LoadedModel::has_four_bit_base() const {
 void LoadedModel::take_notes(const std::optional<fs::path>& adapter) {
   prompting_ = read_prompting(adapter.value_or(repository_.folder()));
   trained_rows_ = read_notes(adapter.value_or(repository_.folder())).raw("trained_rows");
+  if (text_) text_->keep_images_as_trained(prompting_);
   record_ = adapter ? record_of_adapter(*adapter) : std::nullopt;
 }
 
@@ -93,10 +100,12 @@ void LoadedModel::record_trained_rows(Json note, fs::path run) {
 
 void LoadedModel::adopt_tokenizer(const fs::path& folder) {
   text_ = load_text_files({.tokenizer = folder}, repository_, {});
+  text_->keep_images_as_trained(prompting_);
 }
 
 void LoadedModel::record_prompting(Json prompting, const std::optional<TemplateNeeds>& needs) {
   prompting_ = std::move(prompting);
+  if (text_) text_->keep_images_as_trained(prompting_);
   if (text_ && needs) text_->keep_template_as_trained(*needs, prompting_);
 }
 
@@ -124,6 +133,10 @@ WeightSource LoadedModel::weight_source(bool quantize) const {
           .has_matrices = !is_fully_tuned()};
 }
 
+int LoadedModel::threads() const {
+  return options_.backend.threads > 0 ? options_.backend.threads : usable_cores();
+}
+
 void LoadedModel::load() {
   open_weights();
   if (has_matrices_ == is_fully_tuned()) {
@@ -140,12 +153,14 @@ void LoadedModel::load() {
     const MemoryTally needed =
         dry_run(*backend_, [&](Device& device) { const Weights counted(device, spec_, source); });
     auto memory = std::make_unique<Device>(*backend_, needed.total());
-    source.threads = options_.backend.threads > 0 ? options_.backend.threads : usable_cores();
+    source.threads = threads();
     source.progress = callbacks_.phase("Loading weights");
     weights_.emplace(*memory, spec_, source);
     weights_memory_ = std::move(memory);
   }
+  load_vision();
   if (adapter_spec_ && !adapter_) load_adapter();
+  if (teaching_) teacher_->load_vision();
   if (teacher_ != nullptr && !teaching_) {
     if (ranks().is_linked())
       require_same_on_all(ranks(), {{"the teacher", teacher_->identity()}}, "Give every host the same files");
@@ -158,13 +173,19 @@ void LoadedModel::load() {
 
 uint64_t LoadedModel::loaded_bytes() const {
   return (weights_ ? weights_memory_->peak().total() : 0) + (adapter_ ? adapter_memory_->peak().total() : 0) +
+         (vision_ ? vision_memory_->peak().total() : 0) +
          (teacher_ != nullptr ? teacher_->loaded_bytes() : 0);
 }
 
 void LoadedModel::count(Device& device, const Savings& savings, const Job& job) const {
   const AdapterSpec* lora =
       savings.other_adapter == nullptr && adapter_spec_ ? &*adapter_spec_ : savings.other_adapter;
-  const Weights weights(device, spec_, weight_source(options_.quantize || savings.quantize));
+  Weights weights(device, spec_, weight_source(options_.quantize || savings.quantize));
+  std::optional<Vision> vision;
+  if (image_demand_ || vision_) {
+    weights.vision = &vision.emplace(device, spec_, checkpoint_ ? &*checkpoint_ : nullptr);
+    vision->demand = image_demand_;
+  }
   std::optional<Adapter> adapter;
   if (lora != nullptr) adapter.emplace(device, spec_, *lora, ranks());
   const Model counted{weights.spec, weights, adapter ? &*adapter : nullptr};

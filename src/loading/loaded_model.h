@@ -7,7 +7,7 @@
 
 #include "loading/adapter_base.h"
 #include "loading/model_options.h"
-#include "model/pass.h"
+#include "model/vision/vision.h"
 
 namespace burnish {
 
@@ -85,6 +85,22 @@ class LoadedModel {
   // not. Full tuning keeps no base.
   bool claim_new_adapter() { return std::exchange(adapter_is_new_, false); }
 
+  // ---- Images. The tower is planned for and loaded only once a job expects some.
+
+  std::string why_no_images() const;  // empty if it takes them
+  bool takes_images() const { return why_no_images().empty(); }
+  // Adds to the job's demand, or throws an InputError. With `data`, a frozen tower's outputs are kept on
+  // disk.
+  void expect_images(const ImageDemand& demand, const DataOptions* data = nullptr);
+  // The same for images that are not known yet, in a sequence of at most that many tokens.
+  void expect_any_images(const DataOptions& shaping, int64_t most_tokens);
+  // For a plan without a tokenizer: the same, if the rows have any.
+  void expect_images_of(const DataSources& sources);
+  void forget_images();
+  const ImageDemand& image_demand() const { return image_demand_; }
+  // What images take of the host's memory, in a pass of that many tokens.
+  uint64_t image_bytes_on_host(int64_t pass_tokens) const;
+
   // Null unless it is being Taught. All that follows then covers the teacher too.
   LoadedModel* teacher() const { return teacher_; }
 
@@ -132,6 +148,8 @@ class LoadedModel {
 
   void take_notes(const std::optional<fs::path>& adapter);
   void load_adapter();
+  void load_vision();
+  int threads() const;
   void take_stored(PeftAdapter stored);
   void set_tables(int64_t vocabulary, const StoredTables& given);
   void forget_adapter();
@@ -162,6 +180,10 @@ class LoadedModel {
   std::unique_ptr<Device> weights_memory_;
   std::optional<Weights> weights_;
   bool has_matrices_ = true;  // of those weights
+  ImageDemand image_demand_;
+  FeatureCacheOptions feature_cache_;
+  std::unique_ptr<Device> vision_memory_;
+  std::unique_ptr<Vision> vision_;
   std::unique_ptr<Device> adapter_memory_;
   std::optional<Adapter> adapter_;
 

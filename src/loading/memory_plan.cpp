@@ -124,6 +124,19 @@ Json most_frugal(const Ranks& ranks, const MemoryPlan& plan, const Json& choices
                                     [](const Json& one) { return one["bytes"].get<uint64_t>(); }))["choices"];
 }
 
+std::string describe_image_cost(const ImageDemand& images) {
+  const int64_t tiles = divide_up(images.image_tokens, images.tile_tokens);
+  return phrase("An image takes up to {}{}, which @data.max_image_tokens bounds",
+                counted(images.image_tokens, "token"), tiles > 1 ? fmt::format(" in {} tiles", tiles) : "");
+}
+
+void add_image_cost(const ImageDemand& images, Json& plan) {
+  if (images)
+    plan["images"] = {{"tokens", images.image_tokens},
+                      {"tile_tokens", images.tile_tokens},
+                      {"bounded_by", "data.max_image_tokens"}};
+}
+
 Json mesh_to_json(const Mesh& mesh) { return {{"dp", mesh.dp}, {"fsdp", mesh.fsdp}, {"tp", mesh.tp}}; }
 
 std::string describe_shortfall(const MemoryPlan& plan, const LoadedModel& model,
@@ -136,7 +149,7 @@ std::string describe_shortfall(const MemoryPlan& plan, const LoadedModel& model,
     shares.push_back(fmt::format("and besides {} of the host's {}", format_bytes(plan.tensors.on_host),
                                  format_bytes(plan.host_budget)));
   const bool limited = model.options().memory_limit == plan.budget;
-  return fmt::format("{} needs {} ({}), and {} {}. {}",
+  return fmt::format("{} needs {} ({}), and {} {}. {}{}",
                      model.ranks().mesh().size() > 1 ? "each rank" : "the job", format_bytes(plan.total()),
                      join(shares),
                      limited                                ? "memory_limit is"
@@ -146,7 +159,8 @@ std::string describe_shortfall(const MemoryPlan& plan, const LoadedModel& model,
                                                             : "the GPU has free",
                      format_bytes(plan.budget),
                      remedies.empty() ? "Use a smaller model or rank, or more memory"
-                                      : "It fits with " + join(remedies, ", or with "));
+                                      : "It fits with " + join(remedies, ", or with "),
+                     model.image_demand() ? ". " + describe_image_cost(model.image_demand()) : "");
 }
 
 }  // namespace burnish

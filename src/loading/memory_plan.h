@@ -41,6 +41,9 @@ MemoryPlan start_memory_plan(const LoadedModel& model, bool dry_run);
 Json most_frugal(const Ranks& ranks, const MemoryPlan& plan, const Json& choices);
 
 Json mesh_to_json(const Mesh& mesh);
+// A sentence without its stop, for a job that has images; and the same in a plan's JSON, for any.
+std::string describe_image_cost(const ImageDemand& images);
+void add_image_cost(const ImageDemand& images, Json& plan);
 
 // "the job needs 9.10 GiB, and 6.00 GiB is free", with each category's share and the `remedies`.
 std::string describe_shortfall(const MemoryPlan& plan, const LoadedModel& model,

@@ -14,7 +14,8 @@ constexpr const char* kWholeWeights = "model.safetensors";
 constexpr const char* kWeightsIndex = "model.safetensors.index.json";
 constexpr std::array kTokenizerFiles = {"tokenizer.json", "tokenizer_config.json", "special_tokens_map.json"};
 
-TextFiles load_text_from(Repository& repository, const ModelSource& source, const Log& log) {
+TextFiles load_text_from(Repository& repository, Repository& model, const ModelSource& source,
+                         const Log& log) {
   if (!repository.is_local()) repository.require("tokenizer.json");
   repository.find("config.json");  // some tokenizers take their BOS and EOS from it
   for (const char* file : kTokenizerFiles) repository.find(file);
@@ -23,7 +24,12 @@ TextFiles load_text_from(Repository& repository, const ModelSource& source, cons
   // With new tokens it is read again, and what there is to say of it may be different.
   TextFiles text = read_text_files(repository.folder(), source, source.new_tokens.empty() ? log : Log());
   if (text.chat_template.is_fallback()) repository.require_known_absence("chat_template.jinja");
-  return with_new_tokens(std::move(text), source, log);
+  text = with_new_tokens(std::move(text), source, log);
+  if (source.reads_model) text.images = read_image_files(model, text.tokenizer);
+  if (const std::optional<ImageProcessor>& processor = text.images.processor)
+    text.chat_template =
+        text.chat_template.showing_images(processor->marker, processor->part, text.tokenizer);
+  return text;
 }
 
 // A tokenizer_config.json that gives the same tokens and template wherever it is put.
@@ -97,7 +103,13 @@ void TextFiles::keep_template_as_trained(const TemplateNeeds& needs, const Json&
       system.is_string() ? std::optional(system.get<std::string>()) : std::nullopt, tokenizer);
 }
 
+void TextFiles::keep_images_as_trained(const Json& prompting) {
+  const Json bound = prompting.value("data.max_image_tokens", Json());
+  images.trained_bound = bound.is_number_integer() ? std::optional(bound.get<int64_t>()) : std::nullopt;
+}
+
 void TextFiles::save(const fs::path& target) const {
+  images.save(target);
   for (const char* file : kTokenizerFiles) {
     if (fs::exists(folder / file)) write_copy(target / file, folder / file);
   }
@@ -145,7 +157,7 @@ std::optional<TextFiles> load_text_files(const ModelSource& source, Repository& 
   if (source.tokenizer || (source.adapter && fs::exists(*source.adapter / "tokenizer.json"))) {
     Repository other =
         open_repository(source.tokenizer ? *source.tokenizer : source.adapter->string(), "main", callbacks);
-    return load_text_from(other, source, callbacks.log);
+    return load_text_from(other, model, source, callbacks.log);
   }
   // A tokenizer in a form that is not read gets the tokenizer's own explanation.
   if (model.is_local() && !model.has("tokenizer.json") && !model.has("tokenizer.model") &&
@@ -154,7 +166,7 @@ std::optional<TextFiles> load_text_files(const ModelSource& source, Repository& 
       throw InputError("@model.new_tokens needs a tokenizer, and the model has none. Set @model.tokenizer");
     return std::nullopt;
   }
-  return load_text_from(model, source, callbacks.log);
+  return load_text_from(model, model, source, callbacks.log);
 }
 
 RowEncoder row_encoder(const std::optional<TextFiles>& text, int64_t vocabulary, const DataOptions& options) {
@@ -163,7 +175,7 @@ RowEncoder row_encoder(const std::optional<TextFiles>& text, int64_t vocabulary,
   for (const char* file : kTokenizerFiles) {
     if (fs::exists(text->folder / file)) files.push_back(text->folder / file);
   }
-  return {text->tokenizer, text->chat_template, vocabulary, options, files};
+  return {text->tokenizer, text->chat_template, vocabulary, options, files, text->images};
 }
 
 std::vector<RowEncoder> row_encoders(const std::optional<TextFiles>& text, int64_t vocabulary,

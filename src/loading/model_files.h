@@ -7,6 +7,7 @@
 #include "data/row_encoder.h"
 #include "hub/repository.h"
 #include "loading/callbacks.h"
+#include "loading/image_files.h"
 #include "text/chat_template.h"
 #include "text/tokenizer.h"
 
@@ -24,6 +25,7 @@ struct ModelSource {
   bool has_own_system = false;           // the job has its own system message, or wants none
   bool announces_plain_template = true;  // Python's tokenizer gets one only when a trainer needs it
   std::vector<std::string> new_tokens;
+  bool reads_model = true;  // beside a tokenizer of its own, for how it takes images
 };
 
 struct TextFiles {
@@ -32,12 +34,15 @@ struct TextFiles {
   ChatTemplate chat_template;
   bool was_trained_on_template = false;
   std::shared_ptr<const ScratchFolder> own_folder;  // which `folder` is, once tokens have been added
+  ImageFiles images;
 
   // A stand-in that the model has never seen, and that is not saved.
   bool has_idle_template() const { return chat_template.is_fallback() && !was_trained_on_template; }
   // From now on the template does by itself what training asked of it. `prompting` is the adapter's record.
   void keep_template_as_trained(const TemplateNeeds& needs, const Json& prompting);
-  // Writes what Transformers needs to read text as this does.
+  // Likewise for the size of images.
+  void keep_images_as_trained(const Json& prompting);
+  // Writes what Transformers needs to read text and images as this does.
   void save(const fs::path& target) const;
 };
 

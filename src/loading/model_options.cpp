@@ -80,6 +80,10 @@ void declare_lora_keys(Keys& key, LoraOptions& lora) {
   key("model.lora_alpha_pattern", size_pattern(lora.alpha_pattern, false), "", kFixedInRun | kOpenMap);
   key("model.use_rslora", lora.rank_stabilized, "scale by alpha / sqrt(rank)", kFixedInRun);
   key("model.use_dora", lora.is_decomposed, "also train the magnitude of each adapted row", kFixedInRun);
+  key("model.tune_vision", lora.tunes_vision, "also put LoRA on the vision tower and its projector",
+      kFixedInRun);
+  key("model.lora_vision_targets", or_null(lora.vision_targets),
+      "its modules that get LoRA, as in [mlp]; null: all", kFixedInRun);
   key("model.modules_to_save", or_null(lora.saved_names), "trained whole, as in [embed_tokens,lm_head]",
       kFixedInRun);
   key("model.ensure_weight_tying", lora.keeps_tie,

@@ -36,6 +36,8 @@ void declare_step_keys(Keys& key, TrainingOptions& training) {
       "a step takes this many rows, times the next key, for each data-parallel rank");
   key("training.gradient_accumulation_steps", whole(accumulation, 1, 1 << 20));
   training.rows_per_step = training.micro_batch * accumulation;
+  key("training.neftune_noise_alpha", shown_whole(number(training.noise_alpha, 0, 1e6)),
+      "NEFTune: the scale of the noise that training adds to embeddings, such as 5");
   key("training.router_aux_loss_coef", shown_whole(number(training.balance_weight, 0, 1e6)),
       "the weight of the loss that spreads a micro-batch's tokens over the experts");
   key("training.num_epochs", shown_whole(above_zero(training.epochs, 1e6)), "may be a fraction");

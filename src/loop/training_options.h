@@ -34,6 +34,7 @@ struct TrainingOptions {
   int64_t rows_per_step = 8;  // for each data rank, until the run settles it for them all
   int64_t micro_batch = 8;    // in rows
   double balance_weight = 0;  // of the experts' balancing loss
+  double noise_alpha = 0;     // NEFTune's
   double epochs = 1;
   std::optional<int64_t> max_steps;
   std::optional<bool> recompute;         // by default, only if needed

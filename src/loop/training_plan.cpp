@@ -107,13 +107,13 @@ struct PlanSearch {
     // A step's batches are all made at once, from its rows' ids and labels, in vectors that may be half
     // empty.
     // GRPO keeps about as much again, and on every rank the whole step's.
-    const int64_t bytes_per_token = demand.whole_group > 0 ? 128 : 72;
+    const int64_t bytes_per_token = demand.whole_group > 0 ? 168 : 112;
     TrainingPlan plan{pass, generator, start};
     if (model.backend().shares_host_memory())
       plan.memory.runtime +=
           (demand.whole_group > 0 ? demand.bounds.largest_step : largest_share(model, demand.bounds)) *
               bytes_per_token +
-          (choices.profile ? Profiler::kTraceBytes : 0);
+          (choices.profile ? Profiler::kTraceBytes : 0) + model.image_bytes_on_host(pass.tokens);
     plan.memory.tensors = model.measure(
         [&](Device& device, const Model& counted) { rehearse(device, counted, plan); }, savings);
     return plan;

@@ -30,7 +30,8 @@ TrainingDryRun::TrainingDryRun(const LoadedModel& model, int64_t step_count, Tra
       device(model.backend().name()),
       mesh(model.ranks().mesh()),
       steps(step_count),
-      plan(std::move(chosen)) {}
+      plan(std::move(chosen)),
+      images(model.image_demand()) {}
 
 Json TrainingDryRun::to_json() const {
   Json json = {{"parameters", parameters},
@@ -39,6 +40,7 @@ Json TrainingDryRun::to_json() const {
                {"mesh", mesh_to_json(mesh)},
                {"steps", steps}};
   json.update(plan.choices_to_json());
+  add_image_cost(images, json);
   json.update({{"memory", plan.memory.to_json()},
                {"budget_bytes", plan.memory.budget},
                {"fits", plan.memory.fits()}});

@@ -17,6 +17,7 @@ struct TrainingDryRun {
   Mesh mesh;
   int64_t steps;
   TrainingPlan plan;
+  ImageDemand images;
 
   Json to_json() const;
 };

@@ -111,6 +111,9 @@ class TrainingRun {
               counted(task_.rows, task_.splits_rows ? "example" : "row"), task_.scored_rows,
               format_bytes(plan_.memory.total()), plan_.pass.recompute ? ", recomputing" : "",
               model_.backend().description());
+    if (model_.image_demand()) log_.info("{}", describe_image_cost(model_.image_demand()));
+    if (options_.lora.tunes_vision && !model_.image_demand())
+      log_.warn("no row has an image, so the tower's share of the adapter is not trained");
     log_.debug("{}", dump_json(TrainingDryRun(model_, task_.schedule.steps, plan_).to_json()));
     model_.load();
   }
@@ -170,7 +173,8 @@ class TrainingRun {
     Device device(profiler_ ? *profiler_ : model_.backend(), plan_.memory.job_bytes());
     const std::unique_ptr<Objective> objective = task_.objective(device, plan_, folder_);
     Trainer trainer(device, model_.model(), *objective,
-                    {plan_.pass, options_.optimizer, task_.schedule, options_.seed, options_.balance_weight});
+                    {plan_.pass, options_.optimizer, task_.schedule, options_.seed, options_.balance_weight,
+                     options_.noise_alpha});
     resumption_ ? restore(device, trainer) : measure_start(device);
     // No rank can save sharded parameters alone, so all must come to the end of a step before any stops.
     std::optional<DeferredSignals> deferred;
@@ -512,6 +516,7 @@ TrainingDryRun dry_run_training(LoadedModel& model, TrainingJob& job, const JobC
   options.held_out = without_cache_writes(options.held_out);
   const RunStart start = settle_start(model, options, callbacks);
   if (!model.text() && !model.has_local_weights()) {
+    model.expect_images_of(options.data);
     const auto [steps, demand] = job.guess(model, callbacks);
     return {model, steps, fit_training(model, demand, options.plan_choices(), true)};
   }

@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "base/strings.h"
 #include "formats/nf4_files.h"
+#include "model/vision/spec.h"
 
 namespace burnish {
 namespace {
@@ -42,18 +43,24 @@ std::vector<std::byte> mean_row(const StoredTensor& table) {
   return bytes;
 }
 
-bool lies_in(std::string_view name, std::string_view module) {
-  return fmt::format(".{}", name).find(fmt::format(".{}.", module)) != std::string::npos;
-}
-
 }  // namespace
 
+bool lies_in(std::string_view name, std::string_view module) {
+  return fmt::format(".{}.", name).find(fmt::format(".{}.", module)) != std::string::npos;
+}
+
 std::optional<std::string_view> other_part_of(std::string_view name) {
-  for (const std::string_view part : {"vision_tower", "multi_modal_projector", "visual", "embed_vision",
-                                      "vision_embedder", "audio_tower", "embed_audio", "mtp"}) {
+  for (const std::string_view part :
+       {"vision_tower", "multi_modal_projector", "visual", "embed_vision", "vision_embedder", "vision_model",
+        "connector", "audio_tower", "embed_audio", "mtp"}) {
     if (lies_in(name, part)) return part;
   }
   return std::nullopt;
+}
+
+bool is_of_vision(std::string_view name) {
+  const std::optional<std::string_view> part = other_part_of(name);
+  return part && part != "mtp" && part->find("audio") == std::string_view::npos;
 }
 
 bool is_idle_tensor(std::span<const std::string> idle_modules, std::string_view name) {
@@ -67,8 +74,8 @@ Checkpoint::Checkpoint(std::span<const fs::path> files, std::string name, ModelS
   spec.vocabulary = spec.stored_vocabulary.value_or(spec.vocabulary);
   // Versions of Transformers differ in the decoder's prefix. The tensor after the embedding shows which.
   const std::string first = list_parameters(spec)[1].module + ".weight";
-  for (const std::string prefix :
-       {"model.", "language_model.model.", "model.language_model.", "language_model.", ""}) {
+  for (const std::string prefix : {"model.", "language_model.model.", "model.language_model.",
+                                   "model.text_model.", "language_model.", ""}) {
     if (files_.find(prefix + first) != nullptr) spec.module_prefix = prefix;
   }
   const bool tied = std::exchange(spec.tied_head, false) || spec.ties_if_headless;
@@ -86,6 +93,27 @@ Checkpoint::Checkpoint(std::span<const fs::path> files, std::string name, ModelS
                have_same_bytes(*stored_embedding, *stored_head)))
     parameters_.pop_back();
   for (Parameter& parameter : parameters_) find_storage(parameter);
+  find_tower(list_tower_parameters(spec));
+}
+
+void Checkpoint::find_tower(ParameterTable tower) try {
+  std::map<std::string, std::string> stored_names;
+  for (const auto& [name, tensor] : files_.tensors()) {
+    if (!tower.empty() && is_of_vision(name)) stored_names[tower_name(name)] = name;
+  }
+  for (Parameter& parameter : tower) {
+    if (const auto found = stored_names.find(tower_name(parameter.name)); found != stored_names.end())
+      parameter.name = parameter.stored_name = found->second;
+    find_storage(parameter);
+  }
+  tower_ = std::move(tower);
+} catch (const InputError& error) {
+  tower_fault_ = error.what();
+}
+
+const ParameterTable& Checkpoint::tower() const {
+  if (!has_tower()) throw InputError("{}", tower_fault_);
+  return tower_;
 }
 
 void Checkpoint::find_storage(Parameter& parameter) const {
@@ -132,10 +160,11 @@ const StoredTensor& Checkpoint::tensor(const Parameter& parameter) const {
 }
 
 const Parameter& Checkpoint::own(const Parameter& parameter) const {
-  const auto found = std::ranges::find_if(parameters_, [&](const Parameter& one) {
+  const ParameterTable& table = parameter.is_of_tower ? tower() : parameters_;
+  const auto found = std::ranges::find_if(table, [&](const Parameter& one) {
     return one.role == parameter.role && one.module == parameter.module;
   });
-  return found != parameters_.end() ? *found : parameters_.front();
+  return found != table.end() ? *found : parameters_.front();
 }
 
 void Checkpoint::resize_tables(int64_t vocabulary, const StoredTables& given) {

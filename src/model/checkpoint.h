@@ -20,6 +20,10 @@ class Checkpoint {
   const Safetensors& files() const { return files_; }
   const ParameterTable& parameters() const { return parameters_; }
 
+  // Likewise for list_tower_parameters. A checkpoint that lacks any of them still serves for text, so that
+  // is an InputError only here.
+  const ParameterTable& tower() const;
+  bool has_tower() const { return !tower_.empty(); }
   // Sets the parameter's stored type or blocks. Throws an InputError if it is missing or has another shape.
   void find_storage(Parameter& parameter) const;
   const StoredTensor& tensor(const Parameter& parameter) const;
@@ -42,15 +46,23 @@ class Checkpoint {
   void warn_of_unused(const Log& log) const;
 
  private:
+  void find_tower(ParameterTable tower);
+
   Safetensors files_;
   std::string name_;
   std::vector<std::string> idle_modules_;
   ParameterTable parameters_;
+  ParameterTable tower_;
+  std::string tower_fault_;
   std::map<std::string, StoredTensor> resized_;  // by stored name
 };
 
+// Whether `module` is a part of the path `name`, or several in a row.
+bool lies_in(std::string_view name, std::string_view module);
 // The tower for images or sound, or the layers that draft further tokens, if a tensor belongs to one.
 std::optional<std::string_view> other_part_of(std::string_view name);
+// Whether it belongs to one of those that images pass through.
+bool is_of_vision(std::string_view name);
 // Whether text never passes through a tensor: it is of another part, or of one of a ModelSpec's idle modules.
 bool is_idle_tensor(std::span<const std::string> idle_modules, std::string_view name);
 

@@ -3,37 +3,14 @@
 #include "model/embedding.h"
 
 namespace burnish {
-namespace {
 
-RoundedParameters round_parameters(Device& device, const Tensor& exact) {
-  const RoundedParameters rounded(device, exact);
-  rounded.refresh(device);
-  return rounded;
-}
-
-// They lie side by side. Absent if it has none.
-Tensor parameters_of(const LayerWeights& layer, const Adapter* adapter) {
-  Tensor all{.rows = 1};
-  const auto add = [&](size_t linear) {
-    const LinearAdapter* lora = adapter != nullptr ? adapter->find(linear) : nullptr;
-    if (lora == nullptr) return;
-    all.address = all ? std::min(all.address, lora->downs.address) : lora->downs.address;
-    for (const LoraPair& pair : lora->pairs) all.stride = all.columns += pair.down.size() + pair.up.size();
-  };
-  for (const auto& entry : layer.linears) add(entry.second.index);
-  for (const auto& entry : layer.experts) add(entry.second.index);
-  return all;
-}
-
-}  // namespace
-
-Decoder::Decoder(const Pass& pass, Keep keep) : pass_(pass) {
+Decoder::Decoder(const Pass& pass, Keep keep) : pass_(pass), images_(pass, keep) {
   Device& device = pass.device;
   // A pass that saves memory has none for a copy of the whole adapter.
   if (pass.rounded != nullptr) {
     rounded_ = *pass.rounded;
   } else if (keep == Keep::kEverything) {
-    rounded_ = round_parameters(device, pass.model.pair_parameters());
+    rounded_.emplace(device, pass.model.pair_parameters()).refresh(device);
   }
   const ModelSpec& spec = pass.model.spec;
   const int64_t tokens = pass.batch.tokens.rows;
@@ -42,6 +19,9 @@ Decoder::Decoder(const Pass& pass, Keep keep) : pass_(pass) {
   output_ = device.tensor(pass.batch.target_rows.rows, spec.hidden);
   Tensor x = device.tensor(tokens, spec.hidden);
   embed(pass, x);
+  if (pass.noise_alpha > 0)
+    device.run(op::AddNoise{pass.batch.origins, pass.dropout->fork(~0), pass.noise_alpha, x});
+  images_.embed(x);
   pass.model.shards().begin(Walk::kForward);
   for (size_t layer = 0; layer < spec.layers.size(); ++layer) {
     // A layer reads all of x before it writes y, so y may be x wherever x need not be kept.
@@ -60,6 +40,7 @@ Decoder::Decoder(const Pass& pass, Keep keep) : pass_(pass) {
       const auto scope = device.scope();
       run();
     }
+    images_.add_after(layer, y);
     if (pass.probe) pass.probe(layer, y);
     inputs_.push_back(x);
     x = y;
@@ -71,18 +52,9 @@ void Decoder::link_layers(Keep keep) {
   Device& device = pass_.device;
   const ModelSpec& spec = pass_.model.spec;
   const int64_t tokens = pass_.batch.tokens.rows;
-  for (size_t i = 0; i < spec.ropes.size(); ++i) {
-    const RopeSpec& rope = spec.ropes[i];
-    const Tensor& frequencies = pass_.model.weights.rope_frequencies[i];
-    const auto make = [&](float growth) {
-      const Tensor angles = device.tensor(tokens, 2 * frequencies.columns);
-      device.run(op::RotaryAngles{pass_.batch.origins, frequencies, rope.long_after, rope.scale, angles,
-                                  growth, rope.growth_period});
-      return angles;
-    };
-    const Tensor plain = make(0);
-    links_.angles.push_back({rope.query_growth == 0 ? plain : make(rope.query_growth), plain});
-  }
+  for (const RopeTable& rope : pass_.model.weights.ropes)
+    links_.angles.push_back(rope.angles(device, pass_.batch.origins));
+
   links_.lent.resize(spec.layers.size());
   for (const LayerSpec& layer : spec.layers) {
     const AttentionSpec* attention = std::get_if<AttentionSpec>(&layer.mixer);
@@ -104,12 +76,8 @@ void Decoder::link_layers(Keep keep) {
 LayerView Decoder::acquire(size_t layer) const {
   pass_.model.ranks().check_in();
   const LayerWeights& weights = pass_.model.acquire(layer);
-  return {pass_,
-          layer,
-          weights,
-          rounded_ ? *rounded_ : round_parameters(pass_.device, parameters_of(weights, pass_.model.adapter)),
-          links_,
-          pass_.batch.origins};
+  return {
+      pass_, layer, weights, rounded_ ? *rounded_ : round_layer(pass_, weights), links_, pass_.batch.origins};
 }
 
 Tensor Decoder::spilled(size_t layer) const {
@@ -150,7 +118,8 @@ void Decoder::backward(const Tensor& d_output) const {
   };
   if (!narrows_at(inputs_.size() - 1)) spread_over_all_rows();
   // With LoRA alone, the first layer's input needs no gradient.
-  const bool goes_to_the_start = pass_.model.table(kEmbeddingTable) || !pass_.model.adapter->whole().empty();
+  const bool trains_embeddings = pass_.model.table(kEmbeddingTable) || images_.are_trained();
+  const bool goes_to_the_start = trains_embeddings || !pass_.model.adapter->whole().empty();
   pass_.model.shards().begin(Walk::kBackward);
   for (size_t index = inputs_.size(); index-- > 0;) {
     const auto scope = device.scope();
@@ -158,15 +127,16 @@ void Decoder::backward(const Tensor& d_output) const {
     if (pass_.spill) device.run(op::Copy{spilled(index), inputs_[index]});
     const LayerBackward saved = saved_.empty() ? layer_forward(layer, inputs_[index], {}) : saved_[index];
     const Tensor& dy = narrows_at(index) ? d_output : gradient;
+    images_.note_gradient(index, dy);
     if (layer.weights.scalar != 1) device.run(op::Scale{dy, layer.weights.scalar, {}, dy});
     if (saved.input) saved.input(dy, dy);
     saved.feed_forward(dy, dy);
     if (narrows_at(index)) spread_over_all_rows();
     saved.mixer(gradient, index > 0 || goes_to_the_start ? gradient : Tensor{});
     if (index == 0 && links_.d_inputs)
-      InputTableSpec::backward(layer, inputs_[0], links_.d_inputs,
-                               pass_.model.table(kEmbeddingTable) ? gradient : Tensor{});
+      InputTableSpec::backward(layer, inputs_[0], links_.d_inputs, trains_embeddings ? gradient : Tensor{});
   }
+  images_.backward(gradient);
   embed_backward(pass_, gradient);
 }
 

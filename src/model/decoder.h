@@ -2,16 +2,9 @@
 
 #include <vector>
 
-#include "model/pass.h"
+#include "model/vision/pass_images.h"
 
 namespace burnish {
-
-// What a forward pass leaves in memory for the backward pass.
-enum class Keep {
-  kNothing,
-  kLayerInputs,  // gradient checkpointing: each layer's forward runs again before its backward
-  kEverything,
-};
 
 // The stack of layers, for one Pass. All its memory lasts until the caller's scope ends.
 class Decoder {
@@ -36,14 +29,15 @@ class Decoder {
   Tensor spilled(size_t layer) const;
   LayerView acquire(size_t layer) const;
   // Tokens do not interact after the last mixer, so there only the rows of the targets go on. But a balancing
-  // loss needs every token's route.
+  // loss needs every token's route, and a tower may add to the last layer's output.
   bool narrows_at(size_t layer) const {
-    return layer + 1 == pass_.model.spec.layers.size() && !pass_.routers.balance;
+    return layer + 1 == pass_.model.spec.layers.size() && !pass_.routers.balance && !images_.reaches(layer);
   }
   LayerBackward layer_forward(const LayerView& layer, const Tensor& x, const Tensor& y) const;
 
   const Pass& pass_;
   std::optional<RoundedParameters> rounded_;  // all of the adapter, unless each layer rounds its own
+  PassImages images_;
   LayerLinks links_;
   std::vector<Tensor> inputs_;
   std::vector<LayerBackward> saved_;

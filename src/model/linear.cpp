@@ -213,6 +213,17 @@ void Linear::multiply_backward(const Tensor& dy, const Tensor& dx) const {
   if (weights_.split_axis == Axis::kOutputs) pass_.model.ranks().sum_parts(dx);
 }
 
+void Linear::forward_transposed(const Tensor& x, const Tensor& y) const {
+  if (lora_ != nullptr && !joins_lora()) low_backward(x);
+  input_backward(x, y);
+}
+
+void Linear::backward_transposed(const Tensor& x, const Tensor& dy, const Tensor& dx) const {
+  forward(dy, {}, dx);
+  backward(x, {});
+  finish_backward(dy);
+}
+
 void Linear::finish_backward(const Tensor& x) const {
   if (lora_ == nullptr) return;
   if (!drops_inputs()) return pass_.add_gradient(own_inputs(lora_->downs), low_, x);

@@ -28,6 +28,11 @@ class Linear {
   bool needs_input_again() const { return lora_ != nullptr; }
   void finish_backward(const Tensor& x) const;
 
+  // y = x W, for a matrix that is stored as [inputs, outputs]. Here x and dy change places with forward's y
+  // and x, and the gradients of LoRA are the same.
+  void forward_transposed(const Tensor& x, const Tensor& y) const;
+  void backward_transposed(const Tensor& x, const Tensor& dy, const Tensor& dx) const;
+
  private:
   bool drops_inputs() const;
   bool joins_lora() const;

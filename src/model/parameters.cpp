@@ -34,7 +34,7 @@ std::optional<Nf4Blocks> Parameter::blocks_in_use(const ModelSpec& spec, bool qu
 
 Parameter& ParameterLister::add(Parameter::Role role, std::string_view name, Shape shape,
                                 std::vector<Section> sections) {
-  const std::string module = layer < 0 ? std::string(name) : fmt::format("layers.{}.{}", layer, name);
+  const std::string module = scope + std::string(name);
   return table.emplace_back(
       Parameter{.role = role,
                 .name = spec.module_prefix + module + (role == Parameter::Role::kBias ? ".bias" : ".weight"),
@@ -47,8 +47,18 @@ Parameter& ParameterLister::add(Parameter::Role role, std::string_view name, Sha
                 .stored_type = spec.storage.type});
 }
 
-void ParameterLister::add_norm(std::string_view name, std::string_view gguf_name, int64_t size) {
+void ParameterLister::add_norm(std::string_view name, std::string_view gguf_name, int64_t size,
+                               std::string_view bias) {
   if (!name.empty()) add(Parameter::Role::kNorm, name, {size}, {{gguf_name}}).offset = spec.norm_offset;
+  if (!bias.empty()) add_vector(bias, {size}, {{gguf_name}}, Axis::kNone);
+}
+
+Parameter& ParameterLister::add_matrix(std::string_view name, std::string_view gguf_name, Shape shape,
+                                       bool has_bias) {
+  const size_t place = table.size();
+  add_linear({name}, {{.gguf_name = gguf_name, .size = shape.front()}}, Axis::kNone, has_bias);
+  table[place].shape = std::move(shape);
+  return table[place];
 }
 
 Parameter& ParameterLister::add_vector(std::string_view name, Shape shape, std::vector<Section> sections,
@@ -80,10 +90,17 @@ void ParameterLister::add_projections(const std::vector<std::string_view>& names
       parameter.split_axis = split_axis;
       parameter.may_quantize = parameter.may_adapt = role == Parameter::Role::kProjection;
       parameter.linear = linears;
-      parameter.projection = i;
+      parameter.projection = clips ? 0 : i;
     };
     add_placed(Parameter::Role::kProjection, shape);
     if (has_bias) add_placed(Parameter::Role::kBias, {shape[0]});
+    if (!clips) continue;
+    for (const char* bound : {"input_min", "input_max", "output_min", "output_max"}) {
+      Parameter& scalar = add(Parameter::Role::kScalar, names[i], {}, own);
+      scalar.module.replace(scalar.module.rfind('.') + 1, std::string::npos, bound);
+      scalar.name = scalar.stored_name = spec.module_prefix + scalar.module;
+    }
+    if (i + 1 < names.size()) ++linears;
   }
   ++linears;
 }
@@ -117,6 +134,7 @@ ParameterTable list_parameters(const ModelSpec& spec) {
   if (spec.input_table) spec.input_table->list_parameters(list);
   for (list.layer = 0; list.layer < std::ssize(spec.layers); ++list.layer) {
     const LayerSpec& layer = spec.layers[list.layer];
+    list.scope = fmt::format("layers.{}.", list.layer);
     layer.for_each_block([&](const auto& block) { block.list_parameters(list); });
     if (layer.scalar.empty()) continue;
     Parameter& scalar = list.add_vector(layer.scalar, {1}, {{"layer_output_scale"}}, Axis::kNone);
@@ -124,6 +142,7 @@ ParameterTable list_parameters(const ModelSpec& spec) {
     scalar.is_buffer = true;
   }
   list.layer = -1;
+  list.scope.clear();
   list.add_norm(spec.final_norm, "output_norm", spec.hidden);
   if (!spec.tied_head) list.table.push_back(head);
   for (Parameter& parameter : list.table) parameter.stored_blocks = expected_blocks(spec.storage, parameter);

@@ -70,9 +70,10 @@ struct Parameter {
   bool may_adapt = false;
   bool is_router = false;  // it stays frozen unless it is asked for by name
   bool is_bare = false;    // Transformers has no Linear module for it, so PEFT names it in target_parameters
-  bool is_buffer = false;  // Transformers does not count it as a parameter
-  float offset = 0;        // the model computes with the stored values plus this
-  float factor = 1;        // and then times this
+  bool is_of_tower = false;  // see list_tower_parameters
+  bool is_buffer = false;    // Transformers does not count it as a parameter
+  float offset = 0;          // the model computes with the stored values plus this
+  float factor = 1;          // and then times this
 
   // Projections that share an input run as one Linear. These two place a projection, or its bias.
   size_t linear = 0;      // among all the model's Linears
@@ -91,6 +92,8 @@ struct Parameter {
   bool is_table() const { return role == Role::kEmbedding || role == Role::kHead; }
   size_t table_index() const { return role == Role::kHead ? kHeadTable : kEmbeddingTable; }
   bool is_stack() const { return role == Role::kExperts; }
+  // Whether `module` is the tensor's own name, so that PEFT wraps the module above it.
+  bool is_held_by_parent() const { return is_bare && !is_router; }
   // Of a projection, or of each one in a stack. A vector's first axis counts as its outputs.
   int64_t experts() const { return role == Role::kExperts || role == Role::kExpertBiases ? shape[0] : 1; }
   int64_t outputs() const { return shape[role == Role::kExperts || role == Role::kExpertBiases ? 1 : 0]; }
@@ -110,8 +113,8 @@ std::array<Parameter, 2> list_tables(const ModelSpec& spec);
 
 // What a block declares its tensors to. Names are relative to the layer, and must be string literals.
 struct ParameterLister {
-  // An empty name declares nothing.
-  void add_norm(std::string_view name, std::string_view gguf_name, int64_t size);
+  // An empty name declares nothing. LayerNorm has a `bias`, which is that tensor's own name.
+  void add_norm(std::string_view name, std::string_view gguf_name, int64_t size, std::string_view bias = {});
   // Declares one Linear: a projection for each section, or with a single name, one fused projection for all.
   // The axis that is not split has the model's hidden size.
   void add_linear(const std::vector<std::string_view>& names, const std::vector<Section>& sections,
@@ -119,6 +122,8 @@ struct ParameterLister {
   // The same, with each projection's own sections.
   void add_projections(const std::vector<std::string_view>& names,
                        const std::vector<std::vector<Section>>& sections, Axis split_axis, bool has_bias);
+  // A Linear of one projection, of any shape.
+  Parameter& add_matrix(std::string_view name, std::string_view gguf_name, Shape shape, bool has_bias);
   // Declares a Linear of each expert's. A stack's `name` is that of its tensor.
   Parameter& add_experts(std::string_view name, int64_t experts, std::vector<Section> sections,
                          Axis split_axis);
@@ -130,6 +135,9 @@ struct ParameterLister {
   int64_t layer = -1;
   size_t linears = 0;
   ParameterTable table;
+  std::string scope;  // what comes before the names: "layers.3."
+  // Each projection is then a Linear of its own, and is followed by the bounds of its input and its output.
+  bool clips = false;
 };
 
 }  // namespace burnish

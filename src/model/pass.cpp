@@ -1,5 +1,6 @@
 #include "model/pass.h"
 
+#include "model/vision/spec.h"
 #include "model/whole_table.h"
 
 namespace burnish {
@@ -11,6 +12,26 @@ WeightShards& Model::shards() const {
 const LayerWeights& Model::acquire(size_t layer) const {
   shards().advance();
   return weights.layer(layer);
+}
+
+DeviceBatch Model::upload(Device& device, const Batch& batch) const {
+  return upload_batch(device, batch, spec.vision ? spec.vision->filler : 0);
+}
+
+// A layer's pairs lie side by side.
+RoundedParameters round_layer(const Pass& pass, const LayerWeights& layer) {
+  Tensor all{.rows = 1};
+  const auto add = [&](size_t linear) {
+    const LinearAdapter* lora = pass.model.adapter != nullptr ? pass.model.adapter->find(linear) : nullptr;
+    if (lora == nullptr) return;
+    all.address = all ? std::min(all.address, lora->downs.address) : lora->downs.address;
+    for (const LoraPair& pair : lora->pairs) all.stride = all.columns += pair.down.size() + pair.up.size();
+  };
+  for (const auto& entry : layer.linears) add(entry.second.index);
+  for (const auto& entry : layer.experts) add(entry.second.index);
+  const RoundedParameters rounded(pass.device, all);
+  rounded.refresh(pass.device);
+  return rounded;
 }
 
 std::vector<Json> Model::pool(const Json& own) const {
@@ -69,7 +90,7 @@ void VectorView::add_norm_gradient(const Tensor& x, float epsilon, const Tensor&
 void VectorView::norm_backward(const Tensor& x, float epsilon, const Tensor& dy, const Tensor& addend,
                                const Tensor& dx, const Tensor& y) const {
   add_norm_gradient(x, epsilon, dy);
-  pass_->device.run(op::NormBackward{x, values, epsilon, dy, addend, dx, y});
+  pass_->device.run(op::NormBackward{x, values, epsilon, dy, addend, dx, y, bias});
 }
 
 }  // namespace burnish

@@ -30,6 +30,7 @@ struct Model {
     return adapter != nullptr ? adapter->tables()[which] : TableAdapter();
   }
   const Ranks& ranks() const { return weights.ranks; }
+  DeviceBatch upload(Device& device, const Batch& batch) const;
 
   // Of the matrices that it computes with. A walk over the layers acquires each in turn, until the next.
   WeightShards& shards() const;
@@ -87,6 +88,7 @@ struct Pass {
   std::span<const AdapterRows> mixed;          // in generation, in place of the model's adapter
   bool knows_row_norms = false;   // DoRA's: an earlier pass has found them, and the adapter is still the same
   std::optional<Random> dropout;  // in training
+  float noise_alpha = 0;          // NEFTune's, which takes its numbers from that too
   Gradient gradient;              // in training
   float temperature = 1;          // of the targets' log-probabilities
   bool has_fp32_logits = false;   // as decoding has. Else they are operands, as in training
@@ -126,18 +128,13 @@ class VectorView {
 
   Tensor values;
   Tensor gradient;  // absent unless the pass trains it
+  Tensor bias;      // of a LayerNorm, which is always frozen
 
  private:
   void add_norm_gradient(const Tensor& x, float epsilon, const Tensor& dy) const;
 
   const Pass* pass_ = nullptr;
   float factor_ = 1;  // see Parameter
-};
-
-// RoPE's cosines and sines for the batch's tokens. The two are usually one tensor.
-struct RopeAngles {
-  Tensor queries;
-  Tensor keys;
 };
 
 // The finished keys and values of a layer that lends them. Absent while decoding, where its cache serves.
@@ -154,6 +151,16 @@ struct LayerLinks {
   Tensor inputs;                   // see InputTableSpec
   Tensor d_inputs;                 // absent unless what makes them is trained
 };
+
+// What a forward pass leaves in memory for the backward pass.
+enum class Keep {
+  kNothing,
+  kLayerInputs,  // gradient checkpointing: each layer's forward runs again before its backward
+  kEverything,
+};
+
+// One layer's share of the adapter as operands, in the current arena scope.
+RoundedParameters round_layer(const Pass& pass, const LayerWeights& layer);
 
 // What a block sees of the pass and of the layer that it is in.
 struct LayerView {
@@ -175,6 +182,11 @@ struct LayerView {
   // Absent for an empty name.
   VectorView vector(std::string_view name) const {
     return name.empty() ? VectorView() : VectorView(pass, index, name, weights.vectors.at(name));
+  }
+  VectorView norm(std::string_view name, std::string_view bias) const {
+    VectorView view = vector(name);
+    view.bias = vector(bias).values;
+    return view;
   }
   // Absent unless the pass decodes.
   Tensor states() const { return pass.cache.empty() ? Tensor{} : pass.cache[index].states; }

@@ -1,12 +1,15 @@
 #pragma once
 
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <variant>
 #include <vector>
 
+#include "base/message.h"
 #include "base/token.h"
+#include "device/batch.h"
 #include "formats/gguf.h"
 #include "formats/nf4.h"
 #include "model/blocks/attention.h"
@@ -18,6 +21,8 @@
 
 namespace burnish {
 
+struct VisionSpec;
+
 struct RopeSpec {
   std::vector<double> frequencies;       // radians a position, for each rotated pair
   std::vector<double> long_frequencies;  // for sequences longer than `long_after`
@@ -26,6 +31,8 @@ struct RopeSpec {
   // Queries alone are also multiplied by 1 + query_growth * ln(1 + floor(position / growth_period)).
   float query_growth = 0;
   int32_t growth_period = 1;
+  std::vector<PositionAxis> axes;  // of each frequency; empty where a position has only one
+  int64_t parts = 1;  // of a head, each of which is rotated on its own by its share of the frequencies
 
   // Where the frequencies came from, for formats that store the recipe.
   struct Yarn {
@@ -107,6 +114,9 @@ struct ModelSpec {
   bool ties_if_headless = false;  // the config leaves it open, so a checkpoint with no head is tied
   std::optional<InputTableSpec> input_table;
 
+  std::shared_ptr<const VisionSpec> vision;  // null unless it takes images
+  std::string why_blind =
+      phrase("this model takes no images. Use one that does, such as @model=smolvlm_256m");
   std::string_view final_norm = "norm";
   // Modules that a checkpoint may hold, though nothing computes with them: "layers.20.self_attn.k_proj".
   std::vector<std::string> idle_modules;

@@ -177,12 +177,7 @@ Weights::Weights(Device& device, const ModelSpec& whole, const WeightSource& sou
   for (const Parameter& parameter : table)
     widest = std::max(widest, parameter.role == kNorm ? parameter.size() : 0);
   ones = device.copy_of(std::vector<float>(widest, 1), MemoryUse::kWeights).view(0, 1, widest);
-  for (const RopeSpec& rope : spec.ropes) {
-    std::vector<double> both = rope.frequencies;
-    both.insert(both.end(), rope.long_frequencies.begin(), rope.long_frequencies.end());
-    rope_frequencies.push_back(
-        device.copy_of(both, MemoryUse::kWeights).view(0, 2, std::ssize(rope.frequencies)));
-  }
+  for (const RopeSpec& rope : spec.ropes) ropes.emplace_back(device, rope);
 }
 
 void Weights::for_each_slice(Walk table, const std::function<void(const VocabularySlice&)>& visit) const {

@@ -7,10 +7,13 @@
 
 #include "device/device.h"
 #include "model/checkpoint.h"
+#include "model/rope_table.h"
 #include "model/shards.h"
 #include "model/split.h"
 
 namespace burnish {
+
+class Vision;
 
 // This rank's part of one Linear. The three vectors have an element for each cut.
 struct LinearWeights {
@@ -19,6 +22,7 @@ struct LinearWeights {
   std::vector<MatrixCut> cuts;
   std::vector<Matrix> matrices;
   std::vector<Tensor> biases;  // absent where there is none to add
+  std::vector<float> bounds;   // if it is clipped: the lowest and the highest input, and then output
 };
 
 // This rank's part of a Linear that each expert has: a stack for each section.
@@ -61,8 +65,9 @@ class Weights {
   Ranks ranks;
   ModelSpec spec;  // of the part that this rank computes
   Tensor final_norm;
-  Tensor ones;                           // as wide as the widest norm, for one that has no weight
-  std::vector<Tensor> rope_frequencies;  // for each RopeSpec, as op::RotaryAngles takes them
+  Tensor ones;  // as wide as the widest norm, for one that has no weight
+  std::vector<RopeTable> ropes;
+  Vision* vision = nullptr;  // lent by the owner, once a job has images
 
   WeightShards& shards() const { return *shards_; }
   // Its matrices are there only while a walk is at that layer: see Model::acquire.

@@ -49,7 +49,8 @@ Html whole_document(std::span<const RunRecord> runs, std::span<const EvaluationR
 {}</body></html>
 )",
               html(kPageOpening),
-              html("default-src 'none'; style-src 'unsafe-inline'; base-uri 'none'; form-action 'none'"),
+              html("default-src 'none'; img-src data:; style-src 'unsafe-inline'; base-uri 'none'; "
+                   "form-action 'none'"),
               title, html(kReportStyle), body);
 }
 

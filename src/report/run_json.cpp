@@ -148,8 +148,8 @@ RunSummary summary_from_json(const Json& object, std::set<std::string>& mistyped
       summary.row_counts.emplace_back(kind, *count);
   }
   for (const LenientFields& sample : fields.sections("samples")) {
-    summary.samples.push_back(
-        {sample.text("prompt"), sample.text("expected"), sample.text("before"), sample.text("after")});
+    summary.samples.push_back({sample.text("prompt"), sample.text("expected"), sample.text("before"),
+                               sample.text("after"), sample.texts("images")});
   }
   return summary;
 }

@@ -19,6 +19,7 @@ using Named = std::vector<std::pair<std::string, Value>>;
 
 struct RecordedSample {
   std::optional<std::string> prompt, expected, before, after;
+  std::vector<std::string> images;  // data: URLs
 };
 
 struct RecordedCompletion {

@@ -18,12 +18,22 @@ Html text_row(std::string_view label, const std::optional<std::string>& text, st
   return html("<dt class=\"{0}\">{1}</dt><dd class=\"{0}\">{2}</dd>\n", style, label, quoted_text(*text));
 }
 
+// A run's folder may come from anywhere, so no address in it is followed.
+Html thumbnail_row(const std::vector<std::string>& urls) {
+  Html images;
+  for (const std::string& url : urls) {
+    if (url.starts_with("data:image/jpeg;base64,"))
+      images += html(R"(<img src="{}" alt="An image of the prompt"> )", url);
+  }
+  return images.empty() ? images : html("<dt>Images</dt><dd>{}</dd>\n", images);
+}
+
 Html sample_cards(const std::vector<RecordedSample>& samples) {
   Html cards;
   for (const RecordedSample& sample : std::span(samples).first(std::min(samples.size(), kSamplesShown))) {
-    cards += html("<dl class=\"card\">{}{}{}{}</dl>\n", text_row("Prompt", sample.prompt),
-                  text_row("Expected", sample.expected), text_row("Before", sample.before, "before"),
-                  text_row("After", sample.after, "after"));
+    cards += html("<dl class=\"card\">{}{}{}{}{}</dl>\n", thumbnail_row(sample.images),
+                  text_row("Prompt", sample.prompt), text_row("Expected", sample.expected),
+                  text_row("Before", sample.before, "before"), text_row("After", sample.after, "after"));
   }
   if (samples.size() > kSamplesShown) {
     cards += html("<p class=\"aside\">summary.json has {} more.</p>\n", samples.size() - kSamplesShown);

@@ -2,8 +2,10 @@
 
 #include <random>
 
+#include "answering/generation_plan.h"
 #include "answering/trained_prompt.h"
 #include "base/strings.h"
+#include "data/rows/image_values.h"
 #include "grammar/schema.h"
 
 namespace burnish::serve {
@@ -46,8 +48,10 @@ Example encode_messages(const ApiRequest& request, const ServedModel& model) {
   const DataOptions& shaping = model.encoder->options();
   Json messages = request.messages;
   for (Json& message : messages) {
-    if (role_of(message) == "user" && shaping.prompt_template)
-      message["content"] = as_trained_prompt(text_of_content(message["content"]), shaping);
+    if (role_of(message) != "user" || !shaping.prompt_template) continue;
+    if (const Json images = images_of_row({{"message", message}}, {}); !images.empty())
+      message["images"] = images;
+    message["content"] = as_trained_prompt(text_of_content(message["content"]), shaping);
   }
   const Json tools = request.tool_choice == ApiRequest::ToolChoice::kNone ? Json() : request.tools;
   const Json variables = template_variables(request, model.text->chat_template);
@@ -60,9 +64,11 @@ Example encode_messages(const ApiRequest& request, const ServedModel& model) {
           400, "messages", "unsupported_parameter",
           "this model was trained with no chat template, so it has no place for a system message, tools or "
           "the template's variables. Remove them");
-    return model.encoder->encode_bare_prompt(text_of_content(messages.back()["content"]));
   }
   try {
+    if (shaping.wraps_prompts == false)
+      return model.encoder->encode_bare_prompt(text_of_content(messages.back()["content"]),
+                                               images_of_row({{"message", messages.back()}}, {}));
     return model.encoder->encode_prompt(messages, tools, variables);
   } catch (const InputError& error) {
     // The encoder speaks of a row's columns, and of files that are none of a client's business.
@@ -93,8 +99,7 @@ void refuse_what_a_restriction_ignores(const Order& order) {
 // A prompt is never cut, and neither is what a request asks for.
 void fit_to_context(AnswerRules& rules, const Order& order) {
   const ApiRequest& request = order.request;
-  const int64_t prompt =
-      std::ssize(*std::ranges::max_element(order.prompts, {}, &std::vector<TokenId>::size));
+  const int64_t prompt = std::ssize(*std::ranges::max_element(order.prompts, {}, &Prompt::size));
   const int64_t asked = rules.opening_tokens + (rules.choices.empty() ? request.max_tokens.value_or(1)
                                                                       : rules.generation.max_new_tokens);
   const char* param = request.is_chat ? "messages" : "prompt";
@@ -173,8 +178,10 @@ void OrderTaker::add_prompts(Order& order) const {
   for (const auto& prompt : order.request.prompts) {
     const auto* text = std::get_if<std::string>(&prompt);
     const std::vector<TokenId>& ids =
-        order.prompts.emplace_back(text != nullptr ? order.model->encoder->encode_bare_prompt(*text).ids
-                                                   : std::get<std::vector<TokenId>>(prompt));
+        order.prompts
+            .emplace_back(text != nullptr ? order.model->encoder->encode_bare_prompt(*text).ids
+                                          : std::get<std::vector<TokenId>>(prompt))
+            .ids;
     if (ids.empty() || std::ranges::max(ids) >= models_.vocabulary())
       throw ApiError(400, "prompt", "invalid_value",
                      fmt::format("a prompt must have some tokens, each below {}", models_.vocabulary()));
@@ -231,7 +238,9 @@ Order OrderTaker::take(ApiRequest request) {
   if (order.request.is_chat) {
     Example prompt = encode_messages(order.request, model);
     if (prompt.ids.empty()) throw ApiError(400, "messages", "invalid_value", "the prompt has no tokens");
-    order.prompts = {std::move(prompt.ids)};
+    order.prompts = {prompt.prompt()};
+    if (const std::optional<std::string> refusal = refusal_of_images(models_.loaded(), order.prompts.front()))
+      throw ApiError(400, "messages", "invalid_value", *refusal);
     if (order.request.tool_choice != ApiRequest::ToolChoice::kNone) order.tools = std::move(prompt.tools);
     order.starts_in_reasoning = model.text->chat_template.opens_reasoning(prompt.text);
     add_calls(order, prompt.text);

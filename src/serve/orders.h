@@ -20,7 +20,7 @@ struct Order {
   const ServedModel* model = nullptr;
   AnswerRules rules;                      // of an answer that is free
   std::optional<AnswerRules> restricted;  // by choices or a schema
-  std::vector<std::vector<TokenId>> prompts;
+  std::vector<Prompt> prompts;
   Json tools;  // that the prompt shows, if calls are to be looked for
   std::vector<ForcedCall> calls;
   bool starts_in_reasoning = false;

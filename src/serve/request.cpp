@@ -5,6 +5,7 @@
 
 #include "answering/answer_options.h"
 #include "base/strings.h"
+#include "image/data_url.h"
 #include "text/chat.h"
 
 namespace burnish::serve {
@@ -129,8 +130,10 @@ void check_content(const Param& content) {
   if (content.value.is_string()) return;
   if (!content.value.is_array()) content.refuse("text, or a list of parts");
   for (const Param& part : content.list(0, kMostMessages)) {
-    if (part["type"].value != "text") part["type"].refuse("text, which is all that this server reads");
-    part["text"].text();
+    const bool is_image = part["type"].one_of({"text", "image_url"}) == "image_url";
+    const Param value = is_image ? part["image_url"]["url"] : part["text"];
+    if (const std::string text = value.text(); is_image && !is_data_url(text))
+      value.refuse("a data: URL, since this server fetches nothing and reads no file");
   }
 }
 

@@ -55,7 +55,7 @@ std::string Responder::new_id(size_t letters) {
 
 int64_t Responder::prompt_tokens() const {
   int64_t tokens = 0;
-  for (const std::vector<TokenId>& prompt : order_.prompts) tokens += std::ssize(prompt);
+  for (const Prompt& prompt : order_.prompts) tokens += std::ssize(prompt);
   return tokens;
 }
 
@@ -113,8 +113,8 @@ void Responder::add(int64_t index, const AnswerPiece& piece) {
     std::string prompt;
     if (is_first) {
       const auto* text = std::get_if<std::string>(&request.prompts[index / request.samples]);
-      prompt =
-          text != nullptr ? *text : order_.rules.tokenizer->decode(order_.prompts[index / request.samples]);
+      prompt = text != nullptr ? *text
+                               : order_.rules.tokenizer->decode(order_.prompts[index / request.samples].ids);
       offsets_[index] = count_characters(prompt);
     }
     choice["text"] = (request.echoes ? prompt : "") + piece.content;

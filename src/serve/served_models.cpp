@@ -66,6 +66,8 @@ void ServedModels::add_other(ServedModel& served, const ModelSource& source) {
                           stored.vocabulary() != model_.spec().stored_vocabulary.value_or(vocabulary());
   if ((has_tables && stored.vocabulary() != vocabulary()) || served.text->tokenizer.size() > vocabulary())
     refuse("changes the number of tokens");
+  if (!stored.spec().unread_of_tower.empty() && model_.takes_images())
+    refuse("has more of the vision tower than LoRA");
   if (stored.base_tables()[kEmbeddingTable] || stored.base_tables()[kHeadTable])
     refuse("brings its own embedding");
 }

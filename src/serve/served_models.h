@@ -33,6 +33,7 @@ class ServedModels {
   const std::list<ServedModel>& all() const { return served_; }
   // Without a name, the first. Throws an ApiError that lists them.
   const ServedModel& find(const std::optional<std::string>& name) const;
+  const LoadedModel& loaded() const { return model_; }
   int64_t vocabulary() const { return model_.spec().vocabulary; }
   std::vector<AdapterSpec> other_adapters() const;
 

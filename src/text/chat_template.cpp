@@ -6,6 +6,7 @@
 #include "base/strings.h"
 #include "text/chat/call_parser.h"
 #include "text/chat/fitting.h"
+#include "text/chat/image_parts.h"
 #include "text/chat/marks.h"
 #include "text/chat/preamble.h"
 #include "text/chat/probes.h"
@@ -53,6 +54,7 @@ RenderedChat render_fitted(Chat chat, const TemplateVariant& variant, const Rend
       instructions.push_back(without_switches(text_field(message, "content")));
   }
 
+  std::ranges::for_each(chat.messages, split_at_images);
   RenderedChat rendered = render(std::move(chat), probed);
   rendered.remarks.insert(rendered.remarks.end(), remarks.begin(), remarks.end());
   const auto is_shown = [&](const std::string& instruction) {
@@ -129,6 +131,7 @@ struct ChatTemplate::Variants {
 ChatTemplate ChatTemplate::load(const fs::path& tokenizer_folder, const std::optional<fs::path>& choice,
                                 const Tokenizer& tokenizer, const Log& log) {
   TemplateSources found = find_template_sources(tokenizer_folder, choice, tokenizer, log);
+  found.ordinary.insert(0, preamble_for_plain_text(found.ordinary, found.name, tokenizer));
   return {std::move(found.ordinary), found.name, tokenizer, log, std::move(found.tool_use)};
 }
 
@@ -168,6 +171,18 @@ ChatTemplate ChatTemplate::as_trained(const TemplateNeeds& needs, Json variables
           tokenizer,
           {},
           variants_->tool_use ? std::optional(amended(*variants_->tool_use)) : std::nullopt};
+}
+
+ChatTemplate ChatTemplate::showing_images(std::string_view marker, std::string_view part,
+                                          const Tokenizer& tokenizer) const {
+  const std::string preamble = preamble_for_images(variants_->ordinary.own.renderer, marker, part);
+  if (preamble.empty()) return *this;
+  const std::optional<std::string> tool_use = tool_use_source();
+  return {preamble + source(),
+          variants_->name,
+          tokenizer,
+          {},
+          tool_use ? std::optional(preamble + *tool_use) : std::nullopt};
 }
 
 ChatTemplate ChatTemplate::with_no_default_system(const Tokenizer& tokenizer) const {

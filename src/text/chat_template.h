@@ -36,6 +36,9 @@ class ChatTemplate {
   ChatTemplate as_trained(const TemplateNeeds& needs, Json variables,
                           const std::optional<std::string>& system, const Tokenizer& tokenizer) const;
 
+  // One that writes `marker` for an image's part. If this one does not, it is given `part` as text.
+  ChatTemplate showing_images(std::string_view marker, std::string_view part,
+                              const Tokenizer& tokenizer) const;
   // Without the system message that as_trained() gave it.
   ChatTemplate with_no_default_system(const Tokenizer& tokenizer) const;
   bool has_trained_defaults() const;

@@ -41,7 +41,7 @@ std::string find_fault(Device& device, const Model& model, const Objective& obje
     const auto scope = device.scope();
     const Pass pass{.device = device,
                     .model = model,
-                    .batch = upload_batch(device, batch),
+                    .batch = model.upload(device, batch),
                     .mlp_tile = plan.mlp_tile,
                     .probe = [&](size_t layer, const Tensor& output) {
                       if (layer < first_layer && !has_finite_norm(device, output)) first_layer = layer;

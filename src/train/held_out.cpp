@@ -34,7 +34,7 @@ BatchScores score_once(Device& device, const Model& model, const Batch& batch, c
   const auto scope = device.scope();
   const Pass pass{.device = device,
                   .model = model,
-                  .batch = upload_batch(device, batch),
+                  .batch = model.upload(device, batch),
                   .temperature = training_temperature.value_or(1),
                   .has_fp32_logits = !training_temperature,
                   .mlp_tile = plan.mlp_tile};

@@ -13,6 +13,7 @@ Example mismatched(const Tokens& asking, const Tokens& answering, int64_t max_le
   Example example{asking.ids, asking.labels};
   example.ids.resize(first_target(asking.labels));
   example.labels.resize(example.ids.size());
+  example.images = images_before(asking.images, std::ssize(example.ids));
   for (size_t i = first_target(answering.labels);
        i < answering.ids.size() && std::ssize(example.ids) < max_length; ++i) {
     example.ids.push_back(answering.ids[i]);

@@ -76,6 +76,8 @@ class Objective {
 
   // `index` counts from 0. It may use the device, and may throw Cancelled.
   virtual Step step(int64_t index, const PassPlan& plan) = 0;
+  // Whether `step` changes nothing and uses no device, so that it may be asked early.
+  virtual bool knows_steps_ahead() const { return false; }
   // For a dry run: a batch that needs as much memory as any, to be taken as part 0.
   virtual Batch worst_batch(const PassPlan& plan) = 0;
 

@@ -17,7 +17,9 @@ LoadedPair load_pair(const PairLayout& layout, int64_t index) {
   LoadedPair pair{index, {layout.examples.read(2 * index), layout.examples.read(2 * index + 1)}, 0};
   const auto& [chosen, rejected] = pair.sides;
   if (!rotate_alike(layout.spec, std::ssize(chosen.ids), std::ssize(rejected.ids))) return pair;
-  const int64_t same = std::ranges::mismatch(chosen.ids, rejected.ids).in1 - chosen.ids.begin();
+  const std::vector<TokenId> better = with_image_ids(chosen.ids, chosen.images);
+  const std::vector<TokenId> worse = with_image_ids(rejected.ids, rejected.images);
+  const int64_t same = std::ranges::mismatch(better, worse).in1 - better.begin();
   pair.shared =
       static_cast<int32_t>(std::min({same, first_target(chosen.labels), first_target(rejected.labels)}));
   return pair;
@@ -31,7 +33,8 @@ void add_pair(const PairLayout& layout, const LoadedPair& pair, PairBatch& into)
   const int32_t parent = shared > 0 ? static_cast<int32_t>(batch.segments.size()) : -1;
   if (shared > 0) {
     const std::span<const TokenId> ids = pair.sides[0].ids;
-    batch.add_segment(ids.first(shared), {0, example, static_cast<int32_t>(ids.size())});
+    batch.add_segment(ids.first(shared), {0, example, static_cast<int32_t>(ids.size())}, -1,
+                      pair.sides[0].images);
   }
   for (int32_t side = 0; side < 2; ++side) {
     const std::span<const TokenId> ids = pair.sides[side].ids;
@@ -39,8 +42,9 @@ void add_pair(const PairLayout& layout, const LoadedPair& pair, PairBatch& into)
     const auto length = static_cast<int32_t>(ids.size());
     const std::span<const TokenId> own =
         ids.first(length - (layout.ends == RowEnds::kKept ? 0 : 1)).subspan(shared);
-    const int32_t begin =
-        own.empty() ? 0 : batch.add_segment(own, {shared, example + 1 + side, length}, parent);
+    const int32_t begin = own.empty() ? 0
+                                      : batch.add_segment(own, {shared, example + 1 + side, length}, parent,
+                                                          pair.sides[side].images);
     const auto add_targets = [&](bool are_labelled) {
       for (int32_t i = 1; i < length; ++i) {
         if ((labels[i] != kIgnoredLabel) == are_labelled)

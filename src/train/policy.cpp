@@ -143,13 +143,14 @@ void PolicyObjective::lay_out(size_t index, std::span<const double> advantages, 
     Part& part = parts_.back();
     if (parent < 0) {
       parent = static_cast<int32_t>(batch.segments.size());
-      batch.add_segment(group.prompt, {0, example, length});
+      batch.add_segment(group.prompt.ids, {0, example, length}, -1, group.prompt.images);
       part.size += prompt_length;
     }
     // The first token is predicted by the prompt's last row. The last predicts nothing, but it is routed.
     const std::span<const TokenId> run = options_.micro_batch > 0 ? ids : ids.first(ids.size() - 1);
-    const int32_t begin =
-        run.empty() ? 0 : batch.add_segment(run, {prompt_length, example + 1 + i, length}, parent);
+    const int32_t begin = run.empty() ? 0
+                                      : batch.add_segment(run, {prompt_length, example + 1 + i, length},
+                                                          parent, group.prompt.images);
     const auto weight = static_cast<float>(token_weight(completion));
     for (int32_t j = 0; j < std::ssize(ids); ++j) {
       if (!completion.is_given.empty() && completion.is_given[j]) continue;
@@ -346,7 +347,7 @@ Json PolicyObjective::state() const {
                              {"old_log_probs", completion.old_log_probs},
                              {"is_masked", completion.is_masked},
                              {"is_given", completion.is_given}});
-    groups.push_back({{"row", group.row}, {"prompt", group.prompt}, {"completions", completions}});
+    groups.push_back({{"row", group.row}, {"prompt", group.prompt.ids}, {"completions", completions}});
   }
   return {{"iterations_left", iterations_left_}, {"groups", groups}, {"metrics", rollout_.metrics}};
 }
@@ -360,6 +361,7 @@ void PolicyObjective::restore(const Json& state) {
   for (const Json& stored : state.at("groups")) {
     Group& group = rollout_.groups.emplace_back(
         Group{stored.at("row"), stored.at("prompt").get<std::vector<TokenId>>()});
+    if (options_.images_of) group.prompt.images = options_.images_of(group.row);
     for (const Json& completion : stored.at("completions")) {
       std::vector<float> old;
       for (const Json& value : completion.at("old_log_probs"))

@@ -30,6 +30,7 @@ struct PolicyOptions {
   int64_t micro_batch = 0;  // in groups; only for a balancing loss
   RatioLevel ratio_level = RatioLevel::kToken;
   std::optional<double> delta;  // above 1: a cap on the ratio, whatever the advantage's sign
+  std::function<ImageRuns(int64_t row)> images_of;  // for the prompts of a checkpoint, which holds only ids
 };
 
 struct RewardedCompletion {
@@ -49,7 +50,7 @@ struct RewardedCompletion {
 // Completions of one prompt.
 struct Group {
   int64_t row = 0;
-  std::vector<TokenId> prompt;
+  Prompt prompt;
   std::vector<RewardedCompletion> completions;
 };
 

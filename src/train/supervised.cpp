@@ -36,7 +36,8 @@ SupervisedObjective::SupervisedObjective(const Dataset& dataset, const StepOrder
                                          int64_t micro_batch)
     : source_([=, &dataset](int64_t index, int64_t tokens) {
         return lay_out_step(dataset, order, index, ranks, micro_batch, tokens);
-      }) {}
+      }),
+      has_fixed_rows_(true) {}
 
 Coefficients SupervisedObjective::coefficients(const Pass& pass, size_t /*part*/) const {
   return [&pass](const Tensor& log_probs, int64_t first) {

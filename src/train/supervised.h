@@ -21,12 +21,14 @@ class SupervisedObjective final : public Objective {
                       int64_t micro_batch = 0);
 
   Step step(int64_t index, const PassPlan& plan) override { return source_(index, plan.tokens); }
+  bool knows_steps_ahead() const override { return has_fixed_rows_; }
   Batch worst_batch(const PassPlan& plan) override { return worst_case_batch(plan.tokens); }
   Coefficients coefficients(const Pass& pass, size_t part) const override;
   double loss(const Batch& batch, size_t part, std::span<const float> log_probs) override;
 
  private:
   StepSource source_;
+  bool has_fixed_rows_ = false;
 };
 
 }  // namespace burnish

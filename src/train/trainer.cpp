@@ -6,6 +6,7 @@
 
 #include "base/stopwatch.h"
 #include "model/decoder.h"
+#include "model/vision/vision.h"
 #include "train/fault_finder.h"
 
 namespace burnish {
@@ -29,8 +30,9 @@ Trainer::Trainer(Device& device, const Model& model, Objective& objective, const
 Pass Trainer::make_pass(const Batch& batch, bool counts_routes) const {
   return {.device = device_,
           .model = model_,
-          .batch = upload_batch(device_, batch),
+          .batch = model_.upload(device_, batch),
           .dropout = Random(options_.seed, Random::Stream::kDropout).fork(steps_done_),
+          .noise_alpha = static_cast<float>(options_.noise_alpha),
           .gradient = optimizer_.gradient(),
           .temperature = objective_.temperature(),
           .mlp_tile = plan().mlp_tile,
@@ -144,11 +146,24 @@ void Trainer::find_gradient(const Step& step, StepMetrics& metrics, const Traine
   }
 }
 
+// So that decoding runs ahead of the passes, and on into the next step.
+void Trainer::expect_images(const Step& step) {
+  Vision* vision = model_.weights.vision;
+  if (vision == nullptr || !vision->demand) return;
+  const auto expect = [&](const Step& coming) {
+    for (const Batch& batch : coming.batches) vision->expect(batch.images, model_);
+  };
+  expect(step);
+  if (objective_.knows_steps_ahead() && steps_done_ + 1 < options_.schedule.steps)
+    expect(objective_.step(steps_done_ + 1, options_.plan));
+}
+
 void Trainer::run(const TrainerCallbacks& callbacks) {
   while (steps_done_ < options_.schedule.steps) {
     const Stopwatch watch;
     device_.begin_phase("batching");
     const Step step = objective_.step(steps_done_, options_.plan);
+    expect_images(step);
     StepMetrics metrics{
         .step = steps_done_ + 1, .learning_rate = options_.schedule.rate(steps_done_), .tokens = step.tokens};
     find_gradient(step, metrics, callbacks);

@@ -16,6 +16,7 @@ struct TrainerOptions {
   Schedule schedule;
   uint64_t seed = 0;          // of dropout
   double balance_weight = 0;  // of the experts' balancing loss
+  double noise_alpha = 0;     // NEFTune's
 };
 
 struct StepMetrics {
@@ -66,6 +67,7 @@ class Trainer {
 
  private:
   PassPlan plan() const { return device_.is_widened() ? options_.plan.widened() : options_.plan; }
+  void expect_images(const Step& step);
   Pass make_pass(const Batch& batch, bool counts_routes) const;
   double run_pass(const Batch& batch, size_t part, std::optional<int64_t> micro_batches);
   double run_micro_batch(const Step& step, size_t first, size_t end, const TrainerCallbacks& callbacks);

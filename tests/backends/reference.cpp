@@ -162,32 +162,57 @@ Row normed_backward(const Row& x, const Tensor& weight, double epsilon, const Ro
   return dx;
 }
 
+Row centered_if(bool centers, Row x) {
+  const double mean = centers ? std::accumulate(x.begin(), x.end(), 0.0) / std::ssize(x) : 0;
+  for (double& value : x) value -= mean;
+  return x;
+}
+
+Row normed_with_bias(const Row& x, const Tensor& weight, const Tensor& bias, double epsilon) {
+  Row y = normed(centered_if(bool{bias}, x), weight, epsilon);
+  for (int64_t i = 0; i < std::ssize(y); ++i) y[i] += or_zero(bias, 0, i);
+  return y;
+}
+
 void define(const op::Norm& op) {
   const int64_t size = op.weight.columns;
   for (int64_t i = 0; i < op.x.rows; ++i) {
     for (int64_t first = 0; first < op.x.columns; first += size)
-      write_row(normed(read_row(op.x, i, first, size), op.weight, op.epsilon), op.addend, op.y, i, first);
+      write_row(normed_with_bias(read_row(op.x, i, first, size), op.weight, op.bias, op.epsilon), op.addend,
+                op.y, i, first);
   }
 }
 
 void define(const op::NormBackward& op) {
   const int64_t size = op.weight.columns;
+  const bool centers{op.bias};
   for (int64_t i = 0; i < op.x.rows; ++i) {
     for (int64_t first = 0; first < op.x.columns; first += size) {
       const Row x = read_row(op.x, i, first, size);
       const Row dy = read_row(op.dy, i, first, size);
-      write_row(normed_backward(x, op.weight, op.epsilon, dy), op.addend, op.dx, i, first);
-      if (op.y) write_row(normed(x, op.weight, op.epsilon), {}, op.y, i, first);
+      const Row d_centered = normed_backward(centered_if(centers, x), op.weight, op.epsilon, dy);
+      write_row(centered_if(centers, d_centered), op.addend, op.dx, i, first);
+      if (op.y) write_row(normed_with_bias(x, op.weight, op.bias, op.epsilon), {}, op.y, i, first);
     }
   }
+}
+
+void define(const op::Clamp& op) {
+  fill(op.y, [&](int64_t i, int64_t j) -> double {
+    const float x = at(op.x, i, j);
+    if (!op.dy) return std::clamp(x, op.lowest, op.highest);
+    return or_zero(op.addend, i, j) + (op.lowest < x && x < op.highest ? at(op.dy, i, j) : 0);
+  });
 }
 
 void define(const op::RotaryAngles& op) {
   const int64_t pairs = op.frequencies.columns;
   fill(op.angles, [&](int64_t i, int64_t j) {
     const RowOrigin origin = at<RowOrigin>(op.origins, i);
+    const std::array along = {0, origin.image.row, origin.image.column};
+    const int64_t shift = op.axes ? along[at<int32_t>(op.axes, j % pairs)] - origin.image.lag : 0;
     const double angle =
-        origin.position *
+        (origin.position + shift) *
         at<double>(op.frequencies, origin.sequence_length > op.long_after ? 1 : 0, j % pairs);
     const double gain = 1 + op.growth * std::log1p(std::floor(1.0 * origin.position / op.growth_period));
     return op.scale * gain * (j < pairs ? std::cos(angle) : std::sin(angle));
@@ -201,6 +226,12 @@ Row rotated(Row x, const Row& angles, double direction) {
         std::pair(x[i] * angles[i] - x[pairs + i] * sin, x[pairs + i] * angles[i] + x[i] * sin);
   }
   return x;
+}
+
+Row angles_of_head(const op::Rotation& rotation, int64_t row, int64_t first) {
+  const int64_t width = rotation.angles.columns;
+  return width > rotation.head_size ? read_row(rotation.angles, row, first % width, rotation.head_size)
+                                    : read_row(rotation.angles, row);
 }
 
 // Replaces each head of `y` with change(row, first column, the head's norm).
@@ -218,44 +249,57 @@ void change_heads(const op::Rotation& rotation, const Tensor& y, const Change& c
 void define(const op::Rotate& op) {
   change_heads(op.rotation, op.y, [&](int64_t i, int64_t first, const Tensor& norm) {
     const Row x = read_row(op.x, i, first, op.rotation.head_size);
-    return rotated(norm ? normed(x, norm, op.rotation.epsilon) : x, read_row(op.rotation.angles, i), 1);
+    return rotated(norm ? normed(x, norm, op.rotation.epsilon) : x, angles_of_head(op.rotation, i, first), 1);
   });
 }
 
 void define(const op::RotateBackward& op) {
   const int64_t size = op.rotation.head_size;
   change_heads(op.rotation, op.gradient, [&](int64_t i, int64_t first, const Tensor& norm) {
-    const Row dy = rotated(read_row(op.gradient, i, first, size), read_row(op.rotation.angles, i), -1);
+    const Row dy = rotated(read_row(op.gradient, i, first, size), angles_of_head(op.rotation, i, first), -1);
     return norm ? normed_backward(read_row(op.x, i, first, size), norm, op.rotation.epsilon, dy) : dy;
   });
 }
 
 void define(const op::Gate& op) {
-  fill(op.y,
-       [&](int64_t i, int64_t j) { return activated(op.activation, at(op.gate, i, j)) * at(op.up, i, j); });
+  fill(op.y, [&](int64_t i, int64_t j) {
+    return activated(op.activation, at(op.gate, i, j)) * (op.up ? at(op.up, i, j) : 1);
+  });
 }
 
 void define(const op::GateBackward& op) {
   for (int64_t i = 0; i < op.dy.rows; ++i) {
     for (int64_t j = 0; j < op.dy.columns; ++j) {
       const double gate = at(op.gate, i, j);
-      const double up = at(op.up, i, j);
+      const double up = op.up ? at(op.up, i, j) : 1;
       const double dy = at(op.dy, i, j);
       at(op.d_gate, i, j) = dy * up * activation_slope(op.activation, gate);
-      at(op.d_up, i, j) = dy * activated(op.activation, gate);
+      if (op.d_up) at(op.d_up, i, j) = dy * activated(op.activation, gate);
       if (op.y) at(op.y, i, j) = activated(op.activation, gate) * up;
     }
   }
 }
 
+uint32_t random_bits(Random random, const RowOrigin& origin, int64_t column) {
+  uint32_t bits = random.fork(origin.example).bits(origin.position) + column * 0x9e3779b9;
+  bits = (bits ^ bits >> 16) * 0x85ebca6b;
+  bits = (bits ^ bits >> 13) * 0xc2b2ae35;
+  return (bits ^ bits >> 16) >> 8;
+}
+
 void define(const op::Dropout& op) {
   fill(op.y, [&](int64_t i, int64_t j) {
-    const RowOrigin origin = at<RowOrigin>(op.origins, i);
-    uint32_t bits = op.random.fork(origin.example).bits(origin.position) + (op.first_column + j) * 0x9e3779b9;
-    bits = (bits ^ bits >> 16) * 0x85ebca6b;
-    bits = (bits ^ bits >> 13) * 0xc2b2ae35;
-    const bool dropped = (bits ^ bits >> 16) >> 8 < static_cast<uint32_t>(op.probability * 0x1p24);
+    const bool dropped = random_bits(op.random, at<RowOrigin>(op.origins, i), op.first_column + j) <
+                         static_cast<uint32_t>(op.probability * 0x1p24);
     return or_zero(op.addend, i, j) + (dropped ? 0 : at(op.x, i, j) / (1.0 - op.probability));
+  });
+}
+
+void define(const op::AddNoise& op) {
+  fill(op.y, [&](int64_t i, int64_t j) {
+    const RowOrigin origin = at<RowOrigin>(op.origins, i);
+    const double noise = random_bits(op.random, origin, j) * 0x1p-23 - 1;
+    return at(op.y, i, j) + op.alpha / std::sqrt(origin.sequence_length * op.y.columns) * noise;
   });
 }
 
@@ -273,7 +317,9 @@ struct Query {
 std::vector<int64_t> visible_rows(const op::AttentionInputs& in, int64_t index, int64_t position) {
   const Segment segment = at<Segment>(in.segments, index);
   std::vector<int64_t> rows;
-  for (int64_t key = 0; key <= position; ++key) {
+  const int64_t row = segment.begin + position - segment.first_position;
+  const int64_t last = position + (in.origins ? at<RowOrigin>(in.origins, row).image.after : 0);
+  for (int64_t key = 0; key <= last; ++key) {
     if (in.window > 0 && position - key >= in.window) continue;
     if (in.pages) {
       rows.push_back(at<int32_t>(in.pages, index, key / kPageTokens) * kPageTokens + key % kPageTokens);

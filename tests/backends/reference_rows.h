@@ -61,6 +61,7 @@ inline double activated(op::Activation activation, double x) {
   if (activation == op::Activation::kIdentity) return x;
   if (activation == op::Activation::kSigmoid) return sigmoid(x);
   if (activation == op::Activation::kSilu) return x * sigmoid(x);
+  if (activation == op::Activation::kGelu) return x / 2 * (1 + std::erf(x / std::numbers::sqrt2));
   return x / 2 * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x)));
 }
 

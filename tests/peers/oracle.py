@@ -18,6 +18,16 @@ EPSILON = 1e-4
 ROWS_PER_STEP = 4
 MICRO_BATCH = 2  # for the balancing loss
 STEPS = 3
+# With these, the command trains as `train` does.
+SETTINGS = {
+    "data.eval_fraction": 0,
+    "data.shuffle": "false",
+    "scheduler": "constant",
+    "optimizer.learning_rate": LEARNING_RATE,
+    "optimizer.epsilon": EPSILON,
+    "optimizer.weight_decay": WEIGHT_DECAY,
+    "training.micro_batch_size": ROWS_PER_STEP,
+}
 
 
 def dequantize_portably(codes, scales, blocksize, quant_type, shape, dtype):
@@ -162,8 +172,8 @@ def skew_routing(model):
             tensor[0], tensor[-1] = 1, -1
 
 
-def write_model(case, folder, head_dim, mlp_width):
-    """Writes a model with every weight away from its initial value, and in start/ an adapter likewise."""
+def make_model(case, head_dim, mlp_width):
+    """Every weight is away from its initial value."""
     torch.manual_seed(0)
     config = make_config(case, head_dim, mlp_width)
     model = auto_class(config).from_config(config)
@@ -185,6 +195,12 @@ def write_model(case, folder, head_dim, mlp_width):
             tensor *= case.gain / 2  # these norms undo the matrices' gain
     if case.skews_routing:
         skew_routing(model)
+    return model
+
+
+def write_model(case, folder, head_dim, mlp_width):
+    """Writes a model, and in start/ an adapter that has moved too."""
+    model = make_model(case, head_dim, mlp_width)
     model.to(case.dtype).save_pretrained(folder, max_shard_size=case.shard_size)
     if case.experts_layout is not None:
         store_experts(folder, model, case.experts_layout)
@@ -232,7 +248,8 @@ def row_losses(model, rows):
     """Each row's share of the mean loss. Rows go one at a time, because LongRoPE looks at the longest."""
     targets = sum(label != -100 for row in rows for label in row["labels"][1:])
     for row in rows:
-        logits = model(torch.tensor([row["input_ids"]]), use_cache=False).logits[0, :-1]
+        inputs = row.get("inputs") or {"input_ids": torch.tensor([row["input_ids"]])}
+        logits = model(**inputs, use_cache=False).logits[0, :-1]
         yield (
             torch.nn.functional.cross_entropy(logits, torch.tensor(row["labels"][1:]), reduction="sum")
             / targets
@@ -254,12 +271,12 @@ def mean_loss(model, rows):
         return sum(loss.item() for loss in row_losses(model, rows))
 
 
-def trainable(model):
-    """Without the vision tower, which PEFT adapts too, and which text never reaches."""
+def trainable(model, with_tower=False):
+    """PEFT may adapt the vision tower too, which text never reaches."""
     return {
         name.replace(".default", ""): weight
         for name, weight in model.named_parameters()
-        if weight.requires_grad and "vision" not in name
+        if weight.requires_grad and (with_tower or "vision" not in name)
     }
 
 
@@ -267,7 +284,7 @@ def train(
     model, rows, learning_rate=LEARNING_RATE, schedule="constant", warmup=0, balance_weight=0, decayed=None
 ):
     """Returns each step's metrics, and the first step's gradients. By default, every parameter decays."""
-    weights = trainable(model)
+    weights = trainable(model, with_tower="inputs" in rows[0])
     spared = {id(weight) for name, weight in model.named_parameters() if decayed and name not in decayed}
     groups = [
         {"params": [weight], "weight_decay": 0 if id(weight) in spared else WEIGHT_DECAY}

@@ -19,20 +19,8 @@ CASES = tiny_models.cases(HEAD_DIM)
 
 def train(model, start, rows, output, **more):
     oracle.write_rows(rows, output.with_suffix(".jsonl"))
-    settings = {
-        "model": model,
-        "adapter": start,
-        "data": output.with_suffix(".jsonl"),
-        "output_dir": output,
-        "data.eval_fraction": 0,
-        "data.shuffle": "false",
-        "scheduler": "constant",
-        "optimizer.learning_rate": oracle.LEARNING_RATE,
-        "optimizer.epsilon": oracle.EPSILON,
-        "optimizer.weight_decay": oracle.WEIGHT_DECAY,
-        "training.micro_batch_size": oracle.ROWS_PER_STEP,
-    }
-    burnish("sft", settings | more)
+    settings = {"model": model, "adapter": start, "data": output.with_suffix(".jsonl"), "output_dir": output}
+    burnish("sft", settings | oracle.SETTINGS | more)
     return json_lines((output / "metrics.jsonl").read_text())
 
 

@@ -143,8 +143,9 @@ Dataset Distillation::answer(Device& device, const GeneratorLimits& limits, cons
                              const std::function<void(double)>& progress) const {
   std::vector<Problem> problems;
   for (const int64_t example : examples) {
-    if (dataset.mark(example) == Mark::kUnanswered)
-      problems.push_back({dataset.row(example), dataset.read(example).ids});
+    if (dataset.mark(example) != Mark::kUnanswered) continue;
+    Tokens tokens = dataset.read(example);
+    problems.push_back({dataset.row(example), {std::move(tokens.ids), std::move(tokens.images)}});
   }
   if (problems.empty()) return dataset.select(examples);
   AttemptRequest request{.round = round};
@@ -157,10 +158,13 @@ Dataset Distillation::answer(Device& device, const GeneratorLimits& limits, cons
 
   Dataset answered;
   for (auto next = trials.begin(); const int64_t example : examples) {
-    auto [ids, labels] = dataset.read(example);
+    auto [ids, labels, images] = dataset.read(example);
     if (dataset.mark(example) == Mark::kUnanswered)
       add_answer(next++->trial.attempts.front().ids, student_.vocabulary(), ids, labels);
-    answered.add({.ids = std::move(ids), .labels = std::move(labels), .row = dataset.row(example)});
+    answered.add({.ids = std::move(ids),
+                  .labels = std::move(labels),
+                  .row = dataset.row(example),
+                  .images = std::move(images)});
   }
   return answered;
 }

@@ -79,7 +79,7 @@ class GrpoTask final : public TrainingTask {
     // A checkpoint may hold completions that have iterations to come.
     if (options_.policy.iterations > 1)
       fixed_settings["generation.max_generation_steps"] = rollout_rules_.generation.max_new_tokens;
-    read_tokens = {problems_.front().prompt.begin(), problems_.front().prompt.end()};
+    read_tokens = embedded_tokens(problems_.front().prompt.ids, problems_.front().prompt.images);
     if (model.text()) {
       for (const TokenId token : model.text()->chat_template.end_of_turn_tokens(model.text()->tokenizer)) {
         if (read_tokens.contains(token)) written_tokens.insert(token);
@@ -110,6 +110,9 @@ class GrpoTask final : public TrainingTask {
     policy.temperature = rollout_rules_.generation.sampling.temperature;
     policy.max_new_tokens = rollout_rules_.generation.max_new_tokens;
     policy.micro_batch = training_.balanced_rows();
+    policy.images_of = [this](int64_t row) {
+      return std::ranges::find(problems_, row, &Problem::row)->prompt.images;
+    };
     reference_.load(device, model_.model());
     return std::make_unique<PolicyObjective>(
         device, model_.model(), policy, [&](int64_t batch) { return roll_out(device, plan, folder, batch); },
@@ -125,7 +128,8 @@ class GrpoTask final : public TrainingTask {
     for (int64_t i = 0; i < std::min(std::ssize(trials), training_.sample_answers); ++i) {
       const auto& [problem, attempts] = trials[i].trial;
       samples_.push_back({problem->question, shown_answer(*problem), "",
-                          attempts[0].text + (attempts[0].was_cut ? "..." : "")});
+                          attempts[0].text + (attempts[0].was_cut ? "..." : ""),
+                          thumbnails_of(problem->prompt.images)});
     }
     const bool tells =
         std::ranges::any_of(options_.rewards, [](const Reward& one) { return one.right_at.has_value(); });
@@ -158,6 +162,7 @@ class GrpoTask final : public TrainingTask {
     check_tools(options_.toolbox, loaded.problems, sources);
     for (const Problem& problem : loaded.problems)
       longest_prompt_ = std::max(longest_prompt_, std::ssize(problem.prompt));
+    model_.expect_images(images_of(loaded.problems), &training_.data.front());
     return loaded;
   }
 

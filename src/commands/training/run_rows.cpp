@@ -11,6 +11,8 @@ RunRows::RunRows(LoadedModel& model, const TrainingOptions& options, const RunSt
     : day_(model, start) {
   const LoadedRows all = load_rows(model.encoders(day_.applied_to(options.data)), callbacks.for_data());
   const LoadedRows other = load_rows(model.encoders(day_.applied_to(options.held_out)), callbacks.for_data());
+  for (const LoadedRows* rows : {&all, &other})
+    model.expect_images(rows->reading.images, &options.data.front());
   const Split split = hold_out(all.examples, start.history.choose(all.examples.rows(), options));
   all_held_out_ = options.held_out.empty() ? split.held_out : other.examples;
   train = weighted(split.train, options.data, all.reading, options.row_seed(), callbacks.log);
@@ -28,7 +30,7 @@ void RunRows::note_tokens(TrainingTask& task) const {
   constexpr int64_t kEnoughRows = 16;  // to meet all of a template's tokens
   for (int64_t i = 0; i < std::min(kEnoughRows, train.size()); ++i) {
     const Tokens row = train.read(i);
-    task.read_tokens.insert(row.ids.begin(), row.ids.end());
+    task.read_tokens.merge(embedded_tokens(row.ids, row.images));
     task.written_tokens.insert(row.labels.begin() + 1, row.labels.end());
   }
   task.written_tokens.erase(kIgnoredLabel);

@@ -3,6 +3,7 @@
 #include <string_view>
 
 #include "data/rows/row_form.h"
+#include "image/picture.h"
 #include "text/chat.h"
 
 namespace burnish {
@@ -11,6 +12,7 @@ struct RowChat {
   Chat chat;
   Json tools;              // the row's, even where its system message lists them and `chat` has none
   bool has_marks = false;  // whether the row says which of its turns, or which parts of them, are trained
+  Pictures pictures;
 };
 
 // The conversation in a row whose form is a conversation or an exchange. The answers in an exchange's prompt

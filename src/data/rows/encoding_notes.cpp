@@ -62,10 +62,12 @@ void key_tokens(RowExamples& encoded) {
   if (encoded.examples.empty()) return;
   std::vector<uint64_t>& keys = encoded.token_keys;
   for (const Example& example : encoded.examples) {
-    if (example.labels.empty()) keys.push_back(sequence_key(example.ids));
-    std::ranges::copy(prompt_keys(example.ids, example.labels), std::back_inserter(keys));
+    const std::vector<TokenId> ids = with_image_ids(example.ids, example.images);
+    if (example.labels.empty()) keys.push_back(sequence_key(ids));
+    std::ranges::copy(prompt_keys(ids, example.labels), std::back_inserter(keys));
   }
-  if (keys.empty()) keys.push_back(sequence_key(encoded.examples.back().ids));
+  const Example& last = encoded.examples.back();
+  if (keys.empty()) keys.push_back(sequence_key(with_image_ids(last.ids, last.images)));
   if (encoded.prompt_keys.empty()) encoded.prompt_keys = {keys.back()};
 }
 

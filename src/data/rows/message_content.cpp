@@ -38,7 +38,7 @@ void read_part(const Json& part, bool is_trained, bool is_assistants, std::strin
                 is_assistants, content);
   } else {
     throw InputError(
-        R"({}: only text is trained, but its content has {}. Keep only parts like {{"type": "text", "text": "..."}})",
+        R"({}: only text and images are read, but its content has {}. Keep only parts like {{"type": "text", "text": "..."}})",
         place,
         type.empty() || type == "text" ? "a part without text"
                                        : fmt::format("a part of type \"{}\"", excerpt(type)));

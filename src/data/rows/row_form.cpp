@@ -284,7 +284,7 @@ std::vector<std::string> RowForm::used_columns() const {
   used.insert(used.end(), inputs.begin(), inputs.end());
   used.insert(used.end(), {documents, reasoning, completion, labels, attention_mask});
   used.insert(used.end(), loss_masks.begin(), loss_masks.end());
-  used.insert(used.end(), {boundaries, tools, variables});
+  used.insert(used.end(), {boundaries, tools, variables, images});
   std::erase(used, "");
   return used;
 }

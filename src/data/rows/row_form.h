@@ -35,6 +35,7 @@ struct RowForm {
   std::vector<std::string> loss_masks;
   std::string boundaries;  // of packed sequences: their lengths, or the tokens' positions
 
+  std::string images;               // beside any form
   bool history_is_context = false;  // so that only the answer to the last question is trained
 
   bool is_chat() const { return kind == Kind::kConversation || kind == Kind::kExchange; }

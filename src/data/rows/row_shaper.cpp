@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/strings.h"
+#include "data/rows/row_images.h"
 #include "data/rows/unread_columns.h"
 #include "text/chat.h"
 
@@ -40,6 +41,7 @@ ShapedRow shape_by(const RowTemplates& templates, const Json& row, bool with_com
     (*shaped.rewritten)[column] = parsed_if_text(shaped.row()[column], column_place(column));
     recognize();  // the messages may turn out to be ShareGPT's
   }
+  if (has_pictures(row)) shaped.form.images = "images";
   if (with_completion)
     shaped.is_left_out = !check_unread_answers(*columns, shaped.form, options, shaped.remarks);
   check_unread_inputs(*columns, shaped.form, options, shaped.remarks);

@@ -2,6 +2,9 @@
 
 #include <algorithm>
 
+#include "base/error.h"
+#include "base/strings.h"
+
 namespace burnish {
 namespace {
 
@@ -22,6 +25,26 @@ void split_into_pieces(const Example& whole, int64_t max_length, const Tokenizer
   }
 }
 
+// Keeps the pictures that lie in [first, end). One that is shown only in part would teach the model wrongly.
+void cut_images(Example& example, int64_t first, int64_t end, bool splits) {
+  ImageRuns kept;
+  for (auto run = example.images.begin(); run != example.images.end();) {
+    const auto next = run + run->picture->facts.tiling.tiles();
+    const int64_t last = std::prev(next)->end();
+    if (run->first >= first && last <= end && !splits) {
+      kept.insert(kept.end(), run, next);
+    } else if (splits || (run->first < end && last > first)) {
+      throw InputError(
+          "it has {} tokens, and @data.max_length={} would cut it inside an image of {}. Raise that, or "
+          "lower @data.max_image_tokens",
+          format_count(example.full_length), end - first, counted(run->picture->tokens(), "token"));
+    }
+    run = next;
+  }
+  for (ImageRun& run : kept) run.first -= static_cast<int32_t>(first);
+  example.images = std::move(kept);
+}
+
 }  // namespace
 
 std::vector<Example> fit_to_length(std::vector<Example> examples, int64_t max_length, Truncation how,
@@ -30,6 +53,8 @@ std::vector<Example> fit_to_length(std::vector<Example> examples, int64_t max_le
   for (Example& example : examples) {
     example.full_length = std::ssize(example.ids);
     const int64_t excess = std::max<int64_t>(0, example.full_length - max_length);
+    const int64_t first = how == Truncation::kKeepEnd ? excess : 0;
+    if (excess > 0) cut_images(example, first, first + max_length, how == Truncation::kSplit);
     if (excess > 0 && how == Truncation::kSplit) {
       split_into_pieces(example, max_length, tokenizer, fitted);
       continue;

@@ -132,9 +132,13 @@ void refuse_preferences(const Columns& columns, const DataOptions& options) {
 void check_unread_inputs(const Columns& columns, const RowForm& form, const DataOptions& options,
                          std::vector<std::string>& remarks) {
   if (!form.is_chat()) return;
-  const std::string media = columns.find_filled({"images", "image", "videos", "video", "audios", "audio"});
-  if (is_unread(media, form) && !options.is_of_a_stored_run) {
-    throw InputError("{}: only text is read. To go on without what it holds, set {}", column_place(media),
+  for (const std::string& media : {columns.find_filled({"images", "image"}),
+                                   columns.find_filled({"videos", "video", "audios", "audio"})}) {
+    if (!is_unread(media, form) || options.is_of_a_stored_run) continue;
+    const bool is_of_images = same_column(media, "images") || same_column(media, "image");
+    throw InputError("{}: {}. To go on without what it holds, set {}", column_place(media),
+                     is_of_images && options.why_no_images ? *options.why_no_images
+                                                           : "only text and one column of images are read",
                      column_override("data.ignore_columns", media));
   }
   const Json& row = columns.row();

@@ -26,6 +26,7 @@ class DataFiles {
   ~DataFiles();
 
   const std::vector<Part>& parts() const { return parts_; }
+  bool is_remote() const { return remote_ != nullptr; }
   // Downloads the file if need be, so those that a slice does not reach never are.
   fs::path fetch(const std::string& file);
   std::unique_ptr<RowReader> open(const std::string& file, const HeaderHint& hint, const Log& log);

@@ -2,7 +2,10 @@
 
 #include <algorithm>
 
+#include "base/strings.h"
+#include "data/rows/image_values.h"
 #include "data/rows/row_form.h"
+#include "hub/names.h"
 #include "hub/retry.h"
 
 namespace burnish {
@@ -75,7 +78,8 @@ bool RowSource::open_next_file() {
     const DataFiles::Part& part = files_.parts()[part_];
     if (next_file_ == 0) begin_part(part);
     while (next_file_ < part.files.size() && std::max(index_, begin_) < end_) {
-      reader_ = files_.open(part.files[next_file_++], hint_, about_rows_);
+      reader_ = files_.open(part.files[next_file_], hint_, about_rows_);
+      folder_ = files_.fetch(part.files[next_file_++]).parent_path();
       const std::optional<int64_t> rows = reader_->stated_rows();
       if (!rows || *rows > begin_ - index_) return true;
       index_ += *rows;
@@ -103,10 +107,31 @@ int64_t RowSource::count_rows_in(const DataFiles::Part& part) {
   return rows;
 }
 
+// Someone else's rows may name only the files of their own data set. Returns what is wrong with the row.
+std::optional<std::string> RowSource::fetch_images(const Json& row, const std::string& file) try {
+  for (const Json& image : images_of_row(row, options_.ignored_columns)) {
+    const std::variant<fs::path, std::string> source = path_or_bytes(image);
+    const fs::path* path = std::get_if<fs::path>(&source);
+    if (path == nullptr) continue;
+    const std::string within = (fs::path(file).parent_path() / *path).lexically_normal();
+    if (!is_contained_path(within))
+      throw InputError(
+          "the image {} lies outside the data set, and a downloaded one may name only its own files",
+          excerpt(path->string(), 200));
+    files_.fetch(within);
+  }
+  return std::nullopt;
+} catch (const InputError& error) {
+  return error.at(reader_->where()).text;
+}
+
 std::optional<SourceRow> RowSource::read_row() try {
   std::optional<Json> values = reader_->next();
   if (!values) return std::nullopt;
-  return SourceRow{.values = std::move(*values), .where = reader_->where()};
+  SourceRow row{.values = std::move(*values), .where = reader_->where(), .folder = folder_};
+  if (files_.is_remote() && !options_.why_no_images && !options_.predates_images)
+    row.fault = fetch_images(row.values, files_.parts()[part_].files[next_file_ - 1]);
+  return row;
 } catch (const BadRow& error) {
   return SourceRow{.where = reader_->where(), .fault = error.what()};
 }

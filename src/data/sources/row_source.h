@@ -13,6 +13,7 @@ struct SourceRow {
   int64_t number = 0;                // among the chosen rows, from 1
   std::string where;                 // "data/b.csv, row 3 (line 4)"
   std::optional<std::string> fault;  // in place of the values: why it cannot be read, and where it is
+  fs::path folder;                   // of its file, from which the paths of its images start
 };
 
 // The one place that knows where rows come from: it reads the chosen rows of each file in turn, up to the
@@ -38,6 +39,7 @@ class RowSource {
   void begin_part(const DataFiles::Part& part);
   int64_t count_rows_in(const DataFiles::Part& part);
   std::optional<SourceRow> read_row();
+  std::optional<std::string> fetch_images(const Json& row, const std::string& file);
 
   DataOptions options_;
   HubCallbacks callbacks_;
@@ -45,6 +47,7 @@ class RowSource {
   DataFiles files_;
   HeaderHint hint_;
   std::unique_ptr<RowReader> reader_;
+  fs::path folder_;  // of the file that is open
   size_t part_ = 0;
   size_t next_file_ = 0;  // in the part
   int64_t index_ = 0;     // of the next row in the part

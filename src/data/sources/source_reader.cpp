@@ -25,7 +25,7 @@ std::vector<std::string> keys_of_a_source(const Settings& settings) {
   std::vector<std::string> keys = {"weight", "system"};
   for (const ConfigValue& key : settings.config().root.find("data")->items) {
     if (!key.name.starts_with("eval_") && key.name != "packing" && key.name != "shuffle" &&
-        key.name != "cache_dir")
+        key.name != "cache_dir" && key.name != "image_cache_size")
       keys.push_back(key.name);
   }
   return keys;

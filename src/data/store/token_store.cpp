@@ -14,6 +14,17 @@ enum LabelKind : uint64_t { kLabelIgnored, kLabelIsId, kLabelFollows };
 
 }  // namespace
 
+// These follow the tokens. A picture is described with its first tile.
+std::string TokenStore::describe_run(const ImageRun& run) {
+  std::string bytes;
+  for (const int32_t number : {run.tile, run.first, run.rows, run.columns}) bytes += varint_bytes(number);
+  if (run.tile > 0) return bytes;
+  const size_t store = std::ranges::find(picture_stores_, run.picture->store) - picture_stores_.begin();
+  if (store == picture_stores_.size()) picture_stores_.push_back(run.picture->store);
+  const std::string record = run.picture->record();
+  return bytes + varint_bytes(store) + varint_bytes(record.size()) + record;
+}
+
 void TokenStore::add(const Example& example) {
   assert(example.ids.size() == example.labels.size());
   std::string bytes;
@@ -25,10 +36,12 @@ void TokenStore::add(const Example& example) {
     bytes += varint_bytes(uint64_t{static_cast<uint32_t>(example.ids[i])} << 2 | kind);
     if (kind == kLabelFollows) bytes += varint_bytes(static_cast<uint32_t>(label));
   }
+  for (const ImageRun& run : example.images) bytes += describe_run(run);
   const StoredExample stored{.offset = tokens_.size(),
                              .row = example.row,
                              .keys = example.keys,
-                             .earlier_prompts = example.earlier_prompts.size(),
+                             .earlier_prompts = static_cast<uint32_t>(example.earlier_prompts.size()),
+                             .image_runs = static_cast<uint32_t>(example.images.size()),
                              .bytes = static_cast<uint32_t>(bytes.size()),
                              .length = static_cast<int32_t>(example.ids.size()),
                              .target_count = static_cast<int32_t>(count_targets(example.labels)),
@@ -66,6 +79,17 @@ Tokens TokenStore::read(int64_t position) const {
     tokens.ids[i] = static_cast<TokenId>(value >> 2);
     if ((value & 3) == kLabelIsId) tokens.labels[i] = tokens.ids[i];
     if ((value & 3) == kLabelFollows) tokens.labels[i] = static_cast<TokenId>(bytes.varint());
+  }
+  std::shared_ptr<const Picture> picture;
+  for (uint32_t i = 0; i < stored.image_runs; ++i) {
+    ImageRun& run = tokens.images.emplace_back();
+    for (int32_t* number : {&run.tile, &run.first, &run.rows, &run.columns})
+      *number = static_cast<int32_t>(bytes.varint());
+    if (run.tile == 0) {
+      const PictureStore& store = *picture_stores_[bytes.varint()];
+      picture = store.open(bytes.take(bytes.varint()));
+    }
+    run.picture = picture;
   }
   return tokens;
 }

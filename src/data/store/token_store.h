@@ -7,14 +7,15 @@
 #include <unordered_map>
 #include <vector>
 
+#include "base/spill_file.h"
 #include "data/example.h"
-#include "data/store/spill_file.h"
 
 namespace burnish {
 
 struct Tokens {
   std::vector<TokenId> ids;
   std::vector<TokenId> labels;
+  ImageRuns images;
 };
 
 // All that is known of a stored example without reading its tokens.
@@ -22,7 +23,8 @@ struct StoredExample {
   uint64_t offset = 0;
   int64_t row = 0;
   RowKeys keys;
-  uint64_t earlier_prompts = 0;  // how many of their keys follow its tokens
+  uint32_t earlier_prompts = 0;  // how many of their keys follow its tokens
+  uint32_t image_runs = 0;
   uint32_t bytes = 0;
   int32_t length = 0;
   int32_t target_count = 0;
@@ -46,14 +48,19 @@ class TokenStore {
   // The keys of its row's prompt, and of the earlier turns'.
   std::vector<uint64_t> prompt_keys(int64_t position) const;
 
-  // From which another store can be made.
+  // Its pictures lie elsewhere, so such a store lasts only for this process.
+  bool has_images() const { return !picture_stores_.empty(); }
+  // From which another store can be made, if it has no images.
   const SpillFile& tokens() const { return tokens_; }
   const SpillFile& index() const { return index_; }
 
  private:
+  std::string describe_run(const ImageRun& run);
+
   SpillFile tokens_;
   SpillFile index_;  // a StoredExample each
 
+  std::vector<std::shared_ptr<const PictureStore>> picture_stores_;
   mutable std::mutex mutex_;
   mutable std::string page_;  // of the index, for the walks over all of it
   mutable uint64_t page_offset_ = 0;

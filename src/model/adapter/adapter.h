@@ -87,6 +87,7 @@ class Adapter {
 
   // Whether it is plain LoRA on projections that every token goes through, and nothing else.
   bool has_only_pairs() const;
+  bool tunes_tower() const { return tunes_tower_; }
 
   // By the index of each Linear that has an adapted projection.
   const std::map<size_t, LinearAdapter>& linears() const { return linears_; }
@@ -122,6 +123,7 @@ class Adapter {
   AdapterSpec spec_;
   ParameterSet set_;
   int64_t pair_size_ = 0;
+  bool tunes_tower_ = false;
   std::map<size_t, LinearAdapter> linears_;
   std::map<size_t, WholeMatrices> matrices_;
   std::vector<WholeParameter> whole_;

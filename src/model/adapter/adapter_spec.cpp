@@ -2,6 +2,9 @@
 
 #include <algorithm>
 
+#include "model/checkpoint.h"
+#include "model/vision/spec.h"
+
 namespace burnish {
 
 bool AdapterSpec::shares_table(const ModelSpec& model) const {
@@ -17,6 +20,8 @@ bool AdapterSpec::unties(const ModelSpec& model) const {
   return model.tied_head && (tables[kEmbeddingTable].has_lora || tables[kHeadTable].has_lora ||
                              (!shares_table(model) && (trains(embedding) || trains(head))));
 }
+
+bool AdapterSpec::tunes_tower() const { return std::ranges::any_of(modules, is_of_vision); }
 
 bool AdapterSpec::train_rows(const ModelSpec& model, const std::set<TokenId>& tokens) {
   if (unties(model)) return false;
@@ -35,6 +40,7 @@ bool AdapterSpec::train_rows(const ModelSpec& model, const std::set<TokenId>& to
 
 ParameterTable adapted_parameters(const ModelSpec& model, const AdapterSpec& spec) {
   ParameterTable table = list_parameters(model);
+  std::ranges::move(list_tower_parameters(model), std::back_inserter(table));
   std::erase_if(table, [&](const Parameter& parameter) { return !spec.adapts(parameter); });
   return table;
 }

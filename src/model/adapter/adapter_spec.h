@@ -44,10 +44,13 @@ struct AdapterSpec {
   std::set<std::string> whole;           // the modules that those select, as Parameter::module
   bool keeps_tie = false;                // a tied head takes the whole embedding's values
   std::array<TableSpec, 2> tables;
+  std::string
+      unread_of_tower;  // a tensor of its file that images would need, and that is no LoRA of a projection
 
   bool has_whole(const Parameter& parameter) const {
-    return is_full ? !parameter.is_buffer && parameter.role != Parameter::Role::kIdle
-                   : whole.contains(parameter.module);
+    return is_full
+               ? !parameter.is_buffer && !parameter.is_of_tower && parameter.role != Parameter::Role::kIdle
+               : whole.contains(parameter.module);
   }
   const TableSpec& of_table(const Parameter& table) const { return tables[table.table_index()]; }
   // Whether the head has the embedding's trained values, and none of its own.
@@ -74,12 +77,13 @@ struct AdapterSpec {
     const LoraSize size = size_of(module);
     return size.alpha / (rank_stabilized ? std::sqrt(size.rank) : size.rank);
   }
+  bool tunes_tower() const;
   bool adapts(const Parameter& parameter) const {
     return parameter.may_adapt && modules.contains(parameter.module);
   }
 };
 
-// The rows of the parameter table that it adapts.
+// The rows of the parameter table that it adapts, and then those of the tower's.
 ParameterTable adapted_parameters(const ModelSpec& model, const AdapterSpec& spec);
 
 // Those that it has whole, in the table's order. That may be with a head which the model itself ties.

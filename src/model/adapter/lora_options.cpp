@@ -6,6 +6,7 @@
 #include "base/strings.h"
 #include "model/adapter/beyond_lora.h"
 #include "model/adapter/size_patterns.h"
+#include "model/vision/spec.h"
 
 namespace burnish {
 namespace {
@@ -23,6 +24,31 @@ std::set<std::string> modules_by_targets(const LoraOptions& options, const Model
     if (parameter.is_stack() && options.parameters) modules.erase(parameter.module);
   }
   return modules;
+}
+
+// Gemma 3's projector is a bare matrix, for which PEFT has neither dropout nor DoRA.
+void add_tower(const LoraOptions& options, const ModelSpec& model, const Log& log, AdapterSpec& adapter) {
+  if (!model.vision) throw InputError("@model.tune_vision: {}", model.why_blind);
+  std::set<std::string> unmatched(options.vision_targets.begin(), options.vision_targets.end());
+  for (const Parameter& parameter : list_tower_parameters(model)) {
+    bool is_named = options.vision_targets.empty();
+    for (const std::string& target : options.vision_targets) {
+      if (!parameter.may_adapt || !lies_in(parameter.module, target)) continue;
+      is_named = true;
+      unmatched.erase(target);
+    }
+    if (!parameter.may_adapt || !is_named) continue;
+    if (parameter.is_bare && (options.dropout > 0 || options.is_decomposed)) {
+      log.info("PEFT has neither dropout nor DoRA for {}, so that stays frozen", parameter.module);
+    } else {
+      adapter.modules.insert(parameter.module);
+    }
+  }
+  if (!unmatched.empty())
+    throw InputError(
+        "@model.lora_vision_targets: '{}' is no module of the tower with a projection in it. Choose one such "
+        "as mlp",
+        excerpt(*unmatched.begin()));
 }
 
 // The adapted projections, and then any table that has LoRA.
@@ -98,6 +124,7 @@ LoraOptions peft_options(const ModelSpec& model, const AdapterSpec& adapter) {
   options.token_indices = token_indices_of(model, adapter);
   const ParameterTable adapted = with_lora(model, adapter);
   for (const Parameter& parameter : adapted) {
+    options.tunes_vision = options.tunes_vision || parameter.is_of_tower;
     if (parameter.is_table()) options.targets->push_back(parameter.module);
     if (!adapter.own_sizes.contains(parameter.module)) continue;
     const LoraSize size = adapter.size_of(parameter.module);
@@ -114,12 +141,16 @@ LoraOptions peft_options(const ModelSpec& model, const AdapterSpec& adapter) {
 }  // namespace
 
 AdapterSpec LoraOptions::spec(const ModelSpec& model, const Log& log) const {
+  if (is_full && tunes_vision)
+    throw InputError(
+        "@model.tune_vision puts LoRA on the tower, and does not go with @model.tuning=full. Leave one out");
   if (is_full) return {.is_full = true};
   AdapterSpec adapter{rank, alpha, dropout, rank_stabilized};
   const std::set<std::string> by_targets = modules_by_targets(*this, model, log);
   adapter.modules = select_parameters(model, parameters.value_or(std::vector<std::string>()));
   adapter.modules.insert(by_targets.begin(), by_targets.end());
   add_beyond_lora(*this, model, adapter);
+  if (tunes_vision) add_tower(*this, model, log, adapter);
   const ParameterTable adapted = with_lora(model, adapter);
   if (adapted.empty())
     throw InputError("@model.lora_targets is empty. Name a projection, such as [q_proj,v_proj]");
@@ -134,7 +165,9 @@ AdapterSpec LoraOptions::spec(const ModelSpec& model, const Log& log) const {
       // PEFT gives the gate and the up that it has fused a rank each.
       usual = {rank * std::ssize(parameter.sections), alpha * static_cast<double>(parameter.sections.size())};
     }
-    paths.push_back((parameter.role == Parameter::Role::kHead ? "" : model.module_prefix) +
+    paths.push_back((parameter.role == Parameter::Role::kHead ? ""
+                     : parameter.is_of_tower                  ? "model."
+                                                              : model.module_prefix) +
                     peft_path(parameter));
     adapter.set_size(parameter.module, patterns.size_of(paths.back(), usual));
   }
@@ -175,6 +208,11 @@ Json lora_config(const ModelSpec& model, const AdapterSpec& adapter) {
                  {"use_rslora", options.rank_stabilized},
                  {"target_modules", *options.targets}};
   if (options.parameters) config["target_parameters"] = *options.parameters;
+  for (const Parameter& parameter : adapted_parameters(model, adapter)) {
+    if (parameter.is_of_tower)
+      config[parameter.is_bare ? "target_parameters" : "target_modules"].push_back("model." +
+                                                                                   parameter.module);
+  }
   if (!options.rank_pattern.is_null())
     config.update({{"rank_pattern", options.rank_pattern}, {"alpha_pattern", options.alpha_pattern}});
   if (options.is_decomposed) config["use_dora"] = true;

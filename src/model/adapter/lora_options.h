@@ -25,6 +25,9 @@ struct LoraOptions {
   bool keeps_tie = false;
   Json token_indices;  // PEFT's trainable_token_indices: a list, or a map from a table's name to one
 
+  bool tunes_vision = false;
+  std::vector<std::string> vision_targets;  // modules of the tower, at any depth; none for all
+
   bool follows_peft() const { return parameters || !rank_pattern.empty() || !alpha_pattern.empty(); }
   AdapterSpec spec(const ModelSpec& model, const Log& log) const;
   // Whether `spec` gives these modules, in these sizes.

@@ -178,7 +178,8 @@ class Selection {
 }  // namespace
 
 std::string peft_path(const Parameter& projection) {
-  return projection.is_bare && !projection.is_stack() ? projection.module + ".weight" : projection.module;
+  return projection.is_bare && !projection.is_held_by_parent() ? projection.module + ".weight"
+                                                               : projection.module;
 }
 
 std::string local_peft_path(const Parameter& projection) {

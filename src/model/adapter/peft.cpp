@@ -119,7 +119,7 @@ std::map<std::string, const Parameter*> by_peft_key(const std::vector<const Para
   std::map<std::string, const Parameter*> keys;
   for (const Parameter* projection : projections) {
     const std::string& module = projection->module;
-    const std::string key = projection->is_stack() ? module.substr(0, module.rfind('.')) : module;
+    const std::string key = projection->is_held_by_parent() ? module.substr(0, module.rfind('.')) : module;
     if (keys.contains(key)) keys[key + ".base_layer"] = keys[key];
     keys[key] = projection;
   }
@@ -167,10 +167,8 @@ PeftAdapter::PeftAdapter(const fs::path& folder, const ModelSpec& model, const L
   if (!spec_.is_full) refuse_shallower_base(config, spec_, model);
   if (const int64_t others = std::ssize(file.tensors()) - std::ssize(tensors_) - unasked - redundant_;
       others > 0) {
-    log.info(
-        "{} of the adapter belong to the model's vision half, or to another part that text never reaches, "
-        "and are left out",
-        counted(others, "tensor"));
+    log.info("{} of the adapter belong to a part of the model that text never reaches, and are left out",
+             counted(others, "tensor"));
   }
 }
 
@@ -201,7 +199,9 @@ int64_t PeftAdapter::find_tensors(const Safetensors& file, const ModelSpec& mode
       fmt::format("The adapter was made for {}: use that as the model", excerpt(base, 200));
   const ParameterTable whole = whole_parameters(model, spec_);
   int64_t unasked = 0;
+  const ParameterTable tower = list_tower_parameters(model);
   for (const auto& [name, tensor] : file.tensors()) {
+    if (is_of_vision(name) && !take_of_tower(tensor, tower, sizes)) spec_.unread_of_tower = name;
     if (is_idle_tensor(model.idle_modules, name) || take_of_table(tensor, model, sizes) ||
         take_whole(tensor, model, whole))
       continue;

@@ -69,8 +69,9 @@ class PeftAdapter {
 
   // Returns the number of tensors that the config does not ask for.
   int64_t find_tensors(const Safetensors& file, const ModelSpec& model, const JsonFields& config);
-  // In peft_beyond_lora.cpp. The first two return whether the tensor is theirs.
+  // In peft_beyond_lora.cpp. The first three return whether the tensor is theirs.
   bool take_of_table(const StoredTensor& tensor, const ModelSpec& model, const SizePatterns& sizes);
+  bool take_of_tower(const StoredTensor& tensor, const ParameterTable& tower, const SizePatterns& sizes);
   bool take_whole(const StoredTensor& tensor, const ModelSpec& model, const ParameterTable& whole);
   void check_tables(const ModelSpec& model, const JsonFields& config, const fs::path& file);
   void check_whole(const ModelSpec& model, const fs::path& file) const;

@@ -1,11 +1,13 @@
-// PeftAdapter's part for the embedding, the head, and the parameters that it has whole.
+// PeftAdapter's part for the embedding, the head, the tower, and the parameters that it has whole.
 
 #include <algorithm>
 
 #include "base/error.h"
 #include "base/strings.h"
 #include "model/adapter/beyond_lora.h"
+#include "model/adapter/lora_targets.h"
 #include "model/adapter/peft.h"
+#include "model/vision/spec.h"
 
 namespace burnish {
 namespace {
@@ -59,6 +61,29 @@ bool PeftAdapter::take_of_table(const StoredTensor& tensor, const ModelSpec& mod
     throw InputError("{} is not supported on {}. Train that with plain LoRA, or whole", tensor.where(),
                      table.module);
   }
+  return true;
+}
+
+bool PeftAdapter::take_of_tower(const StoredTensor& tensor, const ParameterTable& tower,
+                                const SizePatterns& sizes) {
+  const std::string name = tower_name(tensor.name);
+  const size_t lora = name.find(".lora_");
+  const auto projection = std::ranges::find_if(tower, [&](const Parameter& parameter) {
+    const std::string_view module = parameter.module;
+    return parameter.may_adapt && std::string_view(name).substr(0, lora) ==
+                                      module.substr(0, parameter.is_bare ? module.rfind('.') : module.size());
+  });
+  if (projection == tower.end() || lora == std::string::npos) return false;
+  const LoraSize size = sizes.size_of("model." + projection->module, {spec_.rank, spec_.alpha});
+  const std::string factor = name.substr(lora, name.find('.', lora + 1) - lora);
+  const std::map<std::string, Shape> shapes = {{".lora_A", {size.rank, projection->inputs()}},
+                                               {".lora_B", {projection->outputs(), size.rank}},
+                                               {kMagnitudes, {projection->outputs()}}};
+  if (!shapes.contains(factor) || tensor.shape != shapes.at(factor)) return false;
+  tensor.float_type();
+  tensors_.emplace(projection->module + factor, tensor);
+  spec_.modules.insert(projection->module);
+  spec_.set_size(projection->module, size);
   return true;
 }
 

@@ -95,7 +95,11 @@ class PeftTensors {
   std::string path_of(const std::string& module) const {
     const std::string prefix = adapter_.spec().module_prefix(model_);
     const std::string of_head = prefix == "language_model.model." ? "language_model." : "";
-    return "base_model.model." + (module == "lm_head" ? of_head : prefix) + module;
+    return "base_model.model." +
+           (module == "lm_head"    ? of_head
+            : is_of_vision(module) ? "model."
+                                   : prefix) +
+           module;
   }
 
   StreamedTensor& add(const std::string& name, const Tensor& tensor) {

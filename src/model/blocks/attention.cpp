@@ -48,7 +48,7 @@ void AttentionSpec::list_parameters(ParameterLister& list) const {
                                       {"attn_k", "k_proj", key_width(), head_size},
                                       {"attn_v", "v_proj", key_width(), head_size}};
   projections.resize(keys_from ? 1 : values_are_keys ? 2 : 3);
-  list.add_norm(branch.input_norm, "attn_norm", list.spec.hidden);
+  list.add_norm(branch.input_norm, "attn_norm", list.spec.hidden, branch.input_norm_bias);
   list.add_linear(branch.input_projections, projections, Axis::kOutputs, branch.input_bias);
   list.add_norm(query_norm, "attn_q_norm", norms_span_heads ? query_width() : head_size);
   if (!keys_from) list.add_norm(key_norm, "attn_k_norm", norms_span_heads ? key_width() : head_size);
@@ -77,7 +77,8 @@ Backward AttentionSpec::forward(const LayerView& layer, const Tensor& x, const T
                                    .head_size = head_size,
                                    .scale = scale,
                                    .softcap = softcap,
-                                   .window = window};
+                                   .window = window,
+                                   .origins = is_two_way ? layer.origins : Tensor{}};
 
   const auto unsaved = device.scope();
   made.forward(residual);

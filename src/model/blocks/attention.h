@@ -4,7 +4,7 @@
 
 namespace burnish {
 
-// Causal grouped-query attention. The default names are Llama's.
+// Grouped-query attention, which is causal outside images. The default names are Llama's.
 struct AttentionSpec {
   BranchSpec branch{
       "input_layernorm", {"self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"}, "self_attn.o_proj"};
@@ -22,7 +22,8 @@ struct AttentionSpec {
   int64_t heads = 0;
   int64_t key_heads = 0;
   int64_t head_size = 0;
-  int64_t window = 0;  // a query sees this many tokens, its own included; 0 for all
+  int64_t window = 0;       // a query sees this many tokens, its own included; 0 for all
+  bool is_two_way = false;  // whether an image's tokens all see each other
   // An index into ModelSpec::ropes. None for no RoPE, which rules out norms of each head.
   std::optional<size_t> rope = 0;
   float scale = 0;    // of the scores

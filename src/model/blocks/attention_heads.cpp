@@ -64,7 +64,7 @@ void AttentionHeads::project(const ResidualBranch& residual) const {
 void AttentionHeads::for_each_rotation(bool with_norms, const auto& visit) const {
   if (!spec_.rope) return;
   const RopeAngles& angles = layer_.links.angles[*spec_.rope];
-  op::Rotation rotation{.head_size = spec_.head_size, .epsilon = epsilon_};
+  op::Rotation rotation{.head_size = spec_.head_size / rotated_parts(), .epsilon = epsilon_};
   if (with_norms) {
     rotation.query_norm = layer_.vector(spec_.query_norm).values;
     rotation.key_norm = spec_.keys_from ? rotation.query_norm : layer_.vector(spec_.key_norm).values;
@@ -83,7 +83,7 @@ void AttentionHeads::for_each_rotation(bool with_norms, const auto& visit) const
 // Under tensor parallelism, a norm across heads needs the other parts' heads too.
 Tensor AttentionHeads::from_all_parts(const Tensor& own) const {
   const Ranks& ranks = layer_.pass.model.ranks();
-  if (ranks.mesh().tp == 1) return own;
+  if (ranks.mesh().tp == 1 || !spec_.norms_span_heads) return own;
   const Tensor whole = device_.operand(own.rows, own.columns * ranks.mesh().tp);
   device_.run(op::Zero{whole});
   device_.run(op::Copy{own, own_part(whole)});
@@ -97,7 +97,7 @@ Tensor AttentionHeads::own_part(const Tensor& whole) const {
   return whole.slice_columns(ranks.part() * width, width);
 }
 
-void AttentionHeads::norm_across_heads(std::string_view norm, const Tensor& x, const Tensor& y) const {
+void AttentionHeads::apply_wide_norm(std::string_view norm, const Tensor& x, const Tensor& y) const {
   const auto scope = device_.scope();
   const Tensor whole = from_all_parts(x);
   const bool is_split = whole.columns > x.columns;
@@ -115,12 +115,12 @@ void AttentionHeads::head_norm_backward(std::string_view norm, const Tensor& x,
 
 void AttentionHeads::forward(const ResidualBranch& residual) const {
   project(residual);
-  if (spec_.norms_span_heads) {
-    norm_across_heads(spec_.query_norm, raw_.queries, queries());
-    norm_across_heads(spec_.key_norm, raw_.keys, keys());
+  if (has_wide_norms()) {
+    apply_wide_norm(spec_.query_norm, raw_.queries, queries());
+    apply_wide_norm(spec_.key_norm, raw_.keys, keys());
   }
-  const Tensor& unrotated = spec_.norms_span_heads ? rotated_ : raw_.queries_and_keys;
-  for_each_rotation(!spec_.norms_span_heads, [&](const op::Rotation& rotation, const auto& columns) {
+  const Tensor& unrotated = has_wide_norms() ? rotated_ : raw_.queries_and_keys;
+  for_each_rotation(!has_wide_norms(), [&](const op::Rotation& rotation, const auto& columns) {
     device_.run(op::Rotate{rotation, columns(unrotated), columns(rotated_)});
   });
   if (spec_.keys_from) return;
@@ -149,7 +149,7 @@ void AttentionHeads::backward(const ResidualBranch& residual, const Gradients& g
       device_.run(op::NormBackward{raw_.values, value_weights(), epsilon_, d.values, {}, d.values});
   }
   // The gradient of a norm's weight needs that of its result, which the fused operation does not give.
-  const bool norms_apart = spec_.norms_span_heads || layer_.vector(spec_.query_norm).is_trained() ||
+  const bool norms_apart = has_wide_norms() || layer_.vector(spec_.query_norm).is_trained() ||
                            (!spec_.keys_from && layer_.vector(spec_.key_norm).is_trained());
   for_each_rotation(!norms_apart, [&](const op::Rotation& rotation, const auto& columns) {
     device_.run(op::RotateBackward{rotation, columns(raw_.queries_and_keys), columns(d.queries_and_keys)});

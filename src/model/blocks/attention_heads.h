@@ -42,11 +42,14 @@ class AttentionHeads {
 
  private:
   int64_t projected_width() const;
+  int64_t rotated_parts() const { return spec_.rope ? layer_.pass.model.spec.ropes[*spec_.rope].parts : 1; }
+  // Whether the norms span more than op::Rotate takes at once, so that it cannot apply them.
+  bool has_wide_norms() const { return spec_.norms_span_heads || rotated_parts() > 1; }
   void project(const ResidualBranch& residual) const;
   void for_each_rotation(bool with_norms, const auto& visit) const;
   Tensor from_all_parts(const Tensor& own) const;
   Tensor own_part(const Tensor& whole) const;
-  void norm_across_heads(std::string_view norm, const Tensor& x, const Tensor& y) const;
+  void apply_wide_norm(std::string_view norm, const Tensor& x, const Tensor& y) const;
   void head_norm_backward(std::string_view norm, const Tensor& x, const Tensor& gradient) const;
   Tensor value_weights() const { return layer_.pass.model.weights.ones.slice_columns(0, spec_.head_size); }
 

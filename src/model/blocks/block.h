@@ -34,7 +34,8 @@ struct BranchSpec {
   std::string_view output_norm;  // applied before x is added; empty for none
   bool input_bias = false;
   bool output_bias = false;
-  float output_scale = 1;  // multiplies the branch before x is added; only without an output norm
+  float output_scale = 1;            // multiplies the branch before x is added; only without an output norm
+  std::string_view input_norm_bias;  // with one, the input norm is LayerNorm
 };
 
 // What a mixer keeps of a sequence: keys and values for each past token, or one state of a fixed size.

@@ -42,8 +42,9 @@ void InputTableSpec::list_parameters(ParameterLister& list) const {
 }
 
 bool InputTableSpec::is_trained(const Adapter* adapter) {
-  return adapter != nullptr && (adapter->spec().modules.contains(std::string(kInputProjection)) ||
-                                adapter->tables()[kEmbeddingTable] || !adapter->whole().empty());
+  return adapter != nullptr &&
+         (adapter->spec().modules.contains(std::string(kInputProjection)) ||
+          adapter->tables()[kEmbeddingTable] || !adapter->whole().empty() || adapter->tunes_tower());
 }
 
 void InputTableSpec::forward(const LayerView& first_layer, const Tensor& embedded,

@@ -6,15 +6,16 @@
 namespace burnish {
 
 void MlpSpec::list_parameters(ParameterLister& list) const {
-  list.add_norm(branch.input_norm, "ffn_norm", list.spec.hidden);
+  list.add_norm(branch.input_norm, "ffn_norm", list.spec.hidden, branch.input_norm_bias);
   list_projections(list, "ffn_gate", "ffn_up", "ffn_down");
   list.add_norm(branch.output_norm, "post_ffw_norm", list.spec.hidden);
 }
 
 void MlpSpec::list_projections(ParameterLister& list, std::string_view gate, std::string_view up,
                                std::string_view down) const {
-  list.add_linear(branch.input_projections, {{gate, "gate_proj", width}, {up, "up_proj", width}},
-                  Axis::kOutputs, branch.input_bias);
+  std::vector<Section> sections = {{up, "up_proj", width}};
+  if (is_gated) sections.insert(sections.begin(), {gate, "gate_proj", width});
+  list.add_linear(branch.input_projections, sections, Axis::kOutputs, branch.input_bias);
   list.add_linear({branch.output_projection}, {{down, "down_proj", width}}, Axis::kInputs,
                   branch.output_bias);
 }
@@ -32,9 +33,9 @@ Backward MlpSpec::add_branch(const LayerView& layer, const Tensor& x, const Tens
                              const OutputGate& output_gate) const {
   Device& device = layer.pass.device;
   const ResidualBranch residual(layer, branch, x);
-  const Tensor gate_up = residual.make_projected(2 * width);
+  const Tensor gate_up = residual.make_projected(is_gated ? 2 * width : width);
   const Tensor gate = gate_up.slice_columns(0, width);
-  const Tensor up = gate_up.slice_columns(width, width);
+  const Tensor up = is_gated ? gate_up.slice_columns(width, width) : Tensor{};
   // The output is linear in what the last projection takes, so the output's gate is applied to that.
   const op::Gating weighted{.activation = activation, .weighting = op::Activation::kSigmoid};
   const auto unsaved = device.scope();

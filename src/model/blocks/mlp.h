@@ -16,6 +16,7 @@ struct MlpSpec {
   BranchSpec branch{"post_attention_layernorm", {"mlp.gate_proj", "mlp.up_proj"}, "mlp.down_proj"};
   int64_t width = 0;
   op::Activation activation = op::Activation::kSilu;
+  bool is_gated = true;  // else it is down(activation(up(x)))
 
   void list_parameters(ParameterLister& list) const;
   bool can_split(int parts) const { return width >= parts; }

@@ -6,9 +6,9 @@ ResidualBranch::ResidualBranch(const LayerView& layer, const BranchSpec& spec, c
     : device_(layer.pass.device),
       epsilon_(layer.pass.model.spec.norm_epsilon),
       x_(x),
-      input_norm_(layer.vector(spec.input_norm)),
-      input_(layer, spec.input_projections.front()),
-      output_(layer, spec.output_projection),
+      input_norm_(layer.norm(spec.input_norm, spec.input_norm_bias)),
+      input_(layer, spec.input_projections),
+      output_(layer, {&spec.output_projection, 1}),
       output_norm_(layer.vector(spec.output_norm)),
       unnormed_(output_norm_ ? device_.tensor_like(x) : Tensor{}),
       output_scale_(spec.output_scale) {
@@ -17,8 +17,10 @@ ResidualBranch::ResidualBranch(const LayerView& layer, const BranchSpec& spec, c
 
 Tensor ResidualBranch::normed_input() const {
   const Tensor y = input_.operand(x_.columns);
-  input_norm_ ? device_.run(op::Norm{.x = x_, .weight = input_norm_.values, .epsilon = epsilon_, .y = y})
-              : device_.run(op::Copy{x_, y});
+  input_norm_
+      ? device_.run(op::Norm{
+            .x = x_, .weight = input_norm_.values, .epsilon = epsilon_, .y = y, .bias = input_norm_.bias})
+      : device_.run(op::Copy{x_, y});
   return y;
 }
 

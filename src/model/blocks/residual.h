@@ -1,6 +1,6 @@
 #pragma once
 
-#include "model/linear.h"
+#include "model/blocks/projections.h"
 
 namespace burnish {
 
@@ -38,8 +38,8 @@ class ResidualBranch {
   float epsilon_;
   Tensor x_;
   VectorView input_norm_;
-  Linear input_;
-  Linear output_;
+  Projections input_;
+  Projections output_;
   VectorView output_norm_;
   Tensor unnormed_;  // with an output norm: its input
   float output_scale_;

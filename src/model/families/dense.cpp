@@ -107,8 +107,10 @@ ModelSpec DenseModel::finish() const {
   global.window = 0;
   global.rope = 0;
   ModelSpec whole = spec;
-  for (const bool layer_is_global : is_global)
-    whole.layers.push_back({layer_is_global ? global : attention, mlp});
+  whole.layers.assign(is_global.size(), {attention, mlp});
+  for (size_t i = 0; i < is_global.size(); ++i) {
+    if (is_global[i]) whole.layers[i].mixer = global;
+  }
   return whole;
 }
 

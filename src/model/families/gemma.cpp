@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "model/families/dense.h"
+#include "model/families/towers.h"
 
 namespace burnish {
 namespace {
@@ -99,12 +100,11 @@ ModelSpec read_gemma3_text(const JsonFields& config, const Log& log) {
   return model.finish();
 }
 
-// The text model inside an image-text checkpoint.
 ModelSpec read_gemma3(const JsonFields& config, const Log& log) {
   ModelSpec spec = as_text_half(read_gemma3_text(config.section("text_config"), log), config);
   spec.tied_head = config.flag("tie_word_embeddings", true);
   spec.logit_softcap = 0;  // Transformers' multimodal class has a head of its own, without the cap
-  return spec;
+  return with_tower(std::move(spec), config, read_gemma3_tower);
 }
 
 }  // namespace burnish

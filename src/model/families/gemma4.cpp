@@ -6,6 +6,7 @@
 
 #include "base/strings.h"
 #include "model/families/dense.h"
+#include "model/families/towers.h"
 
 namespace burnish {
 namespace {
@@ -176,7 +177,8 @@ ModelSpec read_gemma4_text(const JsonFields& config, const Log& log) {
 }
 
 ModelSpec read_gemma4(const JsonFields& config, const Log& log) {
-  return as_text_half(read_gemma4_text(config.section("text_config"), log), config);
+  return with_tower(as_text_half(read_gemma4_text(config.section("text_config"), log), config), config,
+                    read_gemma4_tower);
 }
 
 // The 12B model, which has no per-layer inputs.
@@ -185,7 +187,10 @@ ModelSpec read_gemma4_unified_text(const JsonFields& config, const Log& log) {
 }
 
 ModelSpec read_gemma4_unified(const JsonFields& config, const Log& log) {
-  return as_text_half(read_gemma4_unified_text(config.section("text_config"), log), config);
+  ModelSpec spec = as_text_half(read_gemma4_unified_text(config.section("text_config"), log), config);
+  spec.why_blind =
+      "Gemma 4's unified model has no tower, and only its text is supported. Use another size of Gemma 4";
+  return spec;
 }
 
 }  // namespace burnish

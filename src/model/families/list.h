@@ -2,6 +2,8 @@
 // model/families.cpp includes the list twice: to declare the readers, and to make a table of them.
 
 BURNISH_FAMILY(llama, "LlamaForCausalLM")
+BURNISH_FAMILY(idefics3, "Idefics3ForConditionalGeneration")
+BURNISH_FAMILY(smolvlm, "SmolVLMForConditionalGeneration")
 BURNISH_FAMILY(mistral, "MistralForCausalLM")
 BURNISH_FAMILY(ministral, "MinistralForCausalLM")
 BURNISH_FAMILY(ministral3, "Ministral3ForCausalLM")
@@ -10,6 +12,7 @@ BURNISH_FAMILY(mistral3, "Mistral3Model")
 BURNISH_FAMILY(qwen2, "Qwen2ForCausalLM")
 BURNISH_FAMILY(qwen3, "Qwen3ForCausalLM")
 BURNISH_FAMILY(qwen3_moe, "Qwen3MoeForCausalLM")
+BURNISH_FAMILY(qwen3_vl, "Qwen3VLForConditionalGeneration")
 BURNISH_FAMILY(qwen3_vl_moe, "Qwen3VLMoeForConditionalGeneration")
 BURNISH_FAMILY(qwen3_5_text, "Qwen3_5ForCausalLM")
 BURNISH_FAMILY(qwen3_5, "Qwen3_5ForConditionalGeneration")

@@ -1,6 +1,7 @@
 // Llama 2 and 3, and the many models that share their layout, such as SmolLM2.
 
 #include "model/families/dense.h"
+#include "model/families/towers.h"
 
 namespace burnish {
 
@@ -25,5 +26,18 @@ ModelSpec read_llama(const JsonFields& config, const Log& log) {
   model.spec.gguf = llama_architecture(model);
   return model.finish();
 }
+
+// SmolVLM, under both of its names.
+ModelSpec read_idefics3(const JsonFields& config, const Log& log) {
+  const JsonFields text_config = config.section("text_config");
+  if (text_config.text("model_type", "llama") != "llama")
+    text_config.refuse("model_type", "only llama is supported here");
+  ModelSpec spec = read_llama(text_config, log);
+  spec.module_prefix = "model.text_model.";
+  spec.tied_head = config.flag("tie_word_embeddings", false);
+  return with_tower(std::move(spec), config, read_smolvlm_tower);
+}
+
+ModelSpec read_smolvlm(const JsonFields& config, const Log& log) { return read_idefics3(config, log); }
 
 }  // namespace burnish

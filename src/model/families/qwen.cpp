@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "model/families/dense.h"
+#include "model/families/towers.h"
 
 namespace burnish {
 namespace {
@@ -41,6 +42,21 @@ ModelSpec finish_qwen3_moe(DenseModel& model, const ExpertsSpec& experts) {
   return spec;
 }
 
+// llama.cpp has architectures of their own for positions with three axes.
+ModelSpec as_qwen3_vl(ModelSpec text, const JsonFields& config, std::string_view gguf_name) {
+  ModelSpec spec = with_tower(as_text_half(std::move(text), config, false), config, read_qwen_tower);
+  if (!spec.vision) return spec;
+  spec.gguf.name = gguf_name;
+  spec.gguf.add_own_keys = [gguf_name, rope = spec.ropes.front(),
+                            deep = spec.vision->projectors.size() - 1](GgufMetadata& metadata) {
+    std::array<int32_t, 4> sections{};
+    for (const PositionAxis axis : rope.axes) ++sections[static_cast<size_t>(axis)];
+    metadata.add_integers(fmt::format("{}.rope.dimension_sections", gguf_name), sections);
+    metadata.add_count(fmt::format("{}.n_deepstack_layers", gguf_name), deep);
+  };
+  return spec;
+}
+
 }  // namespace
 
 ModelSpec read_qwen2(const JsonFields& config, const Log& log) {
@@ -69,13 +85,20 @@ ModelSpec read_qwen3_moe(const JsonFields& config, const Log& log) {
   return finish_qwen3_moe(model, experts);
 }
 
-// With text alone, the three axes of a position are equal, so mrope_section changes nothing.
+ModelSpec read_qwen3_vl(const JsonFields& config, const Log& log) {
+  DenseModel model(config.section("text_config"), {151936, 4096, 22016, 32, 32, 32, 128, 128000});
+  model.read_shared_rope(log, {.theta = 5e5});
+  lay_out_qwen3(model);
+  model.spec.gguf = {.name = "qwen3"};
+  return as_qwen3_vl(model.finish(), config, "qwen3vl");
+}
+
 ModelSpec read_qwen3_vl_moe(const JsonFields& config, const Log& log) {
   DenseModel model(config.section("text_config"), {151936, 2048, 5632, 24, 16, 16, 0, 128000});
   model.read_shared_rope(log, {.theta = 5e5});
   ExpertsSpec experts = model.read_experts({60, 4, 1408, 0.001});
   experts.usual_layout = ExpertLayout::kStacked;
-  return as_text_half(finish_qwen3_moe(model, experts), config, false);
+  return as_qwen3_vl(finish_qwen3_moe(model, experts), config, "qwen3vlmoe");
 }
 
 }  // namespace burnish

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "model/families/dense.h"
+#include "model/families/towers.h"
 
 namespace burnish {
 namespace {
@@ -47,7 +48,6 @@ GgufArchitecture qwen3_5_architecture(std::string_view name, const DenseModel& m
   return graph;
 }
 
-// With text alone, the three axes of a position are equal, so mrope_section changes nothing.
 ModelSpec finish_qwen3_5(DenseModel& model, std::string_view gguf_name, const Log& log) {
   const JsonFields& config = model.config;
   if (!config.flag("attn_output_gate", true)) config.refuse("attn_output_gate", "only true is supported");
@@ -84,11 +84,13 @@ ModelSpec read_qwen3_5_moe_text(const JsonFields& config, const Log& log) {
 }
 
 ModelSpec read_qwen3_5_moe(const JsonFields& config, const Log& log) {
-  return as_text_half(read_qwen3_5_moe_text(config.section("text_config"), log), config, false);
+  return with_tower(as_text_half(read_qwen3_5_moe_text(config.section("text_config"), log), config, false),
+                    config, read_qwen_tower);
 }
 
 ModelSpec read_qwen3_5(const JsonFields& config, const Log& log) {
-  return as_text_half(read_qwen3_5_text(config.section("text_config"), log), config, false);
+  return with_tower(as_text_half(read_qwen3_5_text(config.section("text_config"), log), config, false),
+                    config, read_qwen_tower);
 }
 
 }  // namespace burnish

@@ -61,6 +61,8 @@ class AttentionTile {
     auto [row, member] = std::div(tile.first, group_);
     for (int64_t i = 0; i < lanes; ++i) {
       positions_[i] = segment_.first_position + row;
+      reaches_[i] =
+          positions_[i] + (in.origins ? row_of<RowOrigin>(in.origins, segment_.begin + row)->image.after : 0);
       heads_[i] = key_head_ * group_ + member;
       if (i + 1 < tile.count && ++member == group_) member = 0, ++row;
     }
@@ -74,7 +76,7 @@ class AttentionTile {
   HWY_INLINE int64_t keys_begin() const {
     return in.window > 0 ? std::max<int64_t>(0, positions_[0] - in.window + 1) / kInWord * kInWord : 0;
   }
-  HWY_INLINE int64_t keys_end() const { return positions_[lanes - 1] + 1; }
+  HWY_INLINE int64_t keys_end() const { return reaches_[lanes - 1] + 1; }
 
   // Query i's part of a tensor that has `width` columns for each head.
   HWY_INLINE Row query_part(const Tensor& tensor, int64_t i, int64_t width) const {
@@ -170,14 +172,15 @@ class AttentionTile {
   HWY_INLINE Floats masked(Floats scores, int64_t lane, int64_t position) const {
     const Ints distance = hn::LoadU(kInts, positions_ + lane) - hn::Set(kInts, position);
     const Ints furthest = hn::Set(kInts, in.window > 0 ? in.window - 1 : INT32_MAX);
-    const auto hidden = hn::Or(distance<hn::Zero(kInts), distance> furthest);
+    const auto is_ahead = hn::LoadU(kInts, reaches_ + lane) < hn::Set(kInts, position);
+    const auto hidden = hn::Or(is_ahead, furthest < distance);
     return hn::IfThenElse(hn::RebindMask(kFloats, hidden), splat(-INFINITY), scores);
   }
 
   // Whether these keys' scores need neither a mask nor a cap, as in most tiles.
   HWY_INLINE bool is_plain(int64_t first, int64_t count) const {
-    const bool in_window = in.window <= 0 || keys_end() - first <= in.window;
-    return in.softcap == 0 && in_window && first + count - 1 <= positions_[0];
+    const bool in_window = in.window <= 0 || positions_[lanes - 1] - first < in.window;
+    return in.softcap == 0 && in_window && first + count - 1 <= reaches_[0];
   }
 
   const op::AttentionInputs& in;
@@ -206,6 +209,7 @@ class AttentionTile {
   const int64_t group_;
   float* scratch_;
   int32_t positions_[kSpan];
+  int32_t reaches_[kSpan];  // the last position that each query sees; they never fall
   int32_t heads_[kSpan];
 };
 

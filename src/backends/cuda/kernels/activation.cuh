@@ -15,6 +15,14 @@ struct Activated {
     constexpr float kLinear = 1.5957691216057308F;  // 2 sqrt(2 / pi)
     constexpr float kCubic = kLinear * 0.044715F;
     if (activation == op::Activation::kIdentity) return;
+    if (activation == op::Activation::kGelu) {
+      constexpr float kRootOfHalf = 0.7071067811865476F;
+      constexpr float kPeakDensity = 0.3989422804014327F;  // of the normal distribution
+      const float below = (1 + erff(x * kRootOfHalf)) / 2;
+      value = x * below;
+      slope = below + x * expf(-x * x / 2) * kPeakDensity;
+      return;
+    }
     const bool is_gelu = activation == op::Activation::kGeluTanh;
     const bool is_sigmoid = activation == op::Activation::kSigmoid;
     const float sigmoid = sigmoid_of(is_gelu ? x * (kLinear + kCubic * x * x) : x);

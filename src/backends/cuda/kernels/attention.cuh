@@ -100,6 +100,15 @@ __device__ __forceinline__ int window_of(const op::AttentionInputs& in) {
   return in.window > 0 && in.window < kEndless ? in.window : kEndless;
 }
 
+// How many later positions a query sees, and how many earlier queries see a key. Both are 0 outside an image.
+__device__ __forceinline__ int seen_after(const op::AttentionInputs& in, int query_row) {
+  return in.origins.address != 0 ? row_of<RowOrigin>(in.origins, query_row)->image.after : 0;
+}
+
+__device__ __forceinline__ int watchers_before(const op::AttentionInputs& in, int key_row) {
+  return in.origins.address != 0 ? row_of<RowOrigin>(in.origins, key_row)->image.before : 0;
+}
+
 // The query heads that share a key head.
 __host__ __device__ __forceinline__ int group_size(const op::AttentionInputs& in) {
   return static_cast<int>(in.queries.columns) / static_cast<int>(in.keys.columns);
@@ -109,7 +118,8 @@ __host__ __device__ __forceinline__ int group_size(const op::AttentionInputs& in
 class VisibleKeys {
  public:
   __device__ __forceinline__ VisibleKeys(const op::AttentionInputs& in, const RowSpan& queries)
-      : first(max(0, queries.position - window_of(in) + 1)), end(queries.position + queries.count) {
+      : first(max(0, queries.position - window_of(in) + 1)),
+        end(queries.position + queries.count + seen_after(in, queries.row + queries.count - 1)) {
     const Segment segment = segment_at(in, queries.segment);
     pages_ = in.pages.address != 0 ? row_of<int32_t>(in.pages, queries.segment) : nullptr;
     own_from_ = segment.first_position;
@@ -147,7 +157,7 @@ __device__ __forceinline__ void for_each_watcher(const op::AttentionInputs& in, 
   for (int index = keys.segment; index < in.segments.rows; ++index) {
     const Segment segment = segment_at(in, index);
     if (index != keys.segment && segment.parent != keys.segment) continue;
-    const int first = max(segment.first_position, keys.position);
+    const int first = max(segment.first_position, keys.position - watchers_before(in, keys.row));
     const int end =
         min(segment.first_position + segment.length, keys.position + keys.count - 1 + window_of(in));
     if (first >= end) continue;

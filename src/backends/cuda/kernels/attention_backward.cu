@@ -124,7 +124,7 @@ __device__ __forceinline__ void find_query_gradients(const op::AttendBackward& o
     typename Plan::Scores factors = tiles[weighs ? 0 : 1].template dot_rows<Plan::kType, Plan::kRows>(own);
     if (weighs) {
       scorer.cap_all(factors);
-      mask<false>(factors, mine().position - first, window_of(in));
+      mask<false>(factors, in, mine(), mine().position - first);
       factors.for_each([&](int line, int i) {
         const float score = factors(line, i);
         factors(line, i) = quick_exp2(score * scorer.to_log2() - offsets[line]) * scorer.cap_slope(score);
@@ -205,7 +205,7 @@ __device__ __forceinline__ void find_key_gradients(const op::AttendBackward& op)
       typename Plan::Scores factors = tiles[weighs ? 0 : 1].template dot_rows<Plan::kType, Plan::kRows>(own);
       if (weighs) {
         scorer.cap_all(factors);
-        mask<true>(factors, queries.position + first - mine().position, window_of(in));
+        mask<true>(factors, in, mine(), queries.position + first - mine().position);
         typename Plan::Scores sloped;
         offsets.apply(factors, [&](int line, int i, float log_sum) {
           const float score = factors(line, i);

@@ -83,7 +83,7 @@ __device__ __forceinline__ void attend_tile(const op::Attend& op) {
     if (first + Plan::kOthers < visible.end) start_tiles(first + Plan::kOthers);
     typename Plan::Scores scores = keys.template dot_rows<Plan::kType, Plan::kRows>(own);
     scorer.cap_all(scores);
-    mask<false>(scores, mine().position - first, window_of(in));
+    mask<false>(scores, in, mine(), mine().position - first);
     softmax.absorb(scores, scorer.to_log2(), y);
     values.template add_weighted_rows<Plan::kType>(scores.template rounded<Plan::kType>(), first_column, y);
   }

@@ -28,6 +28,8 @@ void execute(const Queue& queue, const op::NormBackward& op);
 void execute(const Queue& queue, const op::Gate& op);
 void execute(const Queue& queue, const op::GateBackward& op);
 void execute(const Queue& queue, const op::Dropout& op);
+void execute(const Queue& queue, const op::AddNoise& op);
+void execute(const Queue& queue, const op::Clamp& op);
 void execute(const Queue& queue, const op::RotaryAngles& op);
 void execute(const Queue& queue, const op::Rotate& op);
 void execute(const Queue& queue, const op::RotateBackward& op);

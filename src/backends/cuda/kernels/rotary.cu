@@ -22,8 +22,9 @@ __global__ void angles_kernel(const op::RotaryAngles op) {
   const int64_t first = origin.sequence_length > op.long_after ? op.frequencies.stride : 0;
   double sine = 0;
   double cosine = 0;
-  sincos(origin.position * reinterpret_cast<const double*>(op.frequencies.address)[first + pair], &sine,
-         &cosine);
+  const int position =
+      op.axes.address != 0 ? origin.along(*row_of<PositionAxis>(op.axes, pair)) : origin.position;
+  sincos(position * reinterpret_cast<const double*>(op.frequencies.address)[first + pair], &sine, &cosine);
   const int periods = origin.position / op.growth_period;
   const double scale = op.scale * (1.0 + op.growth * log1pf(periods));
   row_of(op.angles, row)[pair] = scale * cosine;
@@ -41,7 +42,9 @@ template <Form kForm>
 class HeadLane {
  public:
   __device__ __forceinline__ HeadLane(const op::Rotation& rotation, const Tensor& shape)
-      : rotation_(rotation), size_(rotation.head_size), pairs_(rotation.angles.columns / 2) {
+      : rotation_(rotation),
+        size_(rotation.head_size),
+        pairs_(min(size_, static_cast<int>(rotation.angles.columns)) / 2) {
     const uint32_t index = (blockIdx.x * blockDim.x + threadIdx.x) / kLanesPerHead;
     const uint32_t heads = static_cast<uint32_t>(shape.columns) / size_;
     row_ = index / heads;
@@ -68,7 +71,9 @@ class HeadLane {
 
   __device__ __forceinline__ Twins rotated(const Twins& x, int step, float direction) const {
     if (is_unpaired(step)) return x;
-    const Twins angles = read<kParameters<kForm>>(rotation_.angles, row_, 0, step);
+    const int width = rotation_.angles.columns;
+    const int table = kForm == Form::kAny && width > size_ ? column_ % width : 0;
+    const Twins angles = read<kParameters<kForm>>(rotation_.angles, row_, table, step);
     const Eight sines = angles.second * direction;
     return {x.first * angles.first + x.second * sines * -1, x.second * angles.first + x.first * sines};
   }

@@ -50,18 +50,27 @@ __device__ __forceinline__ const T& park(T& slot, const T& value) {
 }
 
 // Sets the scores of keys that their query does not see to minus infinity. `distance` is from the first key
-// on to the first query. Most tiles lie below the diagonal and within the window, and are left alone.
+// on to the first query. Most tiles lie below the diagonal and within the window, and are left alone. Within
+// an image, a row's distances may fall below 0 by its slack.
 template <bool kRowsAreKeys, int kRows, int kColumns>
-__device__ __forceinline__ void mask(Sums<kRows, kColumns>& scores, int distance, int window) {
+__device__ __forceinline__ void mask(Sums<kRows, kColumns>& scores, const op::AttentionInputs& in,
+                                     const RowSpan& rows, int distance) {
   constexpr int kSign = kRowsAreKeys ? -1 : 1;
   constexpr int kQueries = kRowsAreKeys ? kColumns : kRows;
   constexpr int kKeys = kRowsAreKeys ? kRows : kColumns;
+  const int window = window_of(in);
   if (distance >= kKeys - 1 && distance + kQueries <= window) return;
-  const int first = distance + kSign * (scores.row(0) - scores.first_column());
-  scores.for_each([&](int line, int i) {
-    const auto own_distance = static_cast<unsigned>(first + kSign * (8 * line - scores.column_step(i)));
-    if (own_distance >= static_cast<unsigned>(window)) scores(line, i) = -INFINITY;
-  });
+#pragma unroll
+  for (int line = 0; line < kRows / 8; ++line) {
+    const int row = rows.nearest_row(scores.row(line));
+    const int slack = kRowsAreKeys ? watchers_before(in, row) : seen_after(in, row);
+    const int first = distance + slack + kSign * (scores.row(line) - scores.first_column());
+#pragma unroll
+    for (int i = 0; i < kColumns / 4; ++i) {
+      const auto own_distance = static_cast<unsigned>(first - kSign * scores.column_step(i));
+      if (own_distance >= static_cast<unsigned>(window + slack)) scores(line, i) = -INFINITY;
+    }
+  }
 }
 
 inline bool suits_tiles(const Queue& queue, const op::AttentionInputs& in,

@@ -1,4 +1,4 @@
-#include "data/store/spill_file.h"
+#include "base/spill_file.h"
 
 #include <fcntl.h>
 #include <unistd.h>
@@ -58,7 +58,7 @@ void SpillFile::open_file() {
 
 void SpillFile::fail(std::string_view action) const {
   throw RunError(
-      "cannot {} the tokens in {}: {}. Free some space there, or set data.cache_dir or TMPDIR to another "
+      "cannot {} the rows in {}: {}. Free some space there, or set data.cache_dir or TMPDIR to another "
       "folder",
       action, folder_.string(), last_system_error());
 }

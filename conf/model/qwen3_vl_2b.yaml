@@ -1,0 +1,1 @@
+name: Qwen/Qwen3-VL-2B-Instruct
