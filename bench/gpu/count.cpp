@@ -96,7 +96,7 @@ void count_decoding(const char* name, const Json& config, bool nf4, int64_t rows
   const Subject subject(gpu, config, nf4);
   Device device(gpu, gpu.available_bytes());
   Generator generator(device, subject.model(), {rows, kPastTokens, rows});
-  for (int64_t i = 0; i < rows; ++i) generator.add(i, {1}, {.max_new_tokens = 2}, Random());
+  for (int64_t i = 0; i < rows; ++i) generator.add(i, Prompt({1}), {.max_new_tokens = 2}, Random());
   generator.step();
   costs().clear();
   generator.step();

@@ -116,7 +116,7 @@ std::string attempt_rows(SharedModel& self, const std::string& rows, const std::
     int64_t longest = 0;
     for (const Json& row : parse_json(rows, "the rows")) {
       const Problem& problem = problems.emplace_back(Problem{.row = std::ssize(problems),
-                                                             .prompt = row.at("input_ids"),
+                                                             .prompt = row.at("input_ids").get<std::vector<TokenId>>(),
                                                              .tools = row.at("tools"),
                                                              .variables = row.at("chat_template_kwargs")});
       if (const auto refusal = rules.refusal(std::ssize(problem.prompt)))
@@ -178,7 +178,7 @@ std::string generate_answers(SharedModel& self, const std::vector<std::vector<To
     std::optional<AdapterOff> base;
     if (!with_adapter) base.emplace(model);
     Json answers = Json::array();
-    for (const Answer& answer : answer_prompts(model, prompts, options, on_token, call.callbacks()))
+    for (const Answer& answer : answer_prompts(model, std::vector<Prompt>(prompts.begin(), prompts.end()), options, on_token, call.callbacks()))
       answers.push_back(answer.to_json());
     return answers;
   });

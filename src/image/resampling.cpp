@@ -84,14 +84,14 @@ Pixels with_height(const Pixels& pixels, int32_t height, Resampling filter) {
 
 }  // namespace
 
-// Rounding makes the order of the two passes matter. The width comes first, unless that would make a very
-// tall image wider.
+// Rounding makes the order of the two passes matter. As in Pillow 13, the width comes first unless the height
+// shrinks by more than twice as much.
 Pixels resize(const Pixels& pixels, ImageSize size, Resampling filter) {
   const auto [height, width] = pixels.size;
   if (pixels.size == size) return pixels;
   if (width == size.width) return with_height(pixels, size.height, filter);
   if (height == size.height) return with_width(pixels, size.width, filter);
-  if (height > int64_t{100} * width && size.height < height)
+  if (height - size.height > std::max(0, 2 * (width - size.width)))
     return with_width(with_height(pixels, size.height, filter), size.width, filter);
   return with_height(with_width(pixels, size.width, filter), size.height, filter);
 }

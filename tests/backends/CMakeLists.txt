@@ -1,6 +1,6 @@
 # The operations' tests, which the CUDA backend's program runs too.
-add_library(burnish_operation_tests OBJECT experts_test.cpp harness.cpp operations_test.cpp recurrences_test.cpp
-  reference.cpp reference_experts.cpp reference_recurrences.cpp)
+add_library(burnish_operation_tests OBJECT experts_test.cpp harness.cpp images_test.cpp operations_test.cpp
+  recurrences_test.cpp reference.cpp reference_experts.cpp reference_recurrences.cpp)
 target_link_libraries(burnish_operation_tests PUBLIC burnish_backends burnish_test_support)
 target_compile_options(burnish_operation_tests PRIVATE -O0)
 # The reference is slow enough as it is, and it is not what the sanitizers are there to test.

@@ -12,7 +12,7 @@
 namespace burnish::test {
 namespace {
 
-using Prompts = std::vector<std::vector<TokenId>>;
+using IdLists = std::vector<std::vector<TokenId>>;
 
 std::vector<TokenId> random_ids(uint64_t seed, int64_t count) {
   std::vector<TokenId> ids(count);
@@ -118,8 +118,8 @@ class TinyGenerator : public TinyModel {
                                [](const LayerSpec& layer) { return layer.cache().state_size > 0; });
   }
 
-  static Prompts ids_of(const std::vector<Completion>& completions) {
-    Prompts ids;
+  static IdLists ids_of(const std::vector<Completion>& completions) {
+    IdLists ids;
     for (const Completion& completion : completions) ids.push_back(completion.ids);
     return ids;
   }
@@ -148,14 +148,14 @@ TEST_P(TinyGenerator, EachTokenIsTheOneThatAWholePassGives) {
 }
 
 TEST_P(TinyGenerator, NoLimitChangesACompletion) {
-  Prompts prompts;
+  std::vector<Prompt> prompts;
   for (const int64_t length : {1, 15, 16, 17, 31, 33, 50}) {
-    prompts.push_back(random_ids(length, length));
-    prompts.push_back(random_ids(0, length));  // these start alike
+    prompts.emplace_back(random_ids(length, length));
+    prompts.emplace_back(random_ids(0, length));  // these start alike
   }
-  Prompts alone;
+  IdLists alone;
   for (int64_t i = 0; i < std::ssize(prompts); ++i)
-    alone.push_back(planned({1, 74, 74}).answer(prompts[i], sampled, i));
+    alone.push_back(planned({1, 74, 74}).answer(prompts[i].ids, sampled, i));
   EXPECT_EQ(ids_of(planned({14, 74, 400}).generator.complete(prompts, sampled)), alone);
   EXPECT_EQ(ids_of(planned({5, 74, 3}).generator.complete(prompts, sampled)), alone);
   EXPECT_EQ(ids_of(planned({6, 74, 20, 80}).generator.complete(prompts, sampled)), alone);
@@ -163,7 +163,7 @@ TEST_P(TinyGenerator, NoLimitChangesACompletion) {
 
 // Three join, with a page each, and then all need a second at once.
 TEST_P(TinyGenerator, ASequenceThatGivesUpItsPagesEndsAsItWouldHave) {
-  const Prompts prompts = {random_ids(1, 5), random_ids(2, 5), random_ids(3, 5), random_ids(4, 5)};
+  const std::vector<Prompt> prompts = {random_ids(1, 5), random_ids(2, 5), random_ids(3, 5), random_ids(4, 5)};
   const GenerationOptions options{50, sampled.sampling};
   Planned tight = planned({4, 55, 20, 5 * kPageTokens});
   EXPECT_EQ(ids_of(tight.generator.complete(prompts, options)),
@@ -172,15 +172,15 @@ TEST_P(TinyGenerator, ASequenceThatGivesUpItsPagesEndsAsItWouldHave) {
 }
 
 TEST_P(TinyGenerator, SamplesShareTheirPromptInMemoryAndInWork) {
-  const Prompts prompts(4, random_ids(2, 70));
+  const std::vector<Prompt> prompts(4, random_ids(2, 70));
   Planned small = planned({4, 80, 100, 12 * kPageTokens});  // unshared, they would take 20 pages
-  const Prompts shared = ids_of(small.generator.complete(prompts, {6, {.temperature = 1}}));
+  const IdLists shared = ids_of(small.generator.complete(prompts, {6, {.temperature = 1}}));
   const int64_t once = has_states() ? 64 : 69;  // a snapshot lies at the end of a page
   EXPECT_EQ(small.generator.counts().reused_tokens, 3 * once);
   EXPECT_EQ(small.generator.counts().computed_tokens, once + 4 * (70 - once + 5));
   EXPECT_NE(shared[0], shared[1]);
   Planned fresh = planned({1, 80, 100});
-  EXPECT_EQ(fresh.answer(prompts[0], {6, {.temperature = 1}}), shared[0]);
+  EXPECT_EQ(fresh.answer(prompts[0].ids, {6, {.temperature = 1}}), shared[0]);
 }
 
 // The adapter of a model with experts is on those, and so takes passes of its own.
@@ -213,7 +213,7 @@ TEST_P(TinyGenerator, AdaptersAndTheBaseRunSideBySide) {
 }
 
 TEST_P(TinyGenerator, AChoiceIsScoredWholeAndWithItsStop) {
-  const Prompts choices = {{5}, {5, 6, 7}, {9, 8}};
+  const IdLists choices = {{5}, {5, 6, 7}, {9, 8}};
   const std::vector<TokenId> prompt = random_ids(2, 19);
   std::vector<double> odds;
   for (const std::vector<TokenId>& choice : choices) {
@@ -258,14 +258,14 @@ INSTANTIATE_TEST_SUITE_P(Families, TinyGenerator, tiny_model_names(),
 class GemmaGenerator : public TinyGenerator {};
 
 TEST_P(GemmaGenerator, CompletingAgainSeesChangedWeights) {
-  const Prompts prompts = {random_ids(4, 40)};
+  const std::vector<Prompt> prompts = {random_ids(4, 40)};
   Planned kept = planned({1, 60, 60});
-  const Prompts before = ids_of(kept.generator.complete(prompts, {20}));
+  const IdLists before = ids_of(kept.generator.complete(prompts, {20}));
   const Tensor& parameters = loaded.model().adapter->parameters();
   std::vector<float> trained = device.download(parameters);
   for (float& parameter : trained) parameter *= 4;
   device.upload(trained, parameters);
-  const Prompts after = ids_of(kept.generator.complete(prompts, {20}));
+  const IdLists after = ids_of(kept.generator.complete(prompts, {20}));
   EXPECT_NE(after, before);
   EXPECT_EQ(after, ids_of(planned({1, 60, 60}).generator.complete(prompts, {20})));
 }
@@ -332,7 +332,7 @@ TEST_P(GemmaGenerator, RequestsInOneBatchKeepTheirOwnSamplingSeedAndStops) {
   ReplayingBackend backend(loaded.backend());
   Planned together(backend, loaded.model(), {7, 100, 16});
   for (int64_t i = 0; i < 7; ++i) together.generator.add(i, prompt, requests[i], requests[i].random(0));
-  Prompts answers(requests.size());
+  IdLists answers(requests.size());
   while (together.generator.size() > 0) {
     for (const Draw& draw : together.generator.step()) answers[draw.id].push_back(draw.token);
   }
@@ -363,7 +363,7 @@ TEST_P(GemmaGenerator, SampledFrequenciesMatchTheDistribution) {
 
   std::map<TokenId, int64_t> counts;
   for (const Completion& completion :
-       planned({100, 2, 100}).generator.complete(Prompts(kSamples, prompt), {1, sampling}))
+       planned({100, 2, 100}).generator.complete(std::vector<Prompt>(kSamples, prompt), {1, sampling}))
     ++counts[completion.ids.at(0)];
   double statistic = 0;
   for (const auto& [token, weight] : kept) {

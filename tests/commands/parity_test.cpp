@@ -151,8 +151,7 @@ TEST_P(TinyModel, ASharedPromptTrainsAsARepeatedOne) {
 
 // The completion passes each window, and LongRoPE's line.
 TEST_P(TinyModel, CachedDecodingGivesTransformersGreedyTokensInAnyBatch) {
-  const std::vector<std::vector<TokenId>> prompts = {
-      {5}, expected["prompt"], {9, 8, 7}, expected["prompt"], std::vector<TokenId>(40, 6)};
+  const std::vector<Prompt> prompts = {Prompt({5}), expected_prompt(), Prompt({9, 8, 7}), expected_prompt(), std::vector<TokenId>(40, 6)};
   for (const GeneratorLimits limits : {GeneratorLimits{1, 60, 60}, GeneratorLimits{3, 60, 7}}) {
     const auto scope = device.scope();
     const std::vector<Completion> completions =
@@ -163,7 +162,7 @@ TEST_P(TinyModel, CachedDecodingGivesTransformersGreedyTokensInAnyBatch) {
 }
 
 TEST_P(TinyModel, SamplingDependsOnTheSeedAndNotOnTheBatchAndStaysInItsPlan) {
-  const std::vector<std::vector<TokenId>> prompts(3, expected["prompt"]);
+  const std::vector<Prompt> prompts(3, expected_prompt());
   const auto sample = [&](int64_t sequences, uint64_t seed) {
     const GeneratorLimits limits{sequences, 46, 16};
     Device planned(loaded.backend(), dry_run(loaded.backend(), [&](Device& dry) {

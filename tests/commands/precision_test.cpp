@@ -41,7 +41,7 @@ TEST_P(Narrow, GradientsStayNearFp32sAndDoNotDependOnTheThreads) {
 TEST_P(Narrow, AnAnswerInBf16DoesNotDependOnItsPasses) {
   LoadedModel model({.source = loaded.options().source, .backend = {"cpu", "bf16"}}, {});
   model.load();
-  const std::vector<std::vector<TokenId>> prompts = {expected["prompt"], {3, 4, 5}, expected["prompt"]};
+  const std::vector<Prompt> prompts = {expected_prompt(), Prompt({3, 4, 5}), expected_prompt()};
   const auto answer = [&](const GeneratorLimits& limits) {
     Device memory(model.backend(), 4 << 20);
     return Generator(memory, model.model(), limits).complete(prompts, {.max_new_tokens = 20}).front().ids;
@@ -53,14 +53,14 @@ TEST_P(Narrow, AnAnswerInBf16DoesNotDependOnItsPasses) {
 TEST_P(Narrow, ExactMatchesInBf16AreWhatGreedyDecodingGives) {
   LoadedModel model({.source = loaded.options().source, .backend = {"cpu", "bf16"}}, {});
   model.load();
-  std::vector<std::vector<TokenId>> prompts;
-  for (TokenId id = 3; id < 19; ++id) prompts.push_back({id, id + 1});
+  std::vector<Prompt> prompts;
+  for (TokenId id = 3; id < 19; ++id) prompts.emplace_back(std::vector{id, id + 1});
   Device caches(model.backend(), 8 << 20);
   const auto answers =
       Generator(caches, model.model(), {16, 60, 180}).complete(prompts, {.max_new_tokens = 30});
   Dataset dataset;
   for (size_t i = 0; i < prompts.size(); ++i) {
-    Example row{.ids = prompts[i], .labels = {kIgnoredLabel, kIgnoredLabel}, .row = dataset.size() + 1};
+    Example row{.ids = prompts[i].ids, .labels = {kIgnoredLabel, kIgnoredLabel}, .row = dataset.size() + 1};
     for (const TokenId id : answers[i].ids) row.labels.push_back(row.ids.emplace_back(id));
     dataset.add(row);
   }

@@ -34,6 +34,8 @@ inline auto tiny_model_names() {
 // A tiny model with its starting adapter, and what Transformers and PEFT computed from them.
 class TinyModel : public testing::TestWithParam<std::string> {
  protected:
+  Prompt expected_prompt() const { return expected["prompt"].get<std::vector<TokenId>>(); }
+
   void SetUp() override { loaded.load(); }
 
   Batch first_step() const { return make_batches(rows, StepOrder{4, 4}.examples_of(0), 1000).front(); }

@@ -108,7 +108,7 @@ TEST_F(Counts, AnswersThatEndKeepTheirGraphAndTheirTokens) {
 
 TEST_F(Counts, TheAdapterIsRoundedAgainAfterAReset) {
   Generator generator(device, model.model(), {1, 20, 16});
-  const std::vector<std::vector<TokenId>> prompts = {{3, 8, 13}};
+  const std::vector<Prompt> prompts = {Prompt({3, 8, 13})};
   const auto answer = [&](std::optional<const Adapter*> adapter = std::nullopt) {
     return generator.complete(prompts, {.max_new_tokens = 8, .adapter = adapter}).front().ids;
   };

@@ -60,9 +60,9 @@ TEST_F(Fp16, AStepWhoseActivationsOverflowIsDoneAgainInFp32) {
 // nothing.
 TEST_F(Fp16, ScoresAndAnswersThatOverflowAreFoundAgainInFp32) {
   enlarge("pre_feedforward_layernorm", 3e3);
-  const std::vector<std::vector<TokenId>> prompts = {{3, 8, 13, 18, 6, 11, 16, 4, 9, 14, 19}};
+  const std::vector<Prompt> prompts = {Prompt({3, 8, 13, 18, 6, 11, 16, 4, 9, 14, 19})};
   Batch batch;
-  batch.add_segment(prompts.front(), {.sequence_length = 11});
+  batch.add_segment(prompts.front().ids, {.sequence_length = 11});
   for (int32_t row = 0; row < 11; ++row) batch.add_target(row, 5);
   constexpr GeneratorLimits kLimits{1, 20, 8};
   std::vector<std::vector<float>> log_probs;
@@ -86,8 +86,8 @@ TEST_F(Fp16, ScoresAndAnswersThatOverflowAreFoundAgainInFp32) {
 TEST_F(Fp16, APassThatIsDoneAgainStartsFromTheSameStates) {
   original = fixture("models/qwen3_5");
   enlarge("layers.2.mlp.up_proj", 5e4);
-  std::vector<std::vector<TokenId>> prompts(2);
-  for (TokenId id = 3; id < 21; ++id) prompts[0].push_back(prompts[1].emplace_back(id));
+  std::vector<Prompt> prompts(2);
+  for (TokenId id = 3; id < 21; ++id) prompts[0].ids.push_back(prompts[1].ids.emplace_back(id));
   std::vector<std::vector<TokenId>> answers;
   for (const char* name : {"cuda", "cpu"}) {
     LoadedModel model(on(name), {});
@@ -104,7 +104,7 @@ TEST_F(Fp16, ValuesThatTheCacheCannotHoldStopGenerationWithTheRemedy) {
   LoadedModel model(on("cuda"), {});
   model.load();
   Device device(model.backend(), 4 << 20);
-  const std::vector<std::vector<TokenId>> prompts = {{3, 8, 13}};
+  const std::vector<Prompt> prompts = {Prompt({3, 8, 13})};
   EXPECT_THAT(
       [&] {
         Generator(device, model.model(), {1, 20, 8}).complete(prompts, {.max_new_tokens = 2});

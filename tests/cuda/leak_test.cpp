@@ -17,7 +17,7 @@ TEST(Leaks, MemoryIsFlatOverManyJobs) {
       const Dataset no_rows;
       SupervisedObjective objective(no_rows, {});
       Trainer(device, model.model(), objective, {{50, 16}}).accumulate(worst_case_batch(2 + round % 47), 0);
-      const std::vector prompts(1 + round % 3, std::vector<TokenId>(1 + round % 41, 5));
+      const std::vector<Prompt> prompts(1 + round % 3, std::vector<TokenId>(1 + round % 41, 5));
       Generator(device, model.model(), {3, 60, 60}).complete(prompts, {.max_new_tokens = 6});
     }
     return_freed_memory();

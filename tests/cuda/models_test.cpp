@@ -57,7 +57,7 @@ class OnGpu : public TinyModel {
   // Greedy tokens may part from Transformers' only where the CPU finds the two nearly equal.
   void expect_greedy_tokens(LoadedModel& model) {
     Device memory(model.backend(), 4 << 20);
-    const std::vector<std::vector<TokenId>> prompts = {expected["prompt"]};
+    const std::vector<Prompt> prompts = {expected_prompt()};
     const std::vector<TokenId> drawn =
         Generator(memory, model.model(), {1, 60, 60}).complete(prompts, {.max_new_tokens = 20}).front().ids;
     std::vector<TokenId> ids = prompts.front();
@@ -134,7 +134,7 @@ class MoreThanLora : public OnGpu {
     const Batch batch = make_batches(rows, {&example, 1}, 1000).front();
     const auto answer = [&](LoadedModel& side) {
       Device memory(side.backend(), 4 << 20);
-      const std::vector<std::vector<TokenId>> prompts = {{9, 4, 5}};
+      const std::vector<Prompt> prompts = {Prompt({9, 4, 5})};
       return Generator(memory, side.model(), {1, 60, 60})
           .complete(prompts, {.max_new_tokens = 3})
           .front()

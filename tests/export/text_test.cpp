@@ -63,7 +63,7 @@ TEST(ExportedChannels, StopOnlyAtTheTurnsEndAndKeepTheirMarks) {
             4);  // it is printed
 
   // Ollama parses the channels only if the TEMPLATE has these two marks.
-  EXPECT_THAT(ollama_modelfile("a.gguf", chat, JsonFields(Json::object(), ""), log.log),
+  EXPECT_THAT(ollama_modelfile({"a.gguf"}, chat, JsonFields(Json::object(), ""), log.log),
               AllOf(HasSubstr("<|start|>"), HasSubstr("<|end|>"), HasSubstr("{{- currentDate }}"),
                     HasSubstr(R"(stop "<|call|>")"), Not(HasSubstr(R"(stop "<|end|>")"))));
   EXPECT_THAT(log.warnings, IsEmpty());
@@ -220,17 +220,17 @@ TEST(OllamaTemplate, WhatItCannotFollowIsWarnedOf) {
 TEST(Modelfile, HasGemma4sSystemMessageOutsideTheTemplate) {
   const std::string turns = turns_between("<|turn>", "<turn|>");
   ExportedText text("gemma4", "{{ '<|turn>Be brief.<turn|>' if messages[0].role != 'system' }}" + turns);
-  EXPECT_THAT(ollama_modelfile("a.gguf", text.chat, {Json::object(), ""}, text.log.log),
+  EXPECT_THAT(ollama_modelfile({"a.gguf"}, text.chat, {Json::object(), ""}, text.log.log),
               HasSubstr("\nSYSTEM \"\"\"Be brief.\"\"\"\n"));
   EXPECT_THAT(text.log.notes, ElementsAre(HasSubstr("--think=false")));
-  EXPECT_THAT(ollama_modelfile("a.gguf", ExportedText("gemma4", turns).chat, {Json::object(), ""}, {}),
+  EXPECT_THAT(ollama_modelfile({"a.gguf"}, ExportedText("gemma4", turns).chat, {Json::object(), ""}, {}),
               Not(HasSubstr("SYSTEM")));
 }
 
 TEST(Modelfile, CarriesTheStopTokensAndTheModelsSampling) {
   const ExportedText text("gemma", turns_between("<start_of_turn>", "<end_of_turn>\n"));
   const auto modelfile = [&](const Json& generation) {
-    return ollama_modelfile("a.gguf", text.chat, {generation, ""}, {});
+    return ollama_modelfile({"a.gguf"}, text.chat, {generation, ""}, {});
   };
   EXPECT_THAT(modelfile(Json::object()),
               AllOf(testing::StartsWith("FROM ./a.gguf\n\nTEMPLATE \"\"\"{{"),

@@ -19,10 +19,7 @@ class Task:
         self.processor = vision_oracle.write_model(FAMILIES[name], self.model, HEAD_DIM, mlp_width=64)
         self.raw_rows = vision_oracle.write_rows(folder)
         self.settings = {"model": self.model, "data": folder / "rows.jsonl"}
-        self.rows = [
-            vision_oracle.with_labels(vision_oracle.encode(self.processor, row, folder), inspected)
-            for row, inspected in zip(self.raw_rows, burnish("inspect", self.settings), strict=True)
-        ]
+        self.rows = vision_oracle.read_rows(self.processor, self.settings)
 
 
 @pytest.fixture(scope="module", params=FAMILIES)

@@ -9,8 +9,8 @@ import tiny_models
 import torch
 import transformers
 from peft import LoraConfig, get_peft_model
-from PIL import Image, ImageOps
-from program import ROOT, sample
+from PIL import ExifTags, Image, ImageOps
+from program import ROOT, burnish, json_lines, sample
 
 HALVES = {"image_mean": [0.5] * 3, "image_std": [0.5] * 3}
 TOWER = {"hidden_size": 24, "intermediate_size": 40, "num_hidden_layers": 2, "num_attention_heads": 2}
@@ -27,25 +27,25 @@ class Family:
 
 
 def smolvlm_processor(tokenizer):
-    images = transformers.Idefics3ImageProcessor(
+    images = transformers.Idefics3ImageProcessorPil(
         size={"longest_edge": 32}, max_image_size={"longest_edge": 16}, **HALVES
     )
     return transformers.Idefics3Processor(images, tokenizer, image_seq_len=4)
 
 
 def gemma3_processor(tokenizer):
-    images = transformers.Gemma3ImageProcessor(size={"height": 24, "width": 24}, **HALVES)
+    images = transformers.Gemma3ImageProcessorPil(size={"height": 24, "width": 24}, **HALVES)
     return transformers.Gemma3Processor(images, tokenizer, image_seq_length=9)
 
 
 def qwen_processor(tokenizer):
     size = {"shortest_edge": 256, "longest_edge": 1600}
-    images = transformers.Qwen2VLImageProcessor(size=size, patch_size=4, **HALVES)
+    images = transformers.Qwen2VLImageProcessorPil(size=size, patch_size=4, **HALVES)
     return transformers.Qwen3VLProcessor(images, tokenizer, transformers.Qwen3VLVideoProcessor())
 
 
 def gemma4_processor(tokenizer):
-    images = transformers.Gemma4ImageProcessor(patch_size=2, max_soft_tokens=70)
+    images = transformers.Gemma4ImageProcessorPil(patch_size=2, max_soft_tokens=70)
     sound, video = transformers.Gemma4AudioFeatureExtractor(), transformers.Gemma4VideoProcessor()
     return transformers.Gemma4Processor(sound, images, tokenizer, video, image_seq_length=70)
 
@@ -74,7 +74,7 @@ def families(head_dim):
     )
     smolvlm.case.text, smolvlm.case.shard_size = ("smollm2", None), "1GB"
     gemma3 = Family(
-        wrapped("gemma3_multimodal", "gemma3", TOWER | {"image_size": 24, "patch_size": 4}, mm_tokens_per_image=9),
+        wrapped("gemma3_multimodal", "gemma3", TOWER | {"image_size": 24, "patch_size": 4, "vision_use_head": False}, mm_tokens_per_image=9),
         {"image": "<image_soft_token>", "boi": "<start_of_image>", "eoi": "<end_of_image>"},
         {"image_token_index": "image", "boi_token_index": "boi", "eoi_token_index": "eoi"},
         gemma3_processor,
@@ -102,7 +102,8 @@ def families(head_dim):
     gemma4_tower = TOWER | {"num_key_value_heads": 2, "head_dim": 12, "patch_size": 2, "position_embedding_size": 96}
     gemma4 = Family(
         wrapped("gemma4", "gemma4", gemma4_tower | {"use_clipped_linears": True}),
-        {"image": "<|image|>", "boi": "<|image>", "eoi": "<image|>", "video": "<|video|>"},
+        {"image": "<|image|>", "boi": "<|image>", "eoi": "<image|>", "video": "<|video|>"}
+        | {"audio": "<|audio|>", "boa": "<|audio>", "eoa": "<audio|>"},
         {f"{name}_token_id": name for name in ("image", "boi", "eoi", "video")},
         gemma4_processor,
         "<|image|>",
@@ -201,8 +202,42 @@ def make_picture(width, height, seed):
     return Image.fromarray(values.clip(0, 255).astype(np.uint8))
 
 
+def write_files_as_people_have_them(folder, width, height):
+    """Returns what a viewer shows of each."""
+    plain = make_picture(width, height, 0)
+    clear = plain.convert("RGBA")
+    clear.putalpha(make_picture(width, height, 1).convert("L"))
+    grey = plain.convert("L")
+    files = {
+        "plain.png": (plain, {}),
+        "alpha.png": (clear, {}),
+        "grey.png": (grey, {}),
+        "grey_alpha.png": (clear.convert("LA"), {}),
+        "bits.png": (plain.convert("1"), {}),
+        "palette.png": (plain.quantize(13), {"transparency": 2}),
+        "deep.png": (Image.fromarray(np.array(grey).astype(np.uint16) * 257), {}),
+        "plain.jpg": (plain, {}),
+        "progressive.jpg": (plain, {"progressive": True}),
+        "grey.jpg": (grey, {}),
+        "cmyk.jpg": (plain.convert("CMYK"), {}),
+        "lossy.webp": (plain, {}),
+        "alpha.webp": (clear, {"lossless": True}),
+        "animated.webp": (plain, {"save_all": True, "append_images": [grey], "lossless": True}),
+    }
+    for orientation in range(2, 9):
+        exif = Image.Exif()
+        exif[ExifTags.Base.Orientation] = orientation
+        files[f"turned_{orientation}.{['jpg', 'png', 'webp'][orientation % 3]}"] = (plain, {"exif": exif})
+    shown = {}
+    for name, (picture, options) in files.items():
+        picture.save(folder / name, **options)
+        upright = ImageOps.exif_transpose(grey if name == "deep.png" else Image.open(folder / name)).convert("RGBA")
+        shown[folder / name] = Image.alpha_composite(Image.new("RGBA", upright.size, "white"), upright).convert("RGB")
+    return shown
+
+
 def write_rows(folder):
-    """Each step has rows of one image, of two, and of none. One image comes in a later turn."""
+    """Each step has rows of one image, of two, and of none."""
     sizes = {"wide.png": (61, 23), "tall.jpg": (30, 77), "tiny.png": (7, 9), "square.webp": (48, 48)}
     for seed, (name, size) in enumerate(sizes.items()):
         make_picture(*size, seed).save(folder / name)
@@ -219,7 +254,7 @@ def write_rows(folder):
             {"messages": [turn("user", image, "What is it?"), answer], "images": [first]},
             {"messages": [turn("user", "Say something."), answer], "images": []},
             {"messages": [turn("user", "This", image, "or", image), answer], "images": [second, third]},
-            {"messages": [turn("user", "Hi"), turn("assistant", "Yes?"), turn("user", image), answer], "images": [third]},
+            {"messages": [turn("user", image), answer], "images": [third]},
         ]
     oracle.write_rows(rows, folder / "rows.jsonl")
     return rows
@@ -229,16 +264,33 @@ def open_picture(path):
     return ImageOps.exif_transpose(Image.open(path)).convert("RGB")
 
 
-def encode(processor, row, folder, **options):
-    """What Transformers gives the model for a row."""
-    text = processor.apply_chat_template(row["messages"], **options)
+def encode_prompt(processor, row, folder):
+    """What Transformers gives the model for a row, up to its answer."""
+    text = processor.apply_chat_template(row["messages"][:-1], add_generation_prompt=True)
     images = [open_picture(folder / name) for name in row["images"]]
     return dict(processor(text=[text], images=[images] if images else None, add_special_tokens=False, return_tensors="pt"))
 
 
-def with_labels(inputs, inspected):
-    """A row for the oracle, with the labels of `burnish inspect`. Its ids must be the processor's."""
-    ids = inputs["input_ids"][0].tolist()
-    assert ids[: len(inspected["input_ids"])] == inspected["input_ids"]
-    labels = inspected["labels"] + [-100] * (len(ids) - len(inspected["labels"]))
-    return {"input_ids": ids, "labels": labels, "inputs": inputs}
+def continued(prompt, ids):
+    """The inputs for `ids`, which are the prompt's and then text."""
+    asked = prompt["input_ids"][0].tolist()
+    assert ids[: len(asked)] == asked, (ids, asked)
+    inputs = prompt | {"input_ids": torch.tensor([ids]), "attention_mask": None}
+    for key in {"token_type_ids", "mm_token_type_ids"} & prompt.keys():
+        inputs[key] = torch.nn.functional.pad(prompt[key], (0, len(ids) - len(asked)))
+    return inputs
+
+
+def greedy(model, prompt, count):
+    ids = prompt["input_ids"][0].tolist()
+    with torch.no_grad():
+        for _ in range(count):
+            ids.append(model(**continued(prompt, ids), use_cache=False).logits[0, -1].argmax().item())
+    return ids[-count:]
+
+
+def read_rows(processor, settings):
+    """For the oracle: the processor's prompts, with the answers and the labels of `burnish inspect`."""
+    folder = settings["data"].parent
+    rows = zip(json_lines(settings["data"].read_text()), burnish("inspect", settings), strict=True)
+    return [ours | {"inputs": continued(encode_prompt(processor, row, folder), ours["input_ids"])} for row, ours in rows]
