@@ -14,6 +14,7 @@
 #include "export/sampling.h"
 #include "export/transformers_files.h"
 #include "loading/transformers_export.h"
+#include "model/vision/spec.h"
 
 namespace burnish {
 namespace {
@@ -104,16 +105,15 @@ ExportPlan plan_gguf(const ExportSource& source, const Encoder& encoder, const G
   describe_tokenizer(chat, source.spec.vocabulary, file->metadata, log);
 
   const std::shared_ptr<GgufFile> projector = plan_projector(source, encoder, mix, log);
+  if (projector) result.mmproj = check_destination(destination.folder() / ("mmproj-" + name), true).path;
   std::vector<std::string> names = {name};
-  if (projector) {
-    names.push_back("mmproj-" + name);
-    result.mmproj = check_destination(destination.folder() / names.back(), true).path;
-  }
+  if (projector && ollama_takes_projector(*source.spec.vision, log))
+    names.push_back(result.mmproj->filename());
   const std::string modelfile = ollama_modelfile(names, chat, source.generation_fields(), log);
   return {file->bytes() + (projector ? projector->bytes() : 0), 2 * file->metadata.bytes().size(),
           [=, &result](const fs::path& folder) {
             file->write(folder / name);
-            if (projector) projector->write(folder / names.back());
+            if (projector) projector->write(folder / result.mmproj->filename());
             // Chosen last, because another export into this folder may have finished meanwhile.
             result.modelfile =
                 destination.folder() / choose_modelfile_name(destination.folder(), name, modelfile);

@@ -5,6 +5,7 @@
 #include "commands/training/kto.h"
 #include "data/loading.h"
 #include "model/json_fields.h"
+#include "runs/prompting.h"
 
 namespace burnish {
 namespace {
@@ -20,6 +21,12 @@ Keys inspect_keys() {
                         "model.revision", "model.tokenizer", "model.chat_template", "data",
                         "training.data_seed", "training.num_workers", "training.log_level"})
       .set_shown(false, {"data.packing", "data.shuffle", "data.cache_dir"});
+}
+
+// As a run that starts from the adapter would.
+void take_adapters_columns(Settings& settings, const Log& /*log*/) {
+  if (const std::optional<std::string> adapter = optional_path(settings, "adapter"))
+    take_prompt_columns(settings, read_prompting(*adapter));
 }
 
 }  // namespace
@@ -92,6 +99,7 @@ constinit const Command kInspectCommand = {
         "  burnish inspect data=chats.jsonl                 the first rows, and statistics of all\n"
         "  burnish inspect data=chats.jsonl data.limit=20   each of the first 20\n"
         "  burnish inspect data=chats.jsonl --json          every row's ids and labels\n",
-    .keys = inspect_keys};
+    .keys = inspect_keys,
+    .take_from_run = take_adapters_columns};
 
 }  // namespace burnish

@@ -123,9 +123,10 @@ void describe_processor(const VisionSpec& vision, const ImageProcessor& processo
                                                : vision.positions.side * vision.patches.size);
   if (const auto* grid = std::get_if<TileGrid>(&processor.sizing))
     keys.add_count("clip.vision.preproc_image_size", grid->splits ? grid->longest_edge : grid->tile_edge);
-  if (const auto* range = std::get_if<AreaRange>(&processor.sizing))
+  if (const auto* range = std::get_if<AreaRange>(&processor.sizing)) {
     keys.add_count("clip.vision.image_min_pixels", range->least);
-  keys.add_count("clip.vision.image_max_pixels", largest.second.area());
+    keys.add_count("clip.vision.image_max_pixels", range->most);
+  }
   // llama.cpp computes (byte / 255 - mean) / deviation.
   std::array<float, Pixels::kChannels> means{};
   std::array<float, Pixels::kChannels> deviations{};

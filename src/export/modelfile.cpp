@@ -36,6 +36,17 @@ std::string gemma4_defaults(const ChatFormat& chat, const Log& log) {
 
 }  // namespace
 
+bool ollama_takes_projector(const VisionSpec& vision, const Log& log) {
+  using enum GgufProjector::InOllama;
+  if (vision.gguf.in_ollama == kReadsText)
+    log.info(
+        "Ollama 0.24 cannot run this model with an mmproj file, so the Modelfile is for text only. llama.cpp "
+        "and burnish serve take images");
+  if (vision.gguf.in_ollama == kFails)
+    log.warn("Ollama 0.24 cannot load this model's GGUF. Use llama.cpp or burnish serve");
+  return vision.gguf.in_ollama == kSees;
+}
+
 std::string ollama_modelfile(const std::vector<std::string>& gguf_names, const ChatFormat& chat,
                              const JsonFields& generation, const Log& log) {
   std::string text;

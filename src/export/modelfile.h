@@ -2,8 +2,12 @@
 
 #include "export/chat_format.h"
 #include "model/json_fields.h"
+#include "model/vision/spec.h"
 
 namespace burnish {
+
+// Says what is lost if it does not.
+bool ollama_takes_projector(const VisionSpec& vision, const Log& log);
 
 // What `ollama create` needs beside the GGUF files of these names: the chat template, the stop tokens, and
 // the sampling of the model's generation_config.json.

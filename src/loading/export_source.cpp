@@ -5,6 +5,7 @@
 #include "base/strings.h"
 #include "data/problems.h"
 #include "model/families.h"
+#include "model/vision/spec.h"
 #include "runs/prompting.h"
 
 namespace burnish {
@@ -31,6 +32,7 @@ ExportSource::ExportSource(const ModelOptions& model, const JobCallbacks& callba
   trained_rows = read_notes(source.adapter.value_or(repository.folder())).raw("trained_rows");
   if (text && !text->chat_template.has_trained_defaults()) text->keep_template_as_trained({}, prompting);
   if (text) text->keep_images_as_trained(prompting);
+  if (text && text->images.processor) spec.gguf = spec.vision->gguf.decoder.value_or(spec.gguf);
   if (const Json stops = prompting.value("generation.stop", Json()); !stops.empty()) {
     const auto all = stops.is_array() ? stops : Json::array({stops});
     generation["stop_strings"] = Json::array();

@@ -24,11 +24,13 @@ class TokenTable {
     usual_distance_ = distances[kSamples / 2];
   }
 
+  bool is_zero(TokenId token) {
+    return distance(row(token), TableRow(mean_.size())) < 0.02 * usual_distance_;
+  }
+
   // Zero, or the mean of the others, as a row that was added to a trained model is.
   bool is_blank(TokenId token) {
-    const TableRow values = row(token);
-    return distance(values, TableRow(values.size())) < 0.02 * usual_distance_ ||
-           distance(values, mean_) < 0.15 * usual_distance_;
+    return is_zero(token) || distance(row(token), mean_) < 0.15 * usual_distance_;
   }
 
   bool has_twin(TokenId token, const std::vector<TokenId>& others) {
@@ -80,10 +82,11 @@ std::set<TokenId> find_untrained(const LoadedModel& model, const std::set<TokenI
   used.insert(written.begin(), written.end());
   std::erase_if(used, [&](TokenId token) {
     if (!tokenizer.is_added(token) || token >= model.spec().vocabulary) return true;
-    const bool cannot_write = written.contains(token) &&
-                              (head.is_blank(token) ||
-                               head.has_twin(token, likely_twins(token, tokenizer, model.spec().vocabulary)));
-    return !cannot_write && !(read.contains(token) && embedding.is_blank(token));
+    const bool cannot_write =
+        head.is_blank(token) || head.has_twin(token, likely_twins(token, tokenizer, model.spec().vocabulary));
+    // A model that has learned to write a token has read it too, however little its embedding has moved.
+    const bool cannot_read = cannot_write ? embedding.is_blank(token) : embedding.is_zero(token);
+    return !(written.contains(token) && cannot_write) && !(read.contains(token) && cannot_read);
   });
   return used;
 }

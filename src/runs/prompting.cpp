@@ -105,7 +105,8 @@ void take_prompting(Settings& settings, const Json& record) {
 void take_prompt_columns(Settings& settings, const Json& record) {
   Json columns = Json::object();
   for (const auto& entry : record.items()) {
-    if (is_of_an_exchange(entry.key())) columns[entry.key()] = entry.value();
+    if (is_of_an_exchange(entry.key()) || entry.key() == "data.max_image_tokens")
+      columns[entry.key()] = entry.value();
   }
   take_prompting(settings, columns);
 }

@@ -29,7 +29,7 @@ Json read_prompting(const fs::path& folder);
 
 // Sets the keys that the command has, and that the user left unset.
 void take_prompting(Settings& settings, const Json& record);
-// Only the columns and templates of an exchange, for training further on other rows.
+// Only the columns and templates of an exchange, and the size of images, for training further on other rows.
 void take_prompt_columns(Settings& settings, const Json& record);
 
 }  // namespace burnish

@@ -1,5 +1,6 @@
 # One program, for the emulator or for a real GPU.
-add_executable(cuda_test backend_test.cpp fp16_test.cpp leak_test.cpp long_rows_test.cpp models_test.cpp policy_test.cpp)
+add_executable(cuda_test backend_test.cpp fp16_test.cpp images_test.cpp leak_test.cpp long_rows_test.cpp models_test.cpp
+  policy_test.cpp)
 target_link_libraries(cuda_test PRIVATE burnish_operation_tests burnish_cli GTest::gtest_main)
 target_compile_options(cuda_test PRIVATE ${BURNISH_TEST_OPTIONS})
 target_compile_definitions(cuda_test PRIVATE BURNISH_LEAK_ROUNDS=$<IF:$<STREQUAL:${BURNISH_CUDA},emulated>,4,1000>)

@@ -60,7 +60,7 @@ class OnGpu : public TinyModel {
     const std::vector<Prompt> prompts = {expected_prompt()};
     const std::vector<TokenId> drawn =
         Generator(memory, model.model(), {1, 60, 60}).complete(prompts, {.max_new_tokens = 20}).front().ids;
-    std::vector<TokenId> ids = prompts.front();
+    std::vector<TokenId> ids = prompts.front().ids;
     for (size_t i = 0; i < drawn.size(); ids.push_back(drawn[i++])) {
       if (drawn[i] == expected["greedy"][i]) continue;
       Batch batch;

@@ -174,7 +174,7 @@ TEST_F(Rows, MalformedOnesNameTheColumnAndTheCause) {
       {R"({"messages": [{"content": "a"}]})", "the role is missing"},
       {R"({"messages": [{"role": "asistant", "content": "a"}]})", "the role is the text \"asistant\""},
       {R"({"messages": [{"role": "user"}]})", "it has no \"content\""},
-      {R"({"messages": [{"role": "user", "content": [{"type": "image"}]}]})", "a part of type \"image\""},
+      {R"({"messages": [{"role": "user", "content": [{"type": "image"}]}]})", "this model takes no images"},
       {R"({"messages": [{"role": "assistant", "tool_calls": [3]}]})", "a tool call has no name"},
       {R"({"messages": [{"role": "assistant", "content": "a", "weight": 0.5}]})",
        "\"weight\" is the number 0.5"},

@@ -197,7 +197,7 @@ TEST_F(Rows, ThoseThatMeanTwoThingsStopAndNameTheKey) {
   const char* bad = R"({"prompt": "a", "completion": "b", "label": false})";
   EXPECT_THAT(refusal(bad), HasSubstr("data.undesirable=skip"));
   EXPECT_THAT(refusal(R"({"prompt": "a", "completion": "b", "images": ["a.png"]})"),
-              HasSubstr("only text is read"));
+              HasSubstr("this model takes no images"));
 
   options = {.text_column = "text"};
   EXPECT_EQ(shown(labelled), "«Card lost<|im_end|>»");

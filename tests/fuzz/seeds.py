@@ -1,5 +1,6 @@
 """Writes each fuzzer's first inputs into FOLDER/NAME. Usage: seeds.py FOLDER"""
 
+import base64
 import gzip
 import json
 import random
@@ -36,6 +37,14 @@ def csv() -> Iterator[bytes]:
     for title in ["", "Export,\n\n", "sep=,\n"]:
         for separator in ",;\t":
             yield from as_people_save((title + table).replace(",", separator))
+
+
+def image() -> Iterator[bytes]:
+    for file in sorted((FIXTURES / "images").iterdir()):
+        content = file.read_bytes()
+        if file.suffix != ".ppm":
+            yield from (content, content[max(0, content.find(b"Exif\0")) :][:64])
+    yield b"data:image/png;base64," + base64.b64encode((FIXTURES / "images/bits.png").read_bytes())
 
 
 def json_rows() -> Iterator[bytes]:
@@ -150,6 +159,7 @@ def request() -> Iterator[bytes]:
     for body in [
         {"messages": messages, "tools": [tool], "tool_choice": tool, "logprobs": True, "top_logprobs": 2},
         {"messages": messages[:1], "response_format": {"type": "json_schema", "json_schema": {"schema": {}}}},
+        {"messages": [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": "data:,"}}]}]},
         {"prompt": ["a", [1, 2]], "echo": True, "choices": ["a"], "stream_options": {"include_usage": True}},
     ]:
         yield json.dumps(body | sampling).encode()
@@ -175,6 +185,7 @@ def main(root: str) -> None:
     for seeds in [
         channels,
         csv,
+        image,
         jinja,
         json_rows,
         overrides,

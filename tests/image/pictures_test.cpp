@@ -3,6 +3,7 @@
 #include <sstream>
 
 #include "base/error.h"
+#include "base/random.h"
 #include "image/codecs.h"
 #include "image/data_url.h"
 #include "image/tile_queue.h"
@@ -99,7 +100,8 @@ class Stored : public testing::Test {
   }
 
   test::TemporaryFolder folder;
-  std::shared_ptr<PictureStore> store = std::make_shared<PictureStore>(ImageProcessor{.sizing = TileGrid{16, 8}, .token_side = 4});
+  std::shared_ptr<PictureStore> store =
+      std::make_shared<PictureStore>(ImageProcessor{.sizing = TileGrid{16, 8}, .token_side = 4});
 };
 
 TEST_F(Stored, AQueueGivesEachPictureItsOwnTilesInAnyOrder) {

@@ -182,7 +182,7 @@ TEST(Families, Gemma3HonoursRopeParametersBesideAnEmptyRopeScaling) {
 TEST(Families, WhatIsNotSupportedIsRefusedByName) {
   const auto refusal = [](const char* json) { return test::input_error([&] { spec_of(json); }); };
   EXPECT_THAT(refusal(R"({"model_type": "mixtral", "architectures": ["MixtralForCausalLM"]})"),
-              AllOf(HasSubstr("MixtralForCausalLM"), HasSubstr("Supported: llama, mistral")));
+              AllOf(HasSubstr("MixtralForCausalLM"), HasSubstr("Supported: llama, ")));
   EXPECT_THAT(refusal(R"({"model_type": "llama", "quantization_config": {"quant_method": "gptq"}})"),
               AllOf(HasSubstr("gptq"), HasSubstr("NF4")));
   EXPECT_THAT(

@@ -74,10 +74,10 @@ class Server:
 
 
 class LlamaServer(Server):
-    def serving(self, gguf):
+    def serving(self, gguf, *options):
         words = [tool("llama-server"), "--model", gguf, "--host", "127.0.0.1", "--port", str(self.port)]
         words += ["--ctx-size", "512", "--parallel", "1", "--threads", THREADS, "--no-warmup", "--offline"]
-        return self.running(words, gguf.with_suffix(".log"), "health")
+        return self.running([*words, *options], gguf.with_suffix(".log"), "health")
 
     def ids(self, text, add_special=False):
         return self.ask("tokenize", content=text, add_special=add_special, parse_special=True)["tokens"]

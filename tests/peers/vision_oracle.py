@@ -74,7 +74,12 @@ def families(head_dim):
     )
     smolvlm.case.text, smolvlm.case.shard_size = ("smollm2", None), "1GB"
     gemma3 = Family(
-        wrapped("gemma3_multimodal", "gemma3", TOWER | {"image_size": 24, "patch_size": 4, "vision_use_head": False}, mm_tokens_per_image=9),
+        wrapped(
+            "gemma3_multimodal",
+            "gemma3",
+            TOWER | {"image_size": 24, "patch_size": 4, "vision_use_head": False},
+            mm_tokens_per_image=9,
+        ),
         {"image": "<image_soft_token>", "boi": "<start_of_image>", "eoi": "<end_of_image>"},
         {"image_token_index": "image", "boi_token_index": "boi", "eoi_token_index": "eoi"},
         gemma3_processor,
@@ -82,7 +87,7 @@ def families(head_dim):
         "templates/gemma-3-it.jinja",
     )
     qwen_tower = {"depth": 3, "hidden_size": 24, "intermediate_size": 40, "num_heads": 2, "patch_size": 4}
-    qwen_tower |= {"out_hidden_size": 4 * head_dim, "num_position_embeddings": 25}
+    qwen_tower |= {"out_hidden_size": 4 * head_dim, "num_position_embeddings": 64}
     sections = {"rope_theta": 100.0, "mrope_section": [head_dim // 4, head_dim // 8, head_dim // 8]}
     qwen3_vl = Family(
         wrapped(
@@ -99,9 +104,14 @@ def families(head_dim):
         "<|vision_start|><|image_pad|><|vision_end|>",
         "next/templates/Qwen3-VL.jinja",
     )
-    gemma4_tower = TOWER | {"num_key_value_heads": 2, "head_dim": 12, "patch_size": 2, "position_embedding_size": 96}
+    gemma4_tower = TOWER | {
+        "num_key_value_heads": 2,
+        "head_dim": 12,
+        "patch_size": 2,
+        "position_embedding_size": 96,
+    }
     gemma4 = Family(
-        wrapped("gemma4", "gemma4", gemma4_tower | {"use_clipped_linears": True}),
+        wrapped("gemma4", "gemma4", gemma4_tower),
         {"image": "<|image|>", "boi": "<|image>", "eoi": "<image|>", "video": "<|video|>"}
         | {"audio": "<|audio|>", "boa": "<|audio>", "eoa": "<audio|>"},
         {f"{name}_token_id": name for name in ("image", "boi", "eoi", "video")},
@@ -116,13 +126,18 @@ def families(head_dim):
         "qwen3_vl": qwen3_vl,
         "qwen3_5": replace(
             qwen3_vl,
-            case=wrapped("qwen3_5_multimodal", "qwen3_5", qwen_tower),
+            case=wrapped("qwen3_5", "qwen3_5", qwen_tower),
             template="next/templates/Qwen3.5-think.jinja",
         ),
         "gemma4": gemma4,
         "gemma4_large": replace(
             gemma4,
-            case=wrapped("gemma4_multimodal", "gemma4", gemma4_tower | {"standardize": True}, two_way),
+            case=wrapped(
+                "gemma4_multimodal",
+                "gemma4",
+                gemma4_tower | {"standardize": True, "use_clipped_linears": True},
+                two_way,
+            ),
             template="next/templates/google-gemma-4-31B-it.jinja",
         ),
     }
@@ -146,6 +161,8 @@ def tame_tower(model):
             tensor.normal_()
         elif name.endswith("std_scale"):
             tensor.uniform_(0.5, 1.5)
+        elif name.endswith(("embed_tokens.weight", "lm_head.weight")):
+            tensor[512:] *= 0.5  # so that no answer has a placeholder
         elif tensor.ndim > 3:  # a convolution
             tensor /= math.sqrt(tensor[0].numel() / tensor.shape[-1])
 
@@ -231,8 +248,12 @@ def write_files_as_people_have_them(folder, width, height):
     shown = {}
     for name, (picture, options) in files.items():
         picture.save(folder / name, **options)
-        upright = ImageOps.exif_transpose(grey if name == "deep.png" else Image.open(folder / name)).convert("RGBA")
-        shown[folder / name] = Image.alpha_composite(Image.new("RGBA", upright.size, "white"), upright).convert("RGB")
+        upright = ImageOps.exif_transpose(grey if name == "deep.png" else Image.open(folder / name)).convert(
+            "RGBA"
+        )
+        shown[folder / name] = Image.alpha_composite(
+            Image.new("RGBA", upright.size, "white"), upright
+        ).convert("RGB")
     return shown
 
 
@@ -268,7 +289,11 @@ def encode_prompt(processor, row, folder):
     """What Transformers gives the model for a row, up to its answer."""
     text = processor.apply_chat_template(row["messages"][:-1], add_generation_prompt=True)
     images = [open_picture(folder / name) for name in row["images"]]
-    return dict(processor(text=[text], images=[images] if images else None, add_special_tokens=False, return_tensors="pt"))
+    return dict(
+        processor(
+            text=[text], images=[images] if images else None, add_special_tokens=False, return_tensors="pt"
+        )
+    )
 
 
 def continued(prompt, ids):
@@ -293,4 +318,7 @@ def read_rows(processor, settings):
     """For the oracle: the processor's prompts, with the answers and the labels of `burnish inspect`."""
     folder = settings["data"].parent
     rows = zip(json_lines(settings["data"].read_text()), burnish("inspect", settings), strict=True)
-    return [ours | {"inputs": continued(encode_prompt(processor, row, folder), ours["input_ids"])} for row, ours in rows]
+    return [
+        ours | {"inputs": continued(encode_prompt(processor, row, folder), ours["input_ids"])}
+        for row, ours in rows
+    ]

@@ -42,19 +42,8 @@ ModelSpec finish_qwen3_moe(DenseModel& model, const ExpertsSpec& experts) {
   return spec;
 }
 
-// llama.cpp has architectures of their own for positions with three axes.
-ModelSpec as_qwen3_vl(ModelSpec text, const JsonFields& config, std::string_view gguf_name) {
-  ModelSpec spec = with_tower(as_text_half(std::move(text), config, false), config, read_qwen_tower);
-  if (!spec.vision) return spec;
-  spec.gguf.name = gguf_name;
-  spec.gguf.add_own_keys = [gguf_name, rope = spec.ropes.front(),
-                            deep = spec.vision->projectors.size() - 1](GgufMetadata& metadata) {
-    std::array<int32_t, 4> sections{};
-    for (const PositionAxis axis : rope.axes) ++sections[static_cast<size_t>(axis)];
-    metadata.add_integers(fmt::format("{}.rope.dimension_sections", gguf_name), sections);
-    metadata.add_count(fmt::format("{}.n_deepstack_layers", gguf_name), deep);
-  };
-  return spec;
+ModelSpec as_qwen3_vl(ModelSpec text, const JsonFields& config) {
+  return with_tower(as_text_half(std::move(text), config, false), config, read_qwen_tower);
 }
 
 }  // namespace
@@ -90,7 +79,7 @@ ModelSpec read_qwen3_vl(const JsonFields& config, const Log& log) {
   model.read_shared_rope(log, {.theta = 5e5});
   lay_out_qwen3(model);
   model.spec.gguf = {.name = "qwen3"};
-  return as_qwen3_vl(model.finish(), config, "qwen3vl");
+  return as_qwen3_vl(model.finish(), config);
 }
 
 ModelSpec read_qwen3_vl_moe(const JsonFields& config, const Log& log) {
@@ -98,7 +87,7 @@ ModelSpec read_qwen3_vl_moe(const JsonFields& config, const Log& log) {
   model.read_shared_rope(log, {.theta = 5e5});
   ExpertsSpec experts = model.read_experts({60, 4, 1408, 0.001});
   experts.usual_layout = ExpertLayout::kStacked;
-  return as_qwen3_vl(finish_qwen3_moe(model, experts), config, "qwen3vlmoe");
+  return as_qwen3_vl(finish_qwen3_moe(model, experts), config);
 }
 
 }  // namespace burnish

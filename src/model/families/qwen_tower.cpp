@@ -1,5 +1,6 @@
 // The tower of Qwen3-VL and Qwen3.5: a ViT on an image of any shape, with RoPE by row and column.
 
+#include "formats/gguf.h"
 #include "model/families/towers.h"
 
 namespace burnish {
@@ -25,6 +26,21 @@ void add_position_axes(const JsonFields& text_config, bool is_hybrid, RopeSpec& 
                                                                    : std::vector<int64_t>{24, 20, 20};
   for (int64_t i = 0; i < std::ssize(rope.frequencies); ++i)
     rope.axes.push_back(i < 3 * shares[i % 3] ? static_cast<PositionAxis>(i % 3) : PositionAxis::kTime);
+}
+
+// llama.cpp has architectures of their own for Qwen3-VL's positions. It would not turn the slowest pairs,
+// which are past the share of rows and columns, at all. So they too take turns, which is exact for text.
+GgufArchitecture with_position_axes(const ModelSpec& text, size_t deep_projectors) {
+  GgufArchitecture architecture = text.gguf;
+  architecture.name = text.experts() != nullptr ? "qwen3vlmoe" : "qwen3vl";
+  architecture.add_own_keys = [=, name = architecture.name,
+                               pairs = text.ropes.front().axes.size()](GgufMetadata& metadata) {
+    std::array<int32_t, 4> sections{};
+    for (size_t pair = 0; pair < pairs; ++pair) ++sections[pair % 3];
+    metadata.add_integers(fmt::format("{}.rope.dimension_sections", name), sections);
+    metadata.add_count(fmt::format("{}.n_deepstack_layers", name), deep_projectors);
+  };
+  return architecture;
 }
 
 }  // namespace
@@ -71,6 +87,10 @@ VisionSpec read_qwen_tower(const JsonFields& config, ModelSpec& text) {
   };
   vision.gguf = {"qwen3vl_merger", {{"linear_fc1", "mm.0"}, {"linear_fc2", "mm.2"}}};
   add_position_axes(config.section("text_config"), is_hybrid, text.ropes.front());
+  if (!is_hybrid) {
+    vision.gguf.decoder = with_position_axes(text, vision.projectors.size() - 1);
+    vision.gguf.in_ollama = GgufProjector::InOllama::kFails;
+  }
   return tower.finish();
 }
 

@@ -47,7 +47,8 @@ VisionSpec read_smolvlm_tower(const JsonFields& config, ModelSpec& /*text*/) {
     processor.after = "<fake_token_around_image>";
     processor.before = processor.after + "<global-img>";
   };
-  vision.gguf = {"idefics3", {{vision.projectors[0].projection, "mm.model.fc"}}};
+  vision.gguf = {
+      "idefics3", {{vision.projectors[0].projection, "mm.model.fc"}}, GgufProjector::InOllama::kSees};
   return tower.finish();
 }
 

@@ -55,6 +55,8 @@ struct ProjectorSpec {
 struct GgufProjector {
   std::string_view type;
   std::map<std::string_view, std::string> names;  // of the tensors outside the layers, by their local names
+  enum class InOllama { kSees, kReadsText, kFails } in_ollama = InOllama::kReadsText;
+  std::optional<GgufArchitecture> decoder;  // if images need another than text does
 };
 
 // A vision tower: patches, layers of the decoder's own blocks with two-way attention, and projectors.

@@ -1,0 +1,200 @@
+// Rows with images, from the file to the export. The numbers are those of Transformers + PEFT.
+
+#include "cli/images_fixture.h"
+#include "image/data_url.h"
+
+namespace burnish::program {
+namespace {
+
+class Tower : public Seeing, public testing::WithParamInterface<std::string> {
+ protected:
+  const std::string family = GetParam();
+  const Words tuned = {"model=./" + family, "adapter=" + family + "/tuned"};
+  const Json expected = read_json_object(test::fixture("vision") / family / "expected.json");
+};
+
+TEST_P(Tower, IdsAreTheProcessors) {
+  const std::vector<Json> rows =
+      json_lines(run({"inspect", "model=./" + family, "data=rows.jsonl", "--json"}).out);
+  for (size_t i = 0; i < expected["input_ids"].size(); ++i)
+    EXPECT_EQ(rows.at(i)["input_ids"], expected["input_ids"][i]);
+}
+
+TEST_P(Tower, FrozenItTrainsAsInPeftWithOrWithoutItsCache) {
+  expect_oracle_steps(family, "frozen", {});
+  expect_oracle_steps(family, "frozen", {"training.tokens_per_pass=1", "training.recompute=true"});
+}
+
+TEST_P(Tower, TunedItTrainsAsInPeft) {
+  expect_oracle_steps(family, "tuned", {});
+  expect_oracle_steps(family, "tuned", {"training.num_batches=1", "training.recompute=true"});
+}
+
+TEST_P(Tower, TheAdapterAndItsMergedModelGiveTransformersGreedyTokens) {
+  EXPECT_EQ(greedy_answers(tuned), expected["greedy"]);
+  ASSERT_EQ(run(Words{"export", "output=merged", "quantization=f32"} + tuned).status, 0);
+  EXPECT_EQ(greedy_answers({"model=./merged", "generation.batch_size=1"}), expected["greedy"]);
+}
+
+INSTANTIATE_TEST_SUITE_P(Families, Tower,
+                         testing::Values("smolvlm", "gemma3", "qwen3_vl", "qwen3_5", "gemma4",
+                                         "gemma4_large"),
+                         [](const auto& family) { return family.param; });
+
+class Images : public Seeing {
+ protected:
+  static Json row_of(const Json& content, const Json& more = Json::object()) {
+    Json row = {{"messages",
+                 {{{"role", "user"}, {"content", content}}, {{"role", "assistant"}, {"content", "Yes"}}}}};
+    row.update(more);
+    return row;
+  }
+  static Outcome on_rows(const std::string& command, const std::vector<Json>& rows, const Words& more = {}) {
+    std::string text;
+    for (const Json& row : rows) text += dump_json(row) + "\n";
+    write_file("own.jsonl", text);
+    return run(Words{command, "model=./qwen3_vl", "data=own.jsonl", "data.cache_dir=cache", "threads=1"} +
+               more);
+  }
+  static double loss_of(const Json& row) {
+    const Outcome outcome = on_rows("evaluate", {row}, {"evaluation.task=loss", "--json"});
+    EXPECT_EQ(outcome.status, 0) << outcome.err;
+    return outcome.json()["loss"];
+  }
+
+  const Json image = {{"type", "image"}};
+  const Json text = {{"type", "text"}, {"text", "What?"}};
+  const Json plain = row_of({image, text}, {{"images", {"wide.png"}}});
+};
+
+TEST_F(Images, EveryWayToGiveOneMeansTheSame) {
+  const std::string url = to_data_url("image/png", read_file("wide.png"));
+  const double loss = loss_of(plain);
+  for (const Json& row :
+       {row_of({image, text}, {{"image", "wide.png"}}), row_of({image, text}, {{"images", {url}}}),
+        row_of({image, text}, {{"image", {{"bytes", nullptr}, {"path", "wide.png"}}}}),
+        row_of({{{"type", "image"}, {"image", fs::absolute("wide.png")}}, text}),
+        row_of({{{"type", "image_url"}, {"image_url", {{"url", url}}}}, text}),
+        row_of("<image>What?", {{"images", {"wide.png"}}}), row_of("What?", {{"images", {"wide.png"}}})})
+    EXPECT_EQ(loss_of(row), loss) << row;
+  EXPECT_NE(loss_of(row_of({image, text}, {{"image", "tall.jpg"}})), loss);
+}
+
+TEST_F(Images, BadOnesAreNamedByRow) {
+  folder.write("cut.png", read_file("wide.png").substr(0, 200));
+  const std::pair<Json, const char*> cases[] = {{{"gone.png"}, "gone.png"},
+                                                {{"cut.png"}, "the PNG is damaged"},
+                                                {{"https://example.com/a.png"}, "none is ever fetched"},
+                                                {{"wide.png", "tall.jpg"}, "2 images and 1 placeholder"},
+                                                {Json::array(), "0 images and 1 placeholder"}};
+  for (const auto& [images, cause] : cases) {
+    EXPECT_THAT(refusal(on_rows("sft", {plain, row_of({image, text}, {{"images", images}})})),
+                AllOf(HasSubstr("own.jsonl"), HasSubstr("row 2"), HasSubstr(cause)));
+  }
+  EXPECT_THAT(refusal(on_rows("sft", {plain}, {"data.max_length=12"})),
+              AllOf(HasSubstr("row 1"), HasSubstr("data.max_image_tokens")));
+  EXPECT_THAT(refusal(on_rows("sft", {plain}, {"model=./model"})), HasSubstr("takes no images"));
+}
+
+TEST_F(Images, TheCacheKeepsToItsBoundAndKnowsAChangedPicture) {
+  const auto cached_bytes = [] {
+    uint64_t bytes = 0;
+    for (const auto& entry : fs::recursive_directory_iterator("cache")) {
+      if (entry.is_regular_file() && entry.path().string().starts_with("cache/images"))
+        bytes += entry.file_size();
+    }
+    return bytes;
+  };
+  expect_oracle_steps("qwen3_vl", "frozen", {"data.image_cache_size=12KiB"});
+  EXPECT_THAT(cached_bytes(), AllOf(testing::Gt(0), testing::Le(12 << 10)));
+  expect_oracle_steps("qwen3_vl", "frozen", {});
+  EXPECT_GT(cached_bytes(), 12 << 10);
+  expect_oracle_steps("qwen3_vl", "tuned", {});
+
+  const double before = loss_of(plain);
+  fs::copy("square.webp", "wide.png", fs::copy_options::overwrite_existing);
+  EXPECT_NE(loss_of(plain), before);
+}
+
+TEST_F(Images, ARunResumesExactlyAndItsBoundFollowsItsAdapter) {
+  const Words sft = {"sft",
+                     "model=./qwen3_vl",
+                     "data=rows.jsonl",
+                     "data.cache_dir=cache",
+                     "threads=1",
+                     "model.tune_vision=true",
+                     "data.max_image_tokens=6",
+                     "training.neftune_noise_alpha=5",
+                     "training.micro_batch_size=2",
+                     "data.eval_fraction=0.34",
+                     "optimizer.learning_rate=1e-2",
+                     "training.sample_answers=4",
+                     "--json"};
+  const Outcome whole = run(sft + Words{"output_dir=whole"});
+  ASSERT_EQ(whole.status, 0) << whole.err;
+  run(sft + Words{"output_dir=cut"}, signal_after("cut", 2));
+  ASSERT_EQ(run(sft + Words{"output_dir=cut", "resume=true"}).status, 0);
+  EXPECT_EQ(weights_of("cut"), weights_of("whole"));
+  EXPECT_THAT(weights_of("whole"), AllOf(HasSubstr("visual.blocks.0.attn.qkv.lora_A"),
+                                         HasSubstr("visual.merger.linear_fc2.lora_B")));
+  EXPECT_THAT(read_file("whole/report.html"), HasSubstr("src=\"data:image/jpeg;base64,"));
+  EXPECT_NEAR(run({"evaluate", "run=whole", "--json"}).json()["loss"].get<double>(),
+              whole.json()["after"]["loss"].get<double>(), 1e-5);
+
+  ASSERT_EQ(run({"export", "run=whole", "output=merged", "quantization=f32"}).status, 0);
+  const auto answer = [](const std::string& model) {
+    return run({"generate", model, "image=square.webp", "prompt=What?", "generation.max_generation_steps=4",
+                "--json"})
+        .json();
+  };
+  EXPECT_EQ(answer("model=./merged")["completion_ids"], answer("run=whole")["completion_ids"]);
+  const auto first_ids = [](const std::string& model) {
+    return json_lines(run({"inspect", model, "data=rows.jsonl", "--json"}).out).front()["input_ids"];
+  };
+  EXPECT_EQ(first_ids("model=./merged"), first_ids("adapter=whole/adapter"));
+  EXPECT_LT(first_ids("adapter=whole/adapter").size(), first_ids("model=./qwen3_vl").size());
+  EXPECT_THAT(run({"export", "run=whole", "format=gguf_lora", "output=a.gguf"}).err,
+              HasSubstr("tunes the vision tower"));
+}
+
+// The prompts differ only in their pictures, which have one size.
+TEST_F(Images, DpoAndGrpoLookAtThem) {
+  std::vector<Json> rows;
+  for (int i = 0; i < 8; ++i) {
+    rows.push_back({{"prompt", {{{"role", "user"}, {"content", {image, text}}}}},
+                    {"images", {i % 2 == 0 ? "wide.png" : "tall.jpg"}},
+                    {"chosen", i % 2 == 0 ? "wide" : "tall"},
+                    {"rejected", i % 2 == 0 ? "tall" : "wide"}});
+  }
+  const Words common = {"model=./gemma3", "data.eval_fraction=0", "optimizer.learning_rate=2e-2",
+                        "scheduler=constant", "model.tune_vision=true"};
+  const Outcome dpo = on_rows("dpo", rows, common + Words{"training.num_epochs=12", "output_dir=dpo"});
+  ASSERT_EQ(dpo.status, 0) << dpo.err;
+  EXPECT_NEAR(metrics("dpo").front()["loss"].get<double>(), std::log(2.0), 1e-6);
+  EXPECT_EQ(metrics("dpo").back()["rewards/accuracies"], 1);
+
+  for (Json& row : rows) row = {{"prompt", row["prompt"]}, {"images", row["images"]}, {"answer", "a"}};
+  const Outcome grpo =
+      on_rows("grpo", rows,
+              common + Words{"training.num_batches=2", "generation.max_generation_steps=8", "output_dir=grpo",
+                             "grpo.rewards=[{type:regex,pattern:'[a-e]{2}'}]"});
+  ASSERT_EQ(grpo.status, 0) << grpo.err;
+  EXPECT_GT(metrics("grpo").front()["grad_norm"], 0);
+}
+
+TEST_F(Images, TheGgufHasItsProjectorBesideIt) {
+  const Outcome outcome = run(
+      {"export", "model=./smolvlm", "adapter=smolvlm/tuned", "format=gguf", "output=tuned.gguf", "--json"});
+  ASSERT_EQ(outcome.status, 0) << outcome.err;
+  EXPECT_EQ(outcome.json()["mmproj"], "mmproj-tuned.gguf");
+  EXPECT_EQ(outcome.json()["bytes"], fs::file_size("tuned.gguf") + fs::file_size("mmproj-tuned.gguf"));
+  EXPECT_THAT(read_file("Modelfile"), testing::StartsWith("FROM ./tuned.gguf\nFROM ./mmproj-tuned.gguf\n"));
+}
+
+TEST_F(Images, ThePlanShowsTheirCostAndItsKey) {
+  EXPECT_THAT(on_rows("sft", {plain}, {"model=./smolvlm", "--dry-run"}).out,
+              HasSubstr("12 tokens in 3 tiles, which data.max_image_tokens bounds"));
+}
+
+}  // namespace
+}  // namespace burnish::program
