@@ -31,7 +31,7 @@ GenerationDemand demand_of_prompts(std::span<const Prompt> prompts, const Answer
 
 std::vector<Answer> answer_prompts(LoadedModel& model, std::span<const Prompt> prompts,
                                    const AnswerOptions& options, const TokenListener& listener,
-                                   const JobCallbacks& callbacks) {
+                                   const JobCallbacks& callbacks, int64_t first) {
   if (prompts.empty()) return {};
   const AnswerRules rules(model, options, callbacks.log);
   ImageDemand images;
@@ -46,7 +46,7 @@ std::vector<Answer> answer_prompts(LoadedModel& model, std::span<const Prompt> p
   while (builders.size() < prompts.size() || generator.size() > 0) {
     for (int64_t i = std::ssize(builders);
          i < std::ssize(prompts) && generator.size() < plan.limits.sequences; ++i)
-      builders.push_back(rules.start(generator, i, prompts[i], rules.generation.random(i)));
+      builders.push_back(rules.start(generator, i, prompts[i], rules.generation.random(first + i)));
     callbacks.stop_if_cancelled();
     for (Draw draw : generator.step()) {
       if (listener && !listener(draw.id, draw.token)) draw.finish = Finish::kStop;

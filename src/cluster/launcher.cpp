@@ -16,6 +16,7 @@ std::optional<int> number_in_environment(const char* name) {
 }  // namespace
 
 std::optional<Launch> find_launch() {
+  if (std::getenv("BURNISH_RANK") != nullptr) return std::nullopt;  // a rank has started this process
   if (const std::optional<int> size = number_in_environment("OMPI_COMM_WORLD_SIZE")) {
     if (*size <= 1) return std::nullopt;
     return Launch{number_in_environment("OMPI_COMM_WORLD_RANK").value_or(0), *size};

@@ -109,6 +109,7 @@ void Watchdog::run() {
 
 void Watchdog::watch(double seconds) {
   if (const uint64_t moved = file_bytes_moved(); std::exchange(file_bytes_, moved) != moved) note_progress();
+  if (callbacks_.is_at_work && callbacks_.is_at_work()) note_progress();
   idle_seconds_ = has_progressed_.exchange(false) ? 0 : idle_seconds_ + seconds;
   if (all_have_left_) return;
   const Pulse pulse = own_pulse();

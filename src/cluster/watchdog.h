@@ -27,6 +27,8 @@ struct WatchdogCallbacks {
   std::function<void(const std::string&)> report;
   // The job's thread has not come back in time. This must end the process.
   std::function<void(int status)> give_up;
+  // Optional: whether the process is in code that reports no progress, such as a user's script.
+  std::function<bool()> is_at_work;
 };
 
 // A thread that knows whether the job is still whole. Each rank sends the leader a pulse ten times a second,

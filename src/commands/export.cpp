@@ -130,6 +130,15 @@ ExportPlan plan_gguf_lora(const MergedModel& model, const GgufMix& mix, const De
   return {file->bytes(), 0, [=](const fs::path& folder) { file->write(folder / name); }};
 }
 
+// A GGUF may go into a folder that has a README.md of its own.
+void write_gguf_card(const std::string& card, const fs::path& gguf, const fs::path& staging) {
+  for (const std::string& name : {std::string(kModelCardFile), gguf.stem().string() + "." + kModelCardFile}) {
+    const fs::path place = gguf.parent_path() / name;
+    if (!is_taken(place)) return write_file(staging / name, card);
+    if (fs::is_regular_file(place) && read_file(place) == card) return;
+  }
+}
+
 // Takes fewer threads if their buffers would not fit. Returns the process's peak.
 uint64_t fit_to_memory(Encoder& encoder, const ExportPlan& plan, std::optional<uint64_t> limit,
                        bool dry_run) {
@@ -233,6 +242,10 @@ ExportResult run_export(const ModelOptions& model, const ExportOptions& options,
   Staging staging(destination);
   check_space(destination, plan.bytes);
   plan.write(staging.folder());
+  if (result.gguf) {
+    write_gguf_card(source.card(is_lora ? CardSubject::Form::kGgufAdapter : CardSubject::Form::kGguf),
+                    *result.gguf, staging.folder());
+  }
   staging.publish();
   result.memory_bytes = peak_resident_memory();
   result.seconds = stopwatch.seconds();

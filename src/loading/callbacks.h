@@ -42,7 +42,11 @@ struct JobCallbacks {
   std::function<void(const DownloadProgress&)> on_download;
   std::function<void(std::string_view phase, double share)> on_phase;
   std::function<void(const RunOutline&)> on_start;
+  // Every rank asks this before each step, and all must get one answer. False stops the run.
+  std::function<bool()> wants_step;
   std::function<void(const StepReport&)> on_step;
+  // After `on_step`, if that step was scored: what picks the best step, in place of the score's own merit.
+  std::function<std::optional<double>(int64_t step)> merit_of;
   // For more scores and checkpoints than the options ask for. They come before and after `on_step`.
   std::function<bool(int64_t step)> wants_score;
   std::function<bool(int64_t step)> wants_checkpoint;

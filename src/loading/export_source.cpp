@@ -29,6 +29,7 @@ ExportSource::ExportSource(const ModelOptions& model, const JobCallbacks& callba
     spec.resize_tables(std::max(spec.vocabulary, text->tokenizer.size()));
   prompting = read_prompting(source.adapter.value_or(repository.folder()));
   trained_rows = read_notes(source.adapter.value_or(repository.folder())).raw("trained_rows");
+  training_records = read_training_records(source.adapter.value_or(repository.folder()));
   if (text && !text->chat_template.has_trained_defaults()) text->keep_template_as_trained({}, prompting);
   if (text) text->keep_images_as_trained(prompting);
   if (const Json stops = prompting.value("generation.stop", Json()); !stops.empty()) {
@@ -45,7 +46,13 @@ Json ExportSource::notes() const {
   return {{"base_model", repository.name()},
           {"merged_adapters", merged},
           {"prompting", prompting},
-          {"trained_rows", trained_rows}};
+          {"trained_rows", trained_rows},
+          {"training", training_records}};
+}
+
+std::string ExportSource::card(CardSubject::Form form) const {
+  return model_card(
+      {form, public_name(repository.name(), repository.is_local()), adapter.has_value(), training_records});
 }
 
 void ExportSource::open_weights() {

@@ -3,6 +3,7 @@
 #include "export/chat_format.h"
 #include "export/merged_model.h"
 #include "loading/loaded_model.h"
+#include "runs/model_card.h"
 
 namespace burnish {
 
@@ -18,6 +19,7 @@ struct ExportSource {
   JsonFields generation_fields() const;
   // For the burnish.json of a merged model.
   Json notes() const;
+  std::string card(CardSubject::Form form) const;
 
   Repository repository;
   Json config;
@@ -25,6 +27,7 @@ struct ExportSource {
   Json generation = Json::object();
   Json prompting;
   Json trained_rows;  // only their digest
+  Json training_records;
   std::optional<PeftAdapter> adapter;
   std::optional<TextFiles> text;
   std::optional<Checkpoint> checkpoint;

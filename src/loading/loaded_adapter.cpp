@@ -5,6 +5,7 @@
 #include "hub/digest.h"
 #include "loading/loaded_model.h"
 #include "model/fingerprint.h"
+#include "runs/model_card.h"
 #include "runs/prompting.h"
 
 namespace burnish {
@@ -25,7 +26,8 @@ void LoadedModel::prepare_adapter(const LoraOptions& lora, uint64_t seed) {
           "@model.tuning=full trains every weight, so none can be in 4 bits. Set @model.quantization=none");
     std::set<TokenId> added;
     for (const std::string& token : options_.source.new_tokens) added.insert(*text_->tokenizer.find(token));
-    if (!added.empty() && lora.token_indices.is_null()) wanted.train_rows(spec_, added);
+    may_add_rows_ = lora.token_indices.is_null();
+    if (!added.empty() && may_add_rows_) wanted.train_rows(spec_, added);
     check_mesh(wanted);
     adapter_is_new_ = !wanted.is_full;
     adapter_spec_ = std::move(wanted);
@@ -49,7 +51,7 @@ void LoadedModel::check_mesh(const AdapterSpec& adapter) const {
 }
 
 bool LoadedModel::train_rows(const std::set<TokenId>& tokens) {
-  if (!adapter_is_new_ || !adapter_spec_->train_rows(spec_, tokens)) return false;
+  if (!adapter_is_new_ || !may_add_rows_ || !adapter_spec_->train_rows(spec_, tokens)) return false;
   adapter_.reset();
   adapter_memory_.reset();
   return true;
@@ -92,6 +94,7 @@ void LoadedModel::adopt_adapter(const fs::path& folder) {
 
 void LoadedModel::rewind_adapter(const fs::path& checkpoint) {
   PeftAdapter(checkpoint, spec_, {}).load_into(*adapter_memory_, spec_, *adapter_);
+  training_records_ = read_training_records(checkpoint);
 }
 
 void LoadedModel::drop_adapter() {
@@ -109,10 +112,11 @@ void LoadedModel::forget_adapter() {
 }
 
 void LoadedModel::load_adapter() {
-  const MemoryTally needed = dry_run(
-      *backend_, [&](Device& device) { const Adapter counted(device, spec_, *adapter_spec_, ranks()); });
+  const MemoryTally needed = dry_run(*backend_, [&](Device& device) {
+    const Adapter counted(device, spec_, *adapter_spec_, placement_.ranks);
+  });
   adapter_memory_ = std::make_unique<Device>(*backend_, needed.total());
-  Adapter adapter(*adapter_memory_, spec_, *adapter_spec_, ranks());
+  Adapter adapter(*adapter_memory_, spec_, *adapter_spec_, placement_.ranks);
   adapter.measure_base(*adapter_memory_, spec_, *checkpoint_, options_.quantize);
   if (stored_adapter_) {
     stored_adapter_->load_into(*adapter_memory_, spec_, adapter);
@@ -153,11 +157,16 @@ void LoadedModel::write_adapter(const fs::path& folder) const {
                 {"base", fingerprint(spec_, *checkpoint_)},
                 {"weights_sha256", sha256_of_file(folder / kPeftWeights, {})},
                 {"prompting", prompting_},
-                {"trained_rows", trained_rows_}};
+                {"trained_rows", trained_rows_},
+                {"training", training_records_}};
   if (!options_.nests_scales) notes["double_quantization"] = false;
   if (teaching_) notes["teacher"] = teacher_digests_;
   write_file(folder / kAdapterNotes, dump_json(notes, 2) + "\n");
   if (text_) text_->save(folder);
+}
+
+void LoadedModel::write_adapter_card(const fs::path& folder) const {
+  write_file(folder / kModelCardFile, model_card({.base = public_base(), .training = training_records_}));
 }
 
 uint64_t LoadedModel::adapter_folder_bytes() const {

@@ -5,6 +5,7 @@
 #include "base/machine.h"
 #include "model/families.h"
 #include "model/fingerprint.h"
+#include "runs/model_card.h"
 #include "runs/prompting.h"
 #include "runs/saved_runs.h"
 
@@ -90,6 +91,7 @@ void LoadedModel::take_notes(const std::optional<fs::path>& adapter) {
   prompting_ = read_prompting(adapter.value_or(repository_.folder()));
   trained_rows_ = read_notes(adapter.value_or(repository_.folder())).raw("trained_rows");
   if (text_) text_->keep_images_as_trained(prompting_);
+  training_records_ = read_training_records(adapter.value_or(repository_.folder()));
   record_ = adapter ? record_of_adapter(*adapter) : std::nullopt;
 }
 
@@ -97,6 +99,8 @@ void LoadedModel::record_trained_rows(Json note, fs::path run) {
   trained_rows_ = std::move(note);
   record_ = std::move(run);
 }
+
+Json LoadedModel::public_base() const { return public_name(repository_.name(), repository_.is_local()); }
 
 void LoadedModel::adopt_tokenizer(const fs::path& folder) {
   text_ = load_text_files({.tokenizer = folder}, repository_, {});
@@ -129,7 +133,7 @@ void LoadedModel::open_weights() {
 WeightSource LoadedModel::weight_source(bool quantize) const {
   return {.checkpoint = checkpoint_ ? &*checkpoint_ : nullptr,
           .quantize = quantize,
-          .ranks = ranks(),
+          .ranks = placement_.ranks,
           .has_matrices = !is_fully_tuned()};
 }
 
@@ -187,7 +191,7 @@ void LoadedModel::count(Device& device, const Savings& savings, const Job& job) 
     vision->demand = image_demand_;
   }
   std::optional<Adapter> adapter;
-  if (lora != nullptr) adapter.emplace(device, spec_, *lora, ranks());
+  if (lora != nullptr) adapter.emplace(device, spec_, *lora, placement_.ranks);
   const Model counted{weights.spec, weights, adapter ? &*adapter : nullptr};
   if (teacher_ == nullptr) return job(device, counted);
   teacher_->count(device, {savings.quantize_teacher}, [&](Device& /*device*/, const Model& teacher) {

@@ -32,7 +32,10 @@ class LoadedModel {
   }
   Backend& backend() const { return *backend_; }
   const Placement& placement() const { return placement_; }
-  const Ranks& ranks() const { return placement_.ranks; }
+  const Ranks& ranks() const { return is_alone_ ? one_rank_ : placement_.ranks; }
+  // With a mesh that is all dp, a rank may load, generate and find logits while the others do something else.
+  // Returns the earlier setting.
+  bool work_alone(bool is_alone) { return std::exchange(is_alone_, is_alone); }
   const std::optional<TextFiles>& text() const { return text_; }
   // Those of its base with another adapter, or with none.
   std::optional<TextFiles> text_of(const ModelSource& source) {
@@ -57,8 +60,8 @@ class LoadedModel {
 
   // Gives the model a new adapter, unless it has one; of that, only the dropout changes.
   void prepare_adapter(const LoraOptions& lora, uint64_t seed);
-  // Has a new adapter train these rows of the embedding and the head too. False if it cannot, or trains them
-  // in another way.
+  // Has a new adapter train these rows of the embedding and the head too. False if it cannot, was told which
+  // rows to train, or trains them in another way.
   bool train_rows(const std::set<TokenId>& tokens);
   // Before it has an adapter. A new row is the mean of the others.
   void resize_tables(int64_t vocabulary);
@@ -79,6 +82,10 @@ class LoadedModel {
   const Json& trained_rows() const { return trained_rows_; }
   const std::optional<fs::path>& record() const { return record_; }
   void record_trained_rows(Json note, fs::path run);
+  // For its card: the runs that made it, and its base. See model_card.h.
+  const Json& training_records() const { return training_records_; }
+  void set_training_records(Json records) { training_records_ = std::move(records); }
+  Json public_base() const;
   bool has_own_template() const { return text_ && !text_->chat_template.is_fallback(); }
   bool has_new_adapter() const { return adapter_is_new_; }
   // Whether the adapter is new, so that the base stands for the model. Training asks, and from then on it is
@@ -130,7 +137,8 @@ class LoadedModel {
 
   // Writes PEFT's files, the tokenizer and the chat template into a folder that exists.
   void write_adapter(const fs::path& folder) const;
-  // About how many bytes that takes.
+  void write_adapter_card(const fs::path& folder) const;
+  // About how many bytes those take.
   uint64_t adapter_folder_bytes() const;
   // Of the adapter as it was stored, until it is loaded; else empty.
   std::string adapter_digest() const { return stored_adapter_ ? stored_adapter_->digest() : ""; }
@@ -163,18 +171,22 @@ class LoadedModel {
   Repository repository_;
   ModelSpec spec_;
   Placement placement_;
+  Ranks one_rank_;
+  bool is_alone_ = false;
   std::optional<TextFiles> text_;
   std::optional<Checkpoint> checkpoint_;
   int64_t own_vocabulary_ = spec_.vocabulary;  // without an adapter
   StoredTables base_tables_;                   // that the adapter has brought
   Json prompting_ = Json::object();
   Json trained_rows_;
+  Json training_records_;
   std::optional<fs::path> record_;
 
   std::optional<AdapterSpec> adapter_spec_;
   std::optional<PeftAdapter> stored_adapter_;
   uint64_t adapter_seed_ = 0;
   bool adapter_is_new_ = false;
+  bool may_add_rows_ = false;  // to a new adapter
   bool uses_adapter_ = true;
 
   std::unique_ptr<Device> weights_memory_;

@@ -33,6 +33,7 @@ ExportPlan plan_transformers_folder(ExportSource& source, const Encoder& encoder
             write_file(folder / "config.json", dump_json(config, 2) + "\n");
             write_file(folder / "generation_config.json", dump_json(generation, 2) + "\n");
             write_file(folder / kAdapterNotes, dump_json(source.notes(), 2) + "\n");
+            write_file(folder / kModelCardFile, source.card(CardSubject::Form::kModel));
             for (const fs::path& file : copies) write_file(folder / file.filename(), read_file(file));
             if (source.text) source.text->save(folder);
             shards.write(folder);

@@ -48,8 +48,10 @@ struct TrainingOptions {
   SaveOptions saving;
   Json config = Json::object();  // for the run's config.yaml
 
-  // From a caller that has made the ids itself: the record of how, and the number of rows that it cut.
+  // From a caller that has made the ids itself: the record of how, what from, and the number of rows that it
+  // cut.
   std::optional<Json> prompting;
+  std::optional<std::vector<std::string>> data_names;
   int64_t rows_cut_before = 0;
 
   uint64_t row_seed() const { return data_seed.value_or(seed); }

@@ -10,6 +10,7 @@
 #include "loop/run_log.h"
 #include "loop/run_start.h"
 #include "loop/trained_rows.h"
+#include "loop/training_record.h"
 #include "loop/untrained_tokens.h"
 #include "report/report.h"
 #include "runs/prompting.h"
@@ -90,8 +91,9 @@ class TrainingRun {
                         "Put the data and the run's folder where every host reads the same files");
     const int64_t planned_for = trained_parameters();
     if (resumption_) resume();
-    train_untrained_tokens(model_, task_.read_tokens, task_.written_tokens,
-                           options_.lora.token_indices.is_null(), log_);
+    earlier_records_ = model_.training_records();
+    if (resumption_ && !earlier_records_.empty()) earlier_records_.erase(earlier_records_.size() - 1);
+    train_untrained_tokens(model_, task_.read_tokens, task_.written_tokens, log_);
     if (trained_parameters() != planned_for) make_plan();
     const auto is_trained = [&](const Parameter& table) { return model_.adapter_spec()->trains(table); };
     if (options_.optimizer.embedding_share != 1 &&
@@ -183,6 +185,8 @@ class TrainingRun {
       open();
       if (score_) save_checkpoint_now(trainer, false);
     });
+    const Json trained_rows = ranks_.from_leader(model_.trained_rows());
+    if (!ranks_.leads()) model_.record_trained_rows(trained_rows, fs::absolute(folder_.path()));
     if (callbacks_.on_start)
       callbacks_.on_start({task_.schedule.steps, task_.steps_per_epoch, result_.steps});
     try {
@@ -202,17 +206,25 @@ class TrainingRun {
       if (result_.steps == 0 || checkpoints_.failed_to_save() || is_sharded()) throw;
       save_and_rethrow(trainer, error);
     }
+    if (result_.steps > result_.resumed_steps) record_training();
     write_as_leader([&] {
       if (!checkpoints_.has_saved(result_.steps)) save_checkpoint_now(trainer, false);
     });
-    // Ranks that were told to stop can no longer agree on anything.
-    if (options_.saving.ends_at_best && !(result_.cancelled && ranks_.is_linked())) go_back_to_best();
+    // Ranks that were stopped in the middle of a step can no longer agree on anything.
+    const bool are_in_step = !ranks_.is_linked() || !result_.cancelled || stopped_between_steps_;
+    if (options_.saving.ends_at_best && are_in_step) go_back_to_best();
     save_all(trainer);
     measure_end(device);
     checkpoints_.accept_newest();
   }
 
   bool is_sharded() const { return model_.model().trained().shards() != nullptr; }
+
+  void record_training() {
+    Json records = earlier_records_;
+    records.push_back(training_record(model_, options_, result_, score_));
+    model_.set_training_records(std::move(records));
+  }
 
   // Meanwhile the others send it what it reads of their shards.
   void write_as_leader(const std::function<void()>& write) const {
@@ -226,11 +238,11 @@ class TrainingRun {
     ranks_.start_counting(options_.profile);
     const Stopwatch watch;
     try {
-      stop_if_out_of_patience();
+      stop_if_due();
       trainer.run({run_log_ ? run_log_->noting_log() : log_,
                    [&](const StepMetrics& metrics) {
                      after_step(device, trainer, metrics);
-                     stop_if_out_of_patience();
+                     stop_if_due();
                      if (is_sharded() && ranks_.is_any_signalled()) throw Cancelled();
                    },
                    callbacks_.cancelled});
@@ -246,11 +258,16 @@ class TrainingRun {
 
   // Of the last step, if it was scored.
   std::optional<double> merit() const {
-    return score_ ? score_->merit(options_.saving.best_by) : std::nullopt;
+    if (!score_) return std::nullopt;
+    return callbacks_.merit_of ? callbacks_.merit_of(result_.steps) : score_->merit(options_.saving.best_by);
   }
 
-  void stop_if_out_of_patience() const {
-    if (patience_.has_run_out() && result_.steps < task_.schedule.steps) throw OutOfPatience();
+  // Before a step.
+  void stop_if_due() {
+    if (result_.steps == task_.schedule.steps) return;
+    if (patience_.has_run_out()) throw OutOfPatience();
+    stopped_between_steps_ = callbacks_.wants_step && !callbacks_.wants_step();
+    if (stopped_between_steps_) throw Cancelled();
   }
 
   void go_back_to_best() {
@@ -376,6 +393,7 @@ class TrainingRun {
   }
 
   void save_checkpoint_now(const Trainer& trainer, bool only_as_best) {
+    record_training();
     checkpoints_.save({result_.steps, {}, merit(), only_as_best}, [&](const fs::path& folder) {
       model_.write_adapter(folder);
       task_.save(folder);
@@ -402,7 +420,10 @@ class TrainingRun {
     if (!folder_.is_written()) return;
     if (!checkpoints_.has_saved(result_.steps)) save_checkpoint_now(trainer, false);
     folder_.write_result([&](const fs::path& folder) {
-      if (!model_.is_fully_tuned()) return model_.write_adapter(folder);
+      if (!model_.is_fully_tuned()) {
+        model_.write_adapter(folder);
+        return model_.write_adapter_card(folder);
+      }
       const std::vector<SavedStep> saved = list_checkpoints(folder_.checkpoints());
       write_tuned_model(
           model_,
@@ -495,6 +516,7 @@ class TrainingRun {
   TrainingResult result_;
   TrainingPlan plan_;
   Json identity_;
+  Json earlier_records_;  // of the runs before this one
   std::optional<Profiler> profiler_;
   RankTime own_time_;
   std::vector<RankTime> times_;
@@ -505,6 +527,7 @@ class TrainingRun {
   std::optional<RunScore> score_;      // of the last step, if it was scored
   bool owes_before_ = false;           // the score and the samples of the base model
   bool is_under_way_ = false;
+  bool stopped_between_steps_ = false;
 };
 
 }  // namespace

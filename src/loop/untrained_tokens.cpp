@@ -91,7 +91,7 @@ std::set<TokenId> find_untrained(const LoadedModel& model, const std::set<TokenI
 }  // namespace
 
 void train_untrained_tokens(LoadedModel& model, const std::set<TokenId>& read,
-                            const std::set<TokenId>& written, bool may_add_rows, const Log& log) {
+                            const std::set<TokenId>& written, const Log& log) {
   const AdapterSpec& adapter = *model.adapter_spec();
   const Parameter head =
       list_tables(model.spec())[adapter.shares_table(model.spec()) ? kEmbeddingTable : kHeadTable];
@@ -102,7 +102,7 @@ void train_untrained_tokens(LoadedModel& model, const std::set<TokenId>& read,
   std::vector<std::string> names;
   names.reserve(tokens.size());
   for (const TokenId token : tokens) names.emplace_back(model.text()->tokenizer.token(token));
-  if (may_add_rows && model.train_rows(tokens)) {
+  if (model.train_rows(tokens)) {
     log.info("The model was never trained on {}, so the adapter also trains {} of the embedding and the head",
              excerpt(join(names), 200), counted(std::ssize(tokens), "row"));
     return;

@@ -11,6 +11,6 @@ namespace burnish {
 // and ends its turns with junk. This finds such added tokens among those that a run will `read` or `write`.
 // It has the adapter train their rows, or else it warns. The weights must be open.
 void train_untrained_tokens(LoadedModel& model, const std::set<TokenId>& read,
-                            const std::set<TokenId>& written, bool may_add_rows, const Log& log);
+                            const std::set<TokenId>& written, const Log& log);
 
 }  // namespace burnish

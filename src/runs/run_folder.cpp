@@ -10,6 +10,7 @@
 #include "base/error.h"
 #include "base/strings.h"
 #include "report/evaluation_record.h"
+#include "runs/model_card.h"
 #include "runs/saved_runs.h"
 #include "train/checkpoints.h"
 
@@ -212,6 +213,9 @@ void RunFolder::write_result(const std::function<void(const fs::path&)>& write) 
   write_folder(result(), [&](const fs::path& folder) {
     write(folder);
     if (!fs::is_directory(result())) return;
+    if (const fs::path card = result() / kModelCardFile;
+        fs::is_regular_file(card) && !is_unedited_card(read_file(card)))
+      fs::remove(folder / kModelCardFile);
     constexpr auto kAsItIs =
         fs::copy_options::recursive | fs::copy_options::copy_symlinks | fs::copy_options::skip_existing;
     for (const fs::directory_entry& entry : fs::directory_iterator(result())) {

@@ -48,7 +48,8 @@ class RunFolder {
   // adapter/, or in full tuning model/.
   fs::path result() const { return path_ / (holds_model_ ? "model" : "adapter"); }
 
-  // Replaces that by what `write` puts in a new folder. Any other file that is there stays.
+  // Replaces that by what `write` puts in a new folder. Any other file that is there stays, and so does a
+  // card that was edited.
   void write_result(const std::function<void(const fs::path&)>& write) const;
 
   // Refuses a disk that lacks room for this much in the folder, or in that of the checkpoints.

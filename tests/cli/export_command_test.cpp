@@ -86,9 +86,10 @@ TEST_F(ExportCommand, TheNewestRunIsExportedWithItsTemplateAndStopTokens) {
   train("model.chat_template=" + folder.write("mine.jinja", source).string());
   ASSERT_EQ(run({"export", "output=tuned"}), 0) << err;
   expect_said("Merging into the original weights of");
-  EXPECT_THAT(names_in("tuned"), testing::ElementsAre("burnish.json", "chat_template.jinja", "config.json",
-                                                      "generation_config.json", "model.safetensors",
-                                                      "tokenizer.json", "tokenizer_config.json"));
+  EXPECT_THAT(names_in("tuned"),
+              testing::ElementsAre("README.md", "burnish.json", "chat_template.jinja", "config.json",
+                                   "generation_config.json", "model.safetensors", "tokenizer.json",
+                                   "tokenizer_config.json"));
   EXPECT_EQ(read_file("tuned/chat_template.jinja"), source);
   EXPECT_EQ(read_json_object("tuned/tokenizer_config.json")["chat_template"], source);
   EXPECT_EQ(read_json_object("tuned/generation_config.json")["eos_token_id"], Json({2, 0}));
@@ -153,7 +154,7 @@ TEST_F(ExportCommand, NothingThatExistsIsReplaced) {
   EXPECT_EQ(test::GgufReader("out/a.gguf").metadata["general.file_type"], 15);
   fs::remove("out/a.gguf");
   ASSERT_EQ(export_start({"format=gguf", "output=out/a.gguf"}), 0) << err;
-  EXPECT_THAT(names_in("out"), testing::ElementsAre("Modelfile", "a.Modelfile", "a.gguf"));
+  EXPECT_THAT(names_in("out"), testing::ElementsAre("Modelfile", "README.md", "a.Modelfile", "a.gguf"));
   EXPECT_EQ(read_file("out/Modelfile"), "mine");
 }
 

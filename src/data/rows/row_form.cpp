@@ -223,6 +223,8 @@ class FormRecognizer {
       prompts = {named("data.prompt_column", *options_.prompt_column)};
     } else if (prompts.empty()) {
       prompts = conversations();
+    } else if (options_.rules == RowRules::kTrl && !find("prompt").empty()) {
+      prompts = {find("prompt")};  // a script often leaves the columns that it made the prompt from
     }
     Forms forms;
     add_exchanges(prompts, completions, forms);
