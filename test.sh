@@ -86,8 +86,7 @@ suite_wheel() {
 
 suite_cluster() {
   need_packages "${TEST_PACKAGES[@]}" openmpi-bin iproute2
-  need_python python-tests tests/python/requirements.txt
-  build test build
+  build_package
   # The tests on emulated GPUs use the build of `./test.sh cuda`, and skip without it.
   [[ ! -e build/sanitize/burnish ]] || build sanitize build/sanitize
   # Unpacked without root, Open MPI and PMIx must be told where their plug-ins are.
@@ -159,6 +158,12 @@ suite_peers() {
     say "llama.cpp and Ollama come through micromamba, mamba or conda. The tests that use them will be skipped"
   build_package
   CUDA_VISIBLE_DEVICES=-1 build/peers/bin/pytest tests/peers "$@"
+}
+
+suite_trackers() {
+  build_package
+  need_python trackers tests/trackers/requirements.txt
+  PYTHONPATH=$PYTHONPATH:$ROOT/tests/python CUDA_VISIBLE_DEVICES=-1 build/trackers/bin/pytest --quiet tests/trackers "$@"
 }
 
 suite_arm() {

@@ -1,8 +1,9 @@
 """Fine-tuning of language models, under the names of Unsloth, TRL, Transformers and PEFT."""
 
 import atexit
+import typing
 
-from . import _native, chat_templates, cuda, rewards
+from . import _native, chat_templates, cuda, missing, rewards
 from .callbacks import EarlyStoppingCallback, TrainerCallback, TrainerControl, TrainerState
 from .chat_templates import get_chat_template, standardize_data_formats, standardize_sharegpt
 from .completions import SamplingParams, StructuredOutputsParams
@@ -30,6 +31,8 @@ from .devices import (
 from .distillation import DistillationTrainer
 from .dpo import DPOTrainer, ORPOTrainer, PatchDPOTrainer
 from .errors import BurnishError, BurnishWarning, InputError, ResourceError, RunError, UnsupportedError
+from .example_templates import apply_chat_template
+from .facts import AutoConfig
 from .generation import StoppingCriteria, StoppingCriteriaList
 from .generation_config import GenerationConfig
 from .grpo import GRPOTrainer
@@ -47,15 +50,21 @@ from .loading import (
 )
 from .lora import BitsAndBytesConfig, LoraConfig, TaskType
 from .model import Model
+from .predictions import EvalPrediction
+from .ranks import get_rank, get_world_size
 from .responses import train_on_responses_only
 from .rows import load_rows
 from .sft import DataCollatorForLanguageModeling, DataCollatorForSeq2Seq, SFTTrainer, UnslothTrainer
+from .sharegpt import to_sharegpt
 from .streamers import TextIteratorStreamer, TextStreamer
 from .tensors import BatchEncoding, Tensor
 from .tokenizer import AutoTokenizer, Tokenizer
+from .trackers import MLflowCallback, WandbCallback
+from .written_code import check_python_modules, create_locked_down_function, execute_with_time_limit
 
 __version__ = _native.VERSION
 __all__ = [
+    "AutoConfig",
     "AutoModelForCausalLM",
     "AutoPeftModelForCausalLM",
     "AutoTokenizer",
@@ -70,6 +79,7 @@ __all__ = [
     "DistillationConfig",
     "DistillationTrainer",
     "EarlyStoppingCallback",
+    "EvalPrediction",
     "FastLanguageModel",
     "FastModel",
     "GRPOConfig",
@@ -79,6 +89,7 @@ __all__ = [
     "KTOConfig",
     "KTOTrainer",
     "LoraConfig",
+    "MLflowCallback",
     "Model",
     "ORPOConfig",
     "ORPOTrainer",
@@ -105,14 +116,21 @@ __all__ = [
     "UnslothTrainer",
     "UnslothTrainingArguments",
     "UnsupportedError",
+    "WandbCallback",
     "add_new_tokens",
+    "apply_chat_template",
     "bfloat16",
     "chat_templates",
+    "check_python_modules",
+    "create_locked_down_function",
     "cuda",
+    "execute_with_time_limit",
     "float16",
     "float32",
     "get_chat_template",
     "get_peft_model",
+    "get_rank",
+    "get_world_size",
     "inference_mode",
     "is_bf16_supported",
     "is_bfloat16_supported",
@@ -124,7 +142,13 @@ __all__ = [
     "set_seed",
     "standardize_data_formats",
     "standardize_sharegpt",
+    "to_sharegpt",
     "train_on_responses_only",
 ]
 
 atexit.register(_native.stop_all)
+
+if not typing.TYPE_CHECKING:  # which would take every name for real
+
+    def __getattr__(name: str) -> typing.NoReturn:
+        missing.explain_missing(__name__, name, __all__)

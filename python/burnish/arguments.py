@@ -11,40 +11,52 @@ from typing import Any, ClassVar
 
 from .errors import InputError, UnsupportedError
 
+REFERENCE = "docs/reference/python.md"
+
 
 class Others:
-    """`idle` and `lacking` are names, parted by spaces; an idle one may end in *. One that is lacking is
-    taken only as None, False, 0 or empty, and one in `fixed` only as None or as the value given for it."""
+    """The arguments that a call takes besides those of its signature. Names are parted by spaces.
 
-    def __init__(self, idle: str = "", lacking: str = "", **fixed: object) -> None:
+    `used` have an effect, and `idle` none; an idle name may end in *. `lacking` maps names to a sentence or
+    two that say what is missing and what to use. Those are taken only as None, False, 0 or empty, or as their
+    value in `only`.
+    """
+
+    def __init__(
+        self,
+        *,
+        used: str = "",
+        idle: str = "",
+        lacking: Mapping[str, str] | None = None,
+        only: Mapping[str, object] | None = None,
+    ) -> None:
+        self.used = used.split()
         self.idle = idle.split()
-        self.lacking = lacking.split()
-        self.fixed = fixed
+        self.lacking = {name: advice for names, advice in (lacking or {}).items() for name in names.split()}
+        self.only = dict(only or {})
 
     def __add__(self, more: "Others") -> "Others":
-        both = Others(**self.fixed | more.fixed)  # type: ignore[arg-type]
-        both.idle, both.lacking = self.idle + more.idle, self.lacking + more.lacking
-        return both
-
-    def has(self, name: str) -> bool:
-        return (
-            name in self.lacking or name in self.fixed or any(fnmatchcase(name, idle) for idle in self.idle)
+        return Others(
+            used=" ".join(self.used + more.used),
+            idle=" ".join(self.idle + more.idle),
+            lacking=self.lacking | more.lacking,
+            only=self.only | more.only,
         )
 
+    def has(self, name: str) -> bool:
+        """Whether it is idle or lacking."""
+        return name in self.lacking or any(fnmatchcase(name, idle) for idle in self.idle)
+
     def check(self, owner: str, arguments: Mapping[str, object], known: Iterable[str] = ()) -> None:
+        """Of those that are left once the used ones are taken. A misspelling may also be of `known`."""
         for name, value in arguments.items():
             if not self.has(name):
-                nearest = difflib.get_close_matches(name, [*known, *self.idle], 1)
-                hint = (
-                    f"Did you mean {nearest[0]!r}?"
-                    if nearest
-                    else "docs/migrating.md lists those that it has"
-                )
+                nearest = difflib.get_close_matches(name, {*known, *self.used, *self.idle} - {name}, 1)
+                hint = f"Did you mean {nearest[0]!r}?" if nearest else f"{REFERENCE} lists those that it has"
                 raise TypeError(f"{owner} has no argument {name!r}. {hint}")
-            if name in self.lacking and not _is_off(value):
-                refuse(owner, name, value, "Leave it out")
-            if name in self.fixed and value is not None and value != self.fixed[name]:
-                refuse(owner, name, value, f"Leave it out, or give {self.fixed[name]!r}")
+            is_taken = value in (None, self.only[name]) if name in self.only else _is_off(value)
+            if name in self.lacking and not is_taken:
+                refuse(owner, name, value, self.lacking[name])
 
 
 def _is_off(value: object) -> bool:
@@ -53,17 +65,26 @@ def _is_off(value: object) -> bool:
     return value is None or (len(value) == 0 if isinstance(value, Sized) else value == 0)
 
 
-def refuse(owner: str, name: str, value: object, remedy: str) -> Any:
-    raise UnsupportedError(
-        f"{owner}: Burnish lacks {name}={value!r:.80}, which would change the result. {remedy}"
-    )
+def _shown(value: object) -> str:
+    """An object's address tells nobody anything."""
+    text = repr(value)
+    if " at 0x" in text or "\n" in text:
+        return str(getattr(value, "__name__", f"{type(value).__name__}(...)"))
+    return text if len(text) <= 80 else text[:77] + "..."
 
 
-def choose(owner: str, name: str, value: object, choices: Mapping[Any, Any]) -> Any:
+def refuse(owner: str, name: str, value: object, advice: str) -> Any:
+    """`advice` says what is missing, and what to use."""
+    raise UnsupportedError(f"{owner}: {name}={_shown(value)} is not supported. {advice}")
+
+
+def choose(owner: str, name: str, value: object, choices: Mapping[Any, Any], advice: str = "") -> Any:
     for choice, meaning in choices.items():
         if value == choice:
             return meaning
-    return refuse(owner, name, value, "Choose from " + ", ".join(map(repr, choices)))
+    return refuse(
+        owner, name, value, f"Choose from {', '.join(map(repr, choices))}. {advice}".removesuffix(". ")
+    )
 
 
 def whole_number(owner: str, name: str, value: object, least: int = 1) -> int:
@@ -114,7 +135,7 @@ class Config:
         if name in self._old_names:
             return getattr(self, self._old_names[name])
         if self._others.has(name):
-            return self._others.fixed.get(name)
+            return self._others.only.get(name)
         raise AttributeError(f"{type(self).__name__} has no {name!r}")
 
     @property

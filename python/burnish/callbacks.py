@@ -1,12 +1,10 @@
 """Transformers' callbacks, with the state that they read and the control that they set."""
 
 import dataclasses
-import importlib
-import os
 from typing import Any
 
+from . import ranks
 from .configs import TrainingArguments
-from .errors import ResourceError
 
 
 @dataclasses.dataclass
@@ -23,8 +21,9 @@ class TrainerState:
     best_metric: float | None = None
     best_global_step: int | None = None
     best_model_checkpoint: str | None = None
-    is_local_process_zero: bool = True
-    is_world_process_zero: bool = True
+    # Every host shares the run's folder, so one rank speaks for all of them.
+    is_local_process_zero: bool = dataclasses.field(default_factory=ranks.leads)
+    is_world_process_zero: bool = dataclasses.field(default_factory=ranks.leads)
     is_hyper_param_search: bool = False
 
 
@@ -46,8 +45,15 @@ class TrainerCallback:
     on_step_begin = on_step_end = on_log = on_evaluate = on_save = _ignore
 
 
+def deciding_metric(args: TrainingArguments, usual: str) -> tuple[str, int]:
+    """The name of the score that picks the best step, and 1 if more of it is better, or else -1."""
+    name = "eval_" + (args.metric_for_best_model or usual).removeprefix("eval_")
+    is_greater = not name.endswith("loss") if args.greater_is_better is None else args.greater_is_better
+    return name, 1 if is_greater else -1
+
+
 class EarlyStoppingCallback(TrainerCallback):
-    """Stops once the held-out loss, or in GRPO the reward, has not improved in that many evaluations."""
+    """Stops once `metric_for_best_model` has not improved in that many evaluations."""
 
     def __init__(self, early_stopping_patience: int = 1, early_stopping_threshold: float = 0.0) -> None:
         self.early_stopping_patience = early_stopping_patience
@@ -59,7 +65,7 @@ class EarlyStoppingCallback(TrainerCallback):
 
     def on_evaluate(self, args: Any, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
         metrics = kwargs["metrics"]
-        name, sign = ("eval_reward", 1) if "eval_reward" in metrics else ("eval_loss", -1)
+        name, sign = deciding_metric(args, "reward" if "eval_reward" in metrics else "loss")
         if name not in metrics:
             return
         improved = (
@@ -68,31 +74,3 @@ class EarlyStoppingCallback(TrainerCallback):
         )
         self.early_stopping_patience_counter = 0 if improved else self.early_stopping_patience_counter + 1
         control.should_training_stop |= self.early_stopping_patience_counter >= self.early_stopping_patience
-
-
-class WandbCallback(TrainerCallback):
-    """For `report_to="wandb"`. It logs to the run that is open, or opens one, under Transformers' names."""
-
-    def __init__(self) -> None:
-        try:
-            self._wandb = importlib.import_module("wandb")
-        except ImportError as error:
-            raise ResourceError('report_to="wandb" needs its client. Run: pip install wandb') from error
-
-    def _open(self, args: TrainingArguments) -> None:
-        if self._wandb.run is None:
-            self._wandb.init(project=os.environ.get("WANDB_PROJECT", "burnish"), name=args.run_name)
-        self._wandb.define_metric("*", step_metric="train/global_step")
-
-    def on_train_begin(self, args: Any, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
-        self._open(args)
-        self._wandb.config.update(args.to_dict(), allow_val_change=True)
-
-    def on_log(self, args: Any, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
-        if self._wandb.run is None:
-            self._open(args)
-        named = {
-            "eval/" + name.removeprefix("eval_") if name.startswith("eval_") else "train/" + name: value
-            for name, value in kwargs["logs"].items()
-        }
-        self._wandb.log(named | {"train/global_step": state.global_step})

@@ -2,18 +2,26 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from . import _native
 from .arguments import Others, choose, refuse, require_ours
 from .conversations import is_conversation, standard_messages, standard_role
 from .errors import InputError
+from .example_templates import apply_chat_template as apply_chat_template
 from .listener import Listener
+from .missing import explain_missing
 from .responses import train_on_responses_only as train_on_responses_only
-from .rows import read_rows
+from .rows import map_rows
+from .sharegpt import to_sharegpt as to_sharegpt
 from .tokenizer import Tokenizer
 
-TEMPLATES = Others(idle="map_eos_token patch_saving use_zoo_tokenizer_patch", lacking="system_message")
+TEMPLATES = Others(
+    idle="map_eos_token patch_saving use_zoo_tokenizer_patch",
+    lacking={
+        "system_message": "The templates have no default system message. Begin each conversation with one"
+    },
+)
 
 
 def get_chat_template(
@@ -28,7 +36,12 @@ def get_chat_template(
     TEMPLATES.check(owner, others)
     for name, spelling in (mapping or {}).items():  # ShareGPT's spellings are always understood
         if name not in (standard_role(spelling), {"from": "role", "value": "content"}.get(spelling)):
-            refuse(owner, f"mapping[{name!r}]", spelling, "Respell the rows with standardize_data_formats")
+            refuse(
+                owner,
+                f"mapping[{name!r}]",
+                spelling,
+                "Only ShareGPT's names are understood. Respell the rows with standardize_data_formats",
+            )
     if not isinstance(chat_template, str):
         source, eos = chat_template
         tokenizer.chat_template = source
@@ -70,10 +83,12 @@ def standardize_data_formats(
         except InputError as error:
             raise InputError(f"dataset[{index}]: {error}") from None
 
-    if hasattr(dataset, "column_names"):
-        return dataset.map(standard, with_indices=True, remove_columns=dataset.column_names)
-    rows = [standard(row, index) for index, row in enumerate(read_rows(dataset, "dataset"))]
-    return type(dataset)(rows, index=dataset.index) if hasattr(dataset, "iloc") else rows
+    return map_rows(dataset, standard)
 
 
 standardize_sharegpt = standardize_data_formats
+
+if not TYPE_CHECKING:  # which would take every name for real
+
+    def __getattr__(name: str) -> NoReturn:
+        explain_missing(__name__, name, globals())

@@ -21,7 +21,16 @@ class StructuredOutputsParams(Config):
     json: Any = None
     json_object: bool = False
 
-    _others: ClassVar[Others] = Others(lacking="regex grammar structural_tag whitespace_pattern")
+    _others: ClassVar[Others] = Others(
+        lacking={
+            "regex grammar structural_tag": (
+                "Answers can be held only to a list of texts or to a JSON schema. Use choice or json"
+            ),
+            "whitespace_pattern": (
+                "The white space in JSON cannot be chosen. Leave it out, and reformat the answer"
+            ),
+        }
+    )
 
 
 @dataclasses.dataclass(init=False)
@@ -42,8 +51,20 @@ class SamplingParams(Config):
     structured_outputs: StructuredOutputsParams | None = None
 
     _others: ClassVar[Others] = Others(
-        lacking="presence_penalty frequency_penalty min_tokens bad_words logit_bias guided_decoding",
-        skip_special_tokens=True,
+        lacking={
+            "presence_penalty frequency_penalty": "The only penalty is repetition_penalty. Use that",
+            "min_tokens": "Answers have no least length. ignore_eos=True goes on to max_tokens",
+            "bad_words logit_bias": (
+                "Single tokens cannot be banned or favoured. structured_outputs restricts the whole answer"
+            ),
+            "guided_decoding": (
+                "This is vLLM's older name. Use structured_outputs=StructuredOutputsParams(...)"
+            ),
+            "skip_special_tokens": (
+                "The text never has special tokens. For them, decode the answer's token_ids"
+            ),
+        },
+        only={"skip_special_tokens": True},
     )
 
 

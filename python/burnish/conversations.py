@@ -47,7 +47,7 @@ def _text_of(content: Any) -> str:
         return content
     for part in content:
         if not isinstance(part, Mapping) or part.get("type") != "text":
-            refuse("a message", "content", part, "It takes only text")
+            refuse("a message", "content", part, "A message takes only text. Leave the other parts out")
     return "".join(part["text"] for part in content)
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from . import cuda
+from . import cuda, ranks
 from .arguments import choose, refuse, whole_number
 from .errors import warn
 
@@ -49,11 +49,19 @@ def device_key(owner: str, device_map: object) -> str:
     place = device_map
     if isinstance(place, Mapping):
         if len(set(map(str, place.values()))) != 1:
-            refuse(owner, "device_map", device_map, "A model lies on one device; the command can use several")
+            refuse(
+                owner,
+                "device_map",
+                device_map,
+                "A model lies on one device. mpirun gives each GPU a copy, and the command's "
+                "model.mesh_shape shards it",
+            )
         place = next(iter(place.values()))
     name = f"cuda:{place}" if isinstance(place, int) else str(place)
     if name.partition(":")[0] == "cuda":
         note_gpu_request()
+        if name == "cuda:0" and ranks.get_world_size() > 1:  # in a script for one GPU, it means its own
+            name = "cuda"
         return name if cuda.is_available() else "cpu"
     automatic = dict.fromkeys(["None", "auto", "sequential", "balanced", "balanced_low_0"], "auto")
     return str(choose(owner, "device_map", name, {"cpu": "cpu", "cuda": "cuda"} | automatic))

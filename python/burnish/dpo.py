@@ -67,10 +67,20 @@ class DPOTrainer(_PairTrainer):
         terms = dict(zip(names, weights, strict=True))
         keys.set("dpo.sft_weight", terms.pop("sft", 0) + (args.rpo_alpha or 0), "loss_weights")
         if len(terms) != 1:
-            refuse("DPOConfig", "loss_type", args.loss_type, 'Give one loss, and "sft" beside it if you wish')
+            refuse(
+                "DPOConfig",
+                "loss_type",
+                args.loss_type,
+                'Preference losses cannot be mixed. Give one, and "sft" beside it if you wish',
+            )
         [(name, weight)] = terms.items()
         if weight != 1:
-            refuse("DPOConfig", "loss_weights", args.loss_weights, f"Give {name!r} the weight 1")
+            refuse(
+                "DPOConfig",
+                "loss_weights",
+                args.loss_weights,
+                f"Only sft can be weighted. Give {name!r} the weight 1",
+            )
         keys.set("dpo.loss_type", choose("DPOConfig", "loss_type", name, {loss: loss for loss in _LOSSES}))
         keys.take(args, {"dpo.beta": "beta", "dpo.label_smoothing": "label_smoothing"})
 

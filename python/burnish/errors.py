@@ -1,5 +1,6 @@
 """What Burnish raises and warns, in the words of its Python arguments."""
 
+import contextlib
 import sys
 import warnings
 from pathlib import Path
@@ -18,7 +19,7 @@ class InputError(BurnishError, ValueError):
 
 
 class UnsupportedError(InputError, NotImplementedError):
-    """An argument that would change the result, and that Burnish lacks."""
+    """An argument that Burnish lacks. The message says what to use."""
 
 
 class ResourceError(BurnishError, RuntimeError):
@@ -31,6 +32,10 @@ class RunError(BurnishError, RuntimeError):
 
 class Cancelled(RunError):
     """A callback stopped the job before it had anything to return."""
+
+
+class JobEnded(RunError):
+    """Another rank has failed, or is lost."""
 
 
 class BurnishWarning(UserWarning):
@@ -73,7 +78,13 @@ _ARGUMENTS = {
     "training.num_batches": "max_steps",
     "training.num_epochs": "num_train_epochs",
 }
-_KINDS = {"input": InputError, "resource": ResourceError, "run": RunError, "cancelled": Cancelled}
+_KINDS = {
+    "input": InputError,
+    "resource": ResourceError,
+    "run": RunError,
+    "cancelled": Cancelled,
+    "ended": JobEnded,
+}
 # The `data` keys that say what a row becomes. `SFTConfig.dataset_kwargs` takes them, and `system`.
 ROW_KEYS = (
     *(f"{part}_{kind}" for part in ("text", "prompt", "completion") for kind in ("column", "template")),
@@ -91,7 +102,7 @@ def from_core(kind: str, message: str, key: str) -> BurnishError:
 
 def warn(message: str) -> None:
     """Points at the user's own line."""
-    package, frame, level = str(Path(__file__).parent), sys._getframe(), 1
-    while frame.f_back and frame.f_code.co_filename.startswith(package):
+    ours, frame, level = (str(Path(__file__).parent), contextlib.__file__), sys._getframe(), 1
+    while frame.f_back and frame.f_code.co_filename.startswith(ours):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, BurnishWarning, stacklevel=level)

@@ -5,6 +5,7 @@ import json
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from . import ranks
 from .arguments import require_ours, whole_number
 from .devices import next_seed
 from .errors import InputError, warn
@@ -62,12 +63,22 @@ def answer_prompts(
     with_adapter: bool,
     listener: Listener,
 ) -> list[Any]:
-    with listener:
-        return list(
-            json.loads(
-                model.core.generate(prompts, keys.json(), _stop_strings(stops), with_adapter, listener)
+    """Ranks share the prompts out, unless each has a listener that must hear every token."""
+    subject = (model.history, prompts, keys.values() | {"seed": None}, _stop_strings(stops), with_adapter)
+
+    def answer(first: int, own: Sequence[list[int]]) -> list[Any]:
+        with listener:
+            stop_strings = _stop_strings(stops)
+            return list(
+                json.loads(model.core.generate(own, first, keys.json(), stop_strings, with_adapter, listener))
             )
-        )
+
+    with model.with_its_ranks():
+        keys.set("seed", ranks.leaders("generate", keys.values()["seed"]), "seed")
+        if isinstance(listener, _TokenListener):
+            with ranks.alone():
+                return answer(0, prompts)
+        return ranks.divided("generate", subject, prompts, answer)
 
 
 class StoppingCriteria:

@@ -34,12 +34,42 @@ class GenerationConfig(Config):
         idle="use_cache cache_implementation cache_config bos_token_id disable_compile compile_config "
         "tokenizer early_stopping length_penalty low_memory prefill_chunk_size synced_gpus token_type_ids "
         "renormalize_logits",
-        lacking="min_length min_new_tokens max_time no_repeat_ngram_size bad_words_ids suppress_tokens "
-        "begin_suppress_tokens sequence_bias penalty_alpha epsilon_cutoff eta_cutoff top_h logits_processor "
-        "prefix_allowed_tokens_fn output_scores output_logits output_attentions output_hidden_states "
-        "past_key_values inputs_embeds assistant_model forced_bos_token_id forced_eos_token_id pixel_values",
-        num_beams=1,
-        typical_p=1.0,
+        lacking={
+            "min_length min_new_tokens": (
+                "Answers have no least length. eos_token_id=[] goes on to max_new_tokens"
+            ),
+            "max_time": "There is no limit of time. A function in stopping_criteria can watch the clock",
+            "no_repeat_ngram_size": "Repeated phrases cannot be banned. Use repetition_penalty",
+            "bad_words_ids suppress_tokens begin_suppress_tokens sequence_bias": (
+                "Single tokens cannot be banned or favoured. choices and json_schema restrict the whole "
+                "answer"
+            ),
+            "logits_processor prefix_allowed_tokens_fn": (
+                "Python cannot change the logits while generating. choices and json_schema restrict the "
+                "whole answer"
+            ),
+            "penalty_alpha epsilon_cutoff eta_cutoff top_h typical_p": (
+                "That way of sampling is not built. Use top_k, top_p or min_p"
+            ),
+            "num_beams": (
+                "There is no beam search. Sample several answers, with do_sample=True and "
+                "num_return_sequences"
+            ),
+            "output_scores output_logits": (
+                "generate keeps no logits. Give logprobs=N and return_dict_in_generate=True, or call "
+                "model(sequences).logits"
+            ),
+            "output_attentions output_hidden_states inputs_embeds": (
+                "A model takes ids and gives logits. For what lies between, load its export in Transformers"
+            ),
+            "past_key_values": "The KV cache lasts for one call. Give the whole conversation's ids each time",
+            "assistant_model": "There is no speculative decoding. Leave it out: the answers are the same",
+            "forced_bos_token_id forced_eos_token_id": (
+                "No token can be forced. Add it to the prompt, or to the answer afterwards"
+            ),
+            "pixel_values": "generate takes only text. Leave the images out",
+        },
+        only={"num_beams": 1, "typical_p": 1.0},
     )
 
     @classmethod

@@ -7,12 +7,13 @@ import statistics
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
+from . import ranks
 from .answers import AnswerReader
 from .arguments import choose, require_ours, whole_number
 from .configs import GRPOConfig
 from .conversations import is_conversation
 from .errors import InputError, warn
-from .judging import Completion, Judge, Judging
+from .judging import Completion, Judge, Judging, note_spread
 from .keys import Keys, to_json
 from .lora import LoraConfig
 from .model import Model
@@ -37,6 +38,13 @@ _KEYS = {
         "mask_truncated_completions",
     )
 }
+
+
+def _as_on_leader(prompts: list[Prompt]) -> list[Prompt]:
+    """Rows are sent only if they differ, since their columns may hold what cannot be pickled."""
+    if ranks.company() == 1 or ranks.are_alike("the prompts", hash(tuple(tuple(one.ids) for one in prompts))):
+        return prompts
+    return ranks.on_leader("the prompts", lambda: prompts)
 
 
 class GRPOTrainer(RolloutTrainer):
@@ -77,9 +85,9 @@ class GRPOTrainer(RolloutTrainer):
         """The batch counts completions, as in TRL. If it splits a group, Unsloth's rule mends it."""
         args, owner = self.args, "GRPOConfig"
         group = whole_number(owner, "num_generations", args.num_generations, 2)
-        if self._rows_per_step() % group != 0:
+        if self._rows_of_one_rank() % group != 0:
             warn(
-                f"a step of {self._rows_per_step()} completions holds no whole groups of "
+                f"a step of {self._rows_of_one_rank()} completions holds no whole groups of "
                 f"num_generations={group}, "
                 f"so per_device_train_batch_size is set to {group}"
             )
@@ -122,13 +130,17 @@ class GRPOTrainer(RolloutTrainer):
     def _lines(self, held_out: Any) -> Iterator[object]:
         if held_out is None:
             self._prompts.clear()
-        for prompt in self._train_prompts if held_out is None else held_out:
+        lines: list[object] = []
+        for prompt in _as_on_leader(self._train_prompts if held_out is None else held_out):
             answer = prompt.row.get("answer")
             line = {
                 name: value for name, value in self._line(prompt).items() if value or name == "prompt_keys"
             }
-            yield line | {"index": len(self._prompts), "answer": None if answer is None else str(answer)}
+            lines.append(
+                line | {"index": len(self._prompts), "answer": None if answer is None else str(answer)}
+            )
             self._prompts.append(prompt)
+        return iter(lines)
 
     def _progress(self) -> Progress:
         return Judging(self, self.args, self._judge, self._prompts, AnswerReader(self._text()), self._tools)
@@ -142,7 +154,7 @@ class GRPOTrainer(RolloutTrainer):
         args = self.args
         keys.take(args, _KEYS)
         keys.set("tools.schemas", self._tools.schemas or None, "tools")
-        keys.set("training.micro_batch_size", self._prompts_per_step())
+        keys.set("training.micro_batch_size", self._rows_of_one_rank() // args.num_generations)
         losses = {name: name for name in ("grpo", "dapo", "bnpo", "dr_grpo")}
         keys.set("grpo.loss_type", choose("GRPOConfig", "loss_type", args.loss_type, losses))
         keys.set("grpo.scale_rewards", args.scale_rewards, "scale_rewards")
@@ -155,15 +167,25 @@ class GRPOTrainer(RolloutTrainer):
 
     def _score(self, rows: Any) -> dict[str, float]:
         """One completion of each prompt, sampled as in training."""
-        keys, reader = Keys("GRPOConfig"), AnswerReader(self._text())
+        keys = Keys("GRPOConfig")
         self._set_sampling(keys)
         if not self._is_training:
             self.model.share_tokenizer(self.processing_class)
-        with ToolListener(self._tools, self.model, not self.args.disable_tqdm) as listener:
-            lines = to_json(list(map(self._line, rows)), "eval_dataset")
-            attempts = json.loads(
-                self.model.core.attempt(lines, keys.json(), self.model.uses_adapter, listener)
-            )
+
+        def attempt(first: int, own: Sequence[Prompt]) -> list[Any]:
+            lines = [self._line(prompt) | {"index": index} for index, prompt in enumerate(own, first)]
+            with ToolListener(self._tools, self.model, not self.args.disable_tqdm) as listener:
+                text = to_json(lines, "eval_dataset")
+                return list(
+                    json.loads(self.model.core.attempt(text, keys.json(), self.model.uses_adapter, listener))
+                )
+
+        rows = _as_on_leader(rows)
+        attempts = ranks.divided("evaluate", None, rows, attempt)
+        return ranks.on_leader("evaluate", lambda: self._judge_attempts(rows, attempts))
+
+    def _judge_attempts(self, rows: list[Prompt], attempts: list[Any]) -> dict[str, float]:
+        reader = AnswerReader(self._text())
         completions = [
             Completion(
                 prompt.row,
@@ -178,6 +200,8 @@ class GRPOTrainer(RolloutTrainer):
             self._judge.score(index, completions, self.state, figures)
             for index in range(len(self._judge.names))
         ]
+        for name, own in zip(self._judge.names, scores, strict=True):
+            note_spread(name, own, figures)
         totals = [
             math.fsum(
                 weight * score

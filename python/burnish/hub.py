@@ -8,10 +8,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from . import _native
+from . import _native, ranks
 from .errors import InputError, ResourceError
 from .listener import Listener
+from .overwriting import CARD, spare_edited_card
 
+HUB_ARGUMENTS = "revision token use_auth_token cache_dir local_files_only"
 _OF_AN_ADAPTER = (
     "adapter_config.json adapter_model.safetensors burnish.json tokenizer.json tokenizer_config.json "
     "special_tokens_map.json chat_template.jinja additional_chat_templates/tool_use.jinja"
@@ -89,7 +91,10 @@ class Upload:
         return cls(**{name: options.pop(name) for name in list(options) if name in cls.__dataclass_fields__})
 
     def send(self, repo_id: str, save: Callable[[str], object]) -> None:
-        """Sends what `save` writes into a folder."""
+        """Sends what `save` writes into a folder. A README.md of the user's own stays in the repository."""
+        ranks.once("push_to_hub", repo_id, lambda: self._send(repo_id, save))
+
+    def _send(self, repo_id: str, save: Callable[[str], object]) -> None:
         try:
             api = importlib.import_module("huggingface_hub").HfApi(
                 token=None if self.token == "" else self.token
@@ -107,6 +112,9 @@ class Upload:
                 )
             if self.revision is not None and not self.revision.startswith("refs/pr/"):
                 api.create_branch(name, branch=self.revision, exist_ok=True)
+            if Path(folder, CARD).exists() and api.file_exists(name, CARD, revision=self.revision):
+                theirs = api.hf_hub_download(name, CARD, revision=self.revision)
+                spare_edited_card(Path(folder), Path(theirs).parent)
             details = {
                 key: getattr(self, key)
                 for key in ("revision", "commit_message", "commit_description", "create_pr")

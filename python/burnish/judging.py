@@ -8,6 +8,7 @@ import statistics
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from . import ranks
 from .answers import AnswerReader
 from .arguments import refuse
 from .callbacks import TrainerState
@@ -51,11 +52,22 @@ def _checked(name: str, result: Any, count: int) -> list[float | None]:
     return scores
 
 
+def note_spread(name: str, scores: list[float], figures: dict[str, list[float]]) -> None:
+    if applied := [score for score in scores if not math.isnan(score)]:
+        figures.setdefault(f"rewards/{name}/mean", []).append(statistics.fmean(applied))
+        figures.setdefault(f"rewards/{name}/std", []).append(statistics.stdev(applied) if applied[1:] else 0)
+
+
 class Judge:
     def __init__(self, functions: list[Callable[..., Any]], weights: Sequence[float] | None) -> None:
         for function in functions:
             if not callable(function):
-                refuse("GRPOTrainer", "reward_funcs", function, "It runs no reward model, so give functions")
+                refuse(
+                    "GRPOTrainer",
+                    "reward_funcs",
+                    function,
+                    "Reward models are not run. Give functions, which may call one",
+                )
         self.weights = [1.0] * len(functions) if weights is None else list(map(float, weights))
         if not functions or len(self.weights) != len(functions):
             raise InputError(
@@ -77,7 +89,7 @@ class Judge:
     def score(
         self, index: int, batch: list[Completion], state: TrainerState, figures: dict[str, list[float]]
     ) -> list[float]:
-        """By one function. A completion that it does not apply to gets NaN, and is no part of `figures`."""
+        """By one function, whose log_metric adds to `figures`. Where it does not apply, the score is NaN."""
         name = self.names[index]
         columns = {column: [one.row.get(column) for one in batch] for one in batch for column in one.row}
         prompts = columns.pop("prompt")
@@ -96,11 +108,6 @@ class Judge:
         }
         result = awaited(self._functions[index](**arguments))
         self.table[name] = scores = _checked(name, result, len(batch))
-        if applied := [score for score in scores if score is not None]:
-            figures.setdefault(f"rewards/{name}/mean", []).append(statistics.fmean(applied))
-            figures.setdefault(f"rewards/{name}/std", []).append(
-                statistics.stdev(applied) if applied[1:] else 0
-            )
         return [math.nan if score is None else score for score in scores]
 
 
@@ -117,6 +124,9 @@ class Judging(Progress):
         super().__init__(trainer)
         self._args, self._judge, self._prompts, self._reader = args, judge, prompts, reader
         self._tools, self.has_tools = tools, bool(tools.schemas)
+        # Of this rank's share of the step: each function's scores, and what it gave to log_metric.
+        self._scores: dict[str, list[float]] = {}
+        self._logged: dict[str, list[float]] = {}
         self._is_scoring = True  # held-out prompts, whose rewards are no part of the logs
 
     def on_start(self, steps: int, steps_per_epoch: int, resumed_steps: int) -> None:
@@ -128,7 +138,8 @@ class Judging(Progress):
         return super().wants_score(step)
 
     def call_tool(self, function: str) -> tuple[str, bool]:
-        return self._trainer.model.core.lending(lambda: self._tools.call(function))
+        with ranks.alone():
+            return self._trainer.model.core.lending(lambda: self._tools.call(function))
 
     def score(self, index: int, completions: list[tuple[str, str, list[int], str]]) -> list[float]:
         batch = [
@@ -140,13 +151,27 @@ class Judging(Progress):
             )
             for line, text, ids, messages in completions
         ]
-        figures = {} if self._is_scoring else self.extras
-        return self._trainer.model.core.lending(
-            lambda: self._judge.score(index, batch, self._trainer.state, figures)
-        )
+        figures = {} if self._is_scoring else self._logged
+        with ranks.alone():
+            scores = self._trainer.model.core.lending(
+                lambda: self._judge.score(index, batch, self._trainer.state, figures)
+            )
+        if not self._is_scoring:
+            self._scores[self._judge.names[index]] = scores
+        return scores
+
+    def _pool_figures(self) -> None:
+        shares = ranks.on_each("the rewards", lambda: (self._scores, self._logged))
+        self._scores, self._logged = {}, {}
+        for name in self._judge.names:
+            note_spread(name, [score for own, _ in shares for score in own.get(name, [])], self.extras)
+        for _, logged in shares:
+            for name, values in logged.items():
+                self.extras.setdefault(name, []).extend(values)
 
     def on_step(self, metrics: str) -> None:
         self._is_scoring = False
+        self._pool_figures()
         super().on_step(metrics)
         if self._args.log_completions and self._trainer.control.should_log:
             for cells in list(zip(*self._judge.table.values(), strict=False))[

@@ -58,5 +58,8 @@ class Keys:
         for key, argument in arguments.items():
             self.set(key, getattr(source, argument), argument)
 
+    def values(self) -> dict[str, Any]:
+        return {key: value for key, (value, _) in self._entries.items()}
+
     def json(self) -> str:
         return json.dumps(self._entries)

@@ -6,6 +6,7 @@ import time
 from types import TracebackType
 from typing import TextIO
 
+from . import ranks
 from .errors import warn
 
 
@@ -15,7 +16,9 @@ class Listener:
     def __init__(self, *, quiet: bool = False, redraws: bool = True) -> None:
         in_notebook = "ipykernel" in sys.modules
         # A notebook paints stderr red, and ignores the code that clears a line.
-        self._stream: TextIO | None = None if quiet else sys.stdout if in_notebook else sys.stderr
+        self._stream: TextIO | None = (
+            None if quiet or not ranks.leads() else sys.stdout if in_notebook else sys.stderr
+        )
         self._redraws = redraws and (in_notebook or (self._stream is not None and self._stream.isatty()))
         self._width = 200 if in_notebook else shutil.get_terminal_size().columns - 1
         self._shown = 0  # characters, of a line that will be redrawn

@@ -10,25 +10,50 @@ from typing import Any
 from .arguments import Others, choose, require_ours, whole_number
 from .devices import device_key, next_seed, note_unmet_dtype, precision_key
 from .errors import InputError, warn
-from .hub import HubAccess, find_adapter
+from .facts import AutoConfig, require_own_config
+from .hub import HUB_ARGUMENTS, HubAccess, find_adapter
 from .keys import Keys
 from .lora import BitsAndBytesConfig, LoraConfig
 from .model import Model
 from .tensors import as_many
 from .tokenizer import Tokenizer
 
+_NO_QAT = "There is no quantization-aware training. load_in_4bit=True trains on 4-bit weights"
 LOADING = Others(
-    idle="trust_remote_code attn_implementation low_cpu_mem_usage use_safetensors use_cache is_trainable "
-    "fast_inference max_lora_rank gpu_memory_utilization float8_kv_cache disable_log_stats "
-    "offload_embedding use_gradient_checkpointing use_exact_model_name random_state fix_tokenizer text_only "
-    "unsloth_*",
-    lacking="load_in_8bit load_in_fp8 rope_scaling resize_model_vocab qat_scheme config "
-    "subfolder max_memory gguf_file",
+    used="model_name max_seq_length dtype torch_dtype load_in_4bit load_in_16bit full_finetuning "
+    f"quantization_config config device_map threads memory_limit with_adapter {HUB_ARGUMENTS}",
+    idle="force_download trust_remote_code attn_implementation low_cpu_mem_usage use_safetensors "
+    "use_cache is_trainable fast_inference max_lora_rank gpu_memory_utilization float8_kv_cache "
+    "disable_log_stats offload_embedding use_gradient_checkpointing use_exact_model_name random_state "
+    "fix_tokenizer text_only unsloth_*",
+    lacking={
+        "load_in_8bit load_in_fp8": "Weights are held in 4 or 16 bits. Give load_in_4bit=True or False",
+        "rope_scaling": (
+            "RoPE is scaled as the model's config.json says. Change it in a copy of the model's folder"
+        ),
+        "resize_model_vocab": "Loading keeps the vocabulary. Call model.resize_token_embeddings(N) next",
+        "qat_scheme": _NO_QAT,
+        "subfolder": "Only the top of a repository is read. Download the subfolder, and give its path",
+        "max_memory": 'A model is not spread over devices. Give memory_limit, such as "6GiB"',
+        "gguf_file": "GGUF is written, and never read. Name the model's safetensors",
+        "auto_model num_labels": (
+            "Only models that generate text are loaded. To classify, train on each label as the answer, "
+            "and use generate(choices=...)"
+        ),
+        "whisper_language whisper_task": "Audio models are not supported. Use Unsloth for those",
+    },
 )
 ADAPTING = Others(
     idle="use_gradient_checkpointing max_seq_length temporary_location",
-    lacking="finetune_vision_layers finetune_last_n_layers qat_scheme",
-    finetune_language_layers=True,
+    lacking={
+        "finetune_vision_layers": "Only the text model is adapted. Give False",
+        "finetune_language_layers": "The text model is what is adapted. Give True",
+        "finetune_last_n_layers": (
+            "Layers are not chosen by number. Name them in target_modules, as in layers.27.mlp.up_proj"
+        ),
+        "qat_scheme": _NO_QAT,
+    },
+    only={"finetune_language_layers": True},
 )
 # They name a block's projections in every family.
 LLAMA_NAMES = {
@@ -67,9 +92,13 @@ def _load(
         keys.set("model.double_quantization", options.pop("double_quantization"))
     for key in ("threads", "memory_limit"):
         keys.set(key, options.pop(key, None), key)
-    LOADING.check(
-        owner, options, ["dtype", "device_map", "load_in_4bit", "max_seq_length", "model_name", "token"]
-    )
+    config = options.pop("config", None)
+    if options.get("auto_model") is AutoModelForCausalLM:
+        del options["auto_model"]
+    options.pop("torch_dtype", None)  # beside a dtype
+    LOADING.check(owner, options)
+    if config is not None:
+        require_own_config(owner, config, AutoConfig.read(name, hub))
 
     if all((Path(name).expanduser() / part).exists() for part in ("metrics.jsonl", "model/config.json")):
         name = Path(name, "model")  # a run of full tuning

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from . import generation, saving
+from . import generation, logits, ranks, saving
 from .arguments import refuse, require_ours, whole_number
 from .completions import LoRARequest, RequestOutput, SamplingParams, complete
 from .devices import Device, device_key, note_unmet_dtype, precision_key
@@ -35,8 +35,11 @@ class Model(ModelState):
     def __reduce__(self) -> Any:
         raise TypeError("a Model cannot be pickled or copied. Use save_pretrained and from_pretrained")
 
-    def __call__(self, *inputs: object, **named: object) -> Any:
-        return refuse("the model", "__call__", "logits", "Use generate, or a trainer's evaluate for the loss")
+    def __call__(self, *inputs: Any, **named: Any) -> logits.CausalLMOutput:
+        """As in Transformers: the result has `logits`, and `loss` if there are `labels`."""
+        return logits.forward(self, *inputs, **named)
+
+    forward = __call__
 
     @property
     def device(self) -> Device:
@@ -94,7 +97,12 @@ class Model(ModelState):
         precision = precision_key("to", dtype, self.device)
         if precision not in ("auto", self.facts["precision"]):
             if precision != "fp32" or self.device.type != "cpu":
-                refuse("to", "dtype", dtype, "Give it to from_pretrained")
+                refuse(
+                    "to",
+                    "dtype",
+                    dtype,
+                    "A model keeps the type that it was loaded in. Give dtype to from_pretrained",
+                )
             self._take_facts(self.core.switch_to_fp32(Listener()))
         note_unmet_dtype(dtype, self.dtype)
         return self
@@ -127,13 +135,14 @@ class Model(ModelState):
         if not self.has_adapter:  # else the spare rows stay, and do no harm
             with Listener() as listener:
                 self._take_facts(self.core.resize_tables(rows, listener))
+            self.history.append(rows)
 
     def settle_base(self) -> None:
         """A merged or fully tuned model becomes the base of what follows. An adapter needs that on disk."""
         if not (self.is_merged or self.is_fully_tuned):
             return
         places = (Path("outputs", "bases", str(number)).absolute() for number in itertools.count(1))
-        folder = next(place for place in places if not place.exists())
+        folder = ranks.leaders("a new base", next(place for place in places if not place.exists()))
         self.save_pretrained(folder)
         warn(f"the model so far is saved in {folder}. Keep that: it is the base of what is trained next")
         self.reopen(folder)
@@ -157,8 +166,10 @@ class Model(ModelState):
             )
 
     def add_adapter(self, config: LoraConfig, seed: int) -> None:
+        keys = config.keys(ranks.leaders("get_peft_model", seed))
         with Listener() as listener:
-            self._take_facts(self.core.add_adapter(config.keys(seed).json(), listener))
+            self._take_facts(self.core.add_adapter(keys.json(), listener))
+        self.history.append(keys.values())
 
     def load_adapter(
         self, model_id: Folder, adapter_name: str = "default", is_trainable: bool = True
@@ -171,6 +182,7 @@ class Model(ModelState):
             )
         folder = find_adapter(model_id, self.hub.at("main"))
         self._adopt(folder)
+        self.history.append(os.fspath(model_id))
         if self.tokenizer is None or not (folder / "tokenizer.json").exists():
             return
         if len(theirs := Tokenizer(str(folder))) > len(self.tokenizer):
@@ -186,8 +198,12 @@ class Model(ModelState):
         self.require_unmerged("unload")
         if self.is_fully_tuned:
             raise InputError("unload: the whole model was tuned, and has no adapter. Load the base anew")
-        self._take_facts(self.core.drop_adapter(Listener()))
+        self._drop_adapter()
+        self.history.append("unload")
         return self
+
+    def _drop_adapter(self) -> None:
+        self._take_facts(self.core.drop_adapter(Listener()))
 
     @contextlib.contextmanager
     def disable_adapter(self) -> Iterator[None]:
@@ -211,7 +227,7 @@ class Model(ModelState):
         digest = hash(tuple(self.tokenizer.files().items()))
         if digest != self._text_digest:
             folder = tempfile.TemporaryDirectory(prefix="burnish-tokenizer-")
-            self.tokenizer.save_pretrained(folder.name)
+            self.tokenizer.write_to(folder.name)
             self._take_facts(self.core.adopt_tokenizer(Path(folder.name), Listener()))
             self._text_folder, self._text_digest = folder, digest
 
@@ -256,11 +272,13 @@ class Model(ModelState):
             had_adapter = self.has_adapter
             if had_adapter:
                 self.core.write_adapter(Path(own), Listener())
+            self.history.append(adapter)
             try:
                 self._adopt(adapter)
                 yield
             finally:
-                self._adopt(Path(own)) if had_adapter else self.unload()
+                self._adopt(Path(own)) if had_adapter else self._drop_adapter()
+                self.history.pop()
 
     def save_lora(self, save_directory: Folder) -> None:
         saving.write_adapter(self, save_directory, None)
@@ -290,7 +308,10 @@ class Model(ModelState):
         **options: Any,
     ) -> dict[str, Any]:
         """Writes `model.Q8_0.gguf` and so on, and a Modelfile for the first."""
-        return saving.write_gguf(self, save_directory, tokenizer, quantization_method, **options)
+        files = saving.write_gguf(self, save_directory, tokenizer, quantization_method, **options)
+        if text := tokenizer or self.tokenizer:
+            text._ollama_modelfile = files["modelfile"]
+        return files
 
     def push_to_hub(
         self, repo_id: str, token: str | None = None, private: bool | None = None, **options: Any

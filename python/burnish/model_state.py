@@ -1,18 +1,21 @@
 """What generating and saving need of a model: the core's, and what is known of it."""
 
+import contextlib
 import json
 import tempfile
 from pathlib import Path
 from typing import Any
 
-from . import _native, cuda
-from .errors import ResourceError, warn
+from . import _native, cuda, ranks
+from .errors import InputError, ResourceError, warn
 from .facts import ModelConfig
 from .generation_config import GenerationConfig
 from .hub import HubAccess
 from .keys import Keys
 from .listener import Listener
 from .tokenizer import Tokenizer
+
+_OWN_TO_RANK = ("device", "threads", "memory_limit")
 
 
 class ModelState:
@@ -33,11 +36,41 @@ class ModelState:
         self._text_folder: tempfile.TemporaryDirectory[str] | None = None
 
     def _open(self) -> None:
-        with self.hub, Listener() as listener:
-            self.core = _native.Model(self._keys.json(), listener)
-            self._take_facts(self.core.load(listener))
+        ranks.join()
+        source = {key: value for key, value in self._keys.values().items() if key not in _OWN_TO_RANK}
+        self._is_shared = ranks.are_alike("from_pretrained", source)
+        # What has made it since. Ranks whose lists are equal hold the same model.
+        self.history: list[object] = [source]
+
+        def load() -> None:
+            with self.hub, Listener() as listener:
+                self.core = _native.Model(self._keys.json(), self._is_shared, listener)
+                self._take_facts(self.core.load(listener))
+
+        with self.with_its_ranks():
+            ranks.on_each("from_pretrained", load)
         self.is_merged = False  # so that `save_pretrained` writes the whole model
         self._text_digest: int | None = None  # of the tokenizer that the core has been given
+
+    def with_its_ranks(self) -> contextlib.AbstractContextManager[None]:
+        """A model that the ranks did not load alike is each one's own."""
+        return ranks.alone(not self._is_shared)
+
+    def require_its_ranks(self, call: str) -> None:
+        """For what the core does on all of them together."""
+        if self._is_shared and ranks.company() == 1:
+            raise InputError(
+                f"{call} takes every rank, and this code runs on one by itself. Call it from the script's "
+                "main "
+                "thread, and outside any reward function or tool"
+            )
+        if (
+            self._is_shared
+            and len(set(ranks.on_each(call, lambda: repr((self.history, self.uses_adapter))))) > 1
+        ):
+            raise InputError(
+                f"{call}: the ranks have given the model different adapters. Do the same on each"
+            )
 
     def reopen(self, folder: Path) -> None:
         """As the model in that folder, with no adapter. The tokenizer and the settings stay."""

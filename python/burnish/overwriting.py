@@ -5,8 +5,10 @@ import itertools
 import json
 from pathlib import Path
 
+from . import _native
 from .errors import InputError
 
+CARD = "README.md"
 _SIGNATURE = "# Written by Burnish, which replaces it unless it is edited: "
 
 
@@ -40,6 +42,13 @@ def spare_other_adapters(folder: Path, base: str) -> None:
     is_ours = (folder / "burnish.json").exists() and _is_base(recorded, base)
     if any(folder.glob("adapter_model.*")) and not is_ours:
         _refuse(folder, "an adapter of another model's, or of another program's")
+
+
+def spare_edited_card(staging: Path, folder: Path) -> None:
+    """Drops the new README.md, if that in `folder` is the user's own."""
+    card = folder / CARD
+    if card.exists() and not (card.is_file() and _native.is_unedited_card(card.read_bytes())):
+        (staging / CARD).unlink()
 
 
 def _signed(text: str, base: str) -> str:

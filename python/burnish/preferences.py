@@ -25,7 +25,7 @@ Line = dict[str, Any]
 def refuse_reference(owner: str, ref_model: object) -> None:
     if ref_model is not None:
         refuse(
-            owner, "ref_model", type(ref_model).__name__, "Give None: the reference is the model at the start"
+            owner, "ref_model", ref_model, "The reference is always the model as train finds it. Give None"
         )
 
 
@@ -76,12 +76,9 @@ class PreferenceTrainer(Trainer):
         config = args if isinstance(args, self._config) else self._config(**args.to_dict() if args else {})
         config.take_own(others)
         if data_collator is not None:
-            refuse(
-                owner,
-                "data_collator",
-                data_collator,
-                f"Give rows of prompt_ids, {', '.join(self._answer_columns)}",
-            )
+            columns = ", ".join(self._answer_columns)
+            advice = f"Batches are made in C++, so no collator is called. Give rows of prompt_ids, {columns}"
+            refuse(owner, "data_collator", data_collator, advice)
         super().__init__(model, config, processing_class, callbacks, peft_config, others)
         self._set_loss(Keys(owner))  # so that a loss which is lacking is refused at once
         self._encoder: RowEncoder | None = None  # of the rows to train on

@@ -6,8 +6,10 @@ import statistics
 import time
 from typing import Any
 
-from . import cuda
+from . import cuda, ranks
 from .arguments import choose, whole_number
+from .callbacks import deciding_metric
+from .errors import InputError
 from .events import TrainerEvents
 from .listener import Listener, bar
 
@@ -59,7 +61,9 @@ class Progress(Listener):
         self.extras: dict[str, list[float]] = {}  # that reward functions gave, since the last log
         self._unlogged: list[dict[str, Any]] = []
         self._steps_per_epoch = 1
-        self._step_begins = False
+        self.judges_steps = trainer.is_judged_in_python()
+        self._merits: dict[int, float | None] = {}  # by step
+        self._has_saved = False  # and the callbacks have not been told
         self._first = (0, time.monotonic())  # the step that this call started from, and when
 
     def _is_due(self, interval: Interval, step: int) -> bool:
@@ -69,7 +73,7 @@ class Progress(Listener):
         trainer = self._trainer
         self._steps_per_epoch, self._first = steps_per_epoch, (resumed_steps, time.monotonic())
         trainer.state.max_steps, trainer.state.num_train_epochs = steps, math.ceil(steps / steps_per_epoch)
-        for line in trainer.folder.metrics():
+        for line in ranks.on_leader("train", trainer.folder.metrics):
             self._count(line)
             if self._logs_at(line["step"]):
                 trainer.record(self._take_logs())
@@ -77,18 +81,20 @@ class Progress(Listener):
                 trainer.record(scores)
                 trainer.note_best(scores)
         trainer.fire("on_train_begin")
-        self._step_begins = resumed_steps < steps
 
-    def wants_stop(self) -> bool:
-        """The core asks this before it does anything of a step."""
+    def wants_step(self) -> bool:
         trainer = self._trainer
-        if self._step_begins and not trainer.control.should_training_stop:
-            self._step_begins = False
+        self.tell_of_checkpoint()
+        if not trainer.control.should_training_stop:
             trainer.folder.link_checkpoints()
             if trainer.state.global_step % self._steps_per_epoch == 0:
                 trainer.fire("on_epoch_begin")
             trainer.fire("on_step_begin")
-        return bool(trainer.control.should_training_stop)
+        return not trainer.control.should_training_stop
+
+    def wants_stop(self) -> bool:
+        """The core asks this at any time. Several ranks stop only between steps, where they can agree."""
+        return bool(self._trainer.control.should_training_stop) and ranks.company() == 1
 
     def wants_score(self, step: int) -> bool:
         done = step if self.evaluating.strategy == "steps" else step / self._steps_per_epoch
@@ -147,11 +153,30 @@ class Progress(Listener):
             trainer.log(logs)
         self.status(self._describe(line, line) + "  " + bar(step / trainer.state.max_steps))
         if scores:
-            self.say("  ".join([f"step {step}", *(f"{name} {value:.4f}" for name, value in scores.items())]))
+            scores |= self._compute_metrics(step, scores)
+            shown = (
+                f"{name} {value:.4f}" for name, value in scores.items() if isinstance(value, int | float)
+            )
+            self.say("  ".join([f"step {step}", *shown]))
             trainer.report_evaluation(scores)
         elif trainer.control.should_evaluate:
             trainer.evaluate()
-        self._step_begins = step < trainer.state.max_steps
+
+    def _compute_metrics(self, step: int, scores: dict[str, float]) -> dict[str, float]:
+        trainer = self._trainer
+        if not (computed := trainer.model.core.lending(trainer.computed_metrics)):
+            return {}
+        if self.judges_steps and deciding_metric(trainer.args, "loss")[0] not in scores | computed:
+            raise InputError(
+                f"metric_for_best_model={trainer.args.metric_for_best_model!r} is not among the scores. "
+                f"Choose from {', '.join(scores | computed)}"
+            )
+        ranks.on_leader("compute_metrics", lambda: trainer.folder.add_computed_metrics(step, computed))
+        self._merits[step] = trainer.merit_in(scores | computed)
+        return computed
+
+    def merit_of(self, step: int) -> float | None:
+        return self._merits.get(step)
 
     def _describe(self, line: dict[str, Any], figures: dict[str, Any]) -> str:
         (first, since), step, steps = self._first, line["step"], self._trainer.state.max_steps
@@ -168,5 +193,13 @@ class Progress(Listener):
         return bool(self._trainer.control.should_save)
 
     def on_checkpoint(self, step: int) -> None:
+        """Only rank 0 hears of it, so with several, callbacks are told when the ranks next meet."""
         self._trainer.folder.link_checkpoints()
-        self._trainer.fire("on_save")
+        self._has_saved = True
+        if ranks.company() == 1:
+            self.tell_of_checkpoint()
+
+    def tell_of_checkpoint(self) -> None:
+        has_saved, self._has_saved = self._has_saved, False
+        if ranks.on_leader("a step", lambda: has_saved):
+            self._trainer.fire("on_save")

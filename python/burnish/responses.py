@@ -12,7 +12,18 @@ from .sft import SFTTrainer
 from .tokenizer import Tokenizer
 
 MASKING = Others(
-    idle="force_match num_proc tokenizer", lacking="return_function last_response_only mask_out_tokens"
+    idle="force_match num_proc tokenizer",
+    lacking={
+        "return_function": (
+            "It masks a trainer's rows, and makes no function. Read the labels in trainer.train_dataset"
+        ),
+        "last_response_only": (
+            "Every response is trained. For the last alone, give rows of prompt and completion"
+        ),
+        "mask_out_tokens": (
+            "Single tokens are not masked. Give rows of input_ids and labels, with -100 for those"
+        ),
+    },
 )
 AnyTrainer = TypeVar("AnyTrainer", bound=SFTTrainer)
 

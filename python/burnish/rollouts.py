@@ -18,7 +18,16 @@ from .trainer import Trainer
 _SAMPLING = ("temperature", "top_k", "top_p", "min_p", "repetition_penalty")
 # Of `vllm_sampling_params`: the trainer's own arguments hold for these, and a stop string is always kept.
 ROLLOUTS = Others(
-    idle="seed n max_tokens include_stop_str_in_output", lacking="ignore_eos stop_token_ids", do_sample=True
+    used=" ".join([*_SAMPLING, "stop", "stop_strings"]),
+    idle="seed n max_tokens include_stop_str_in_output",
+    lacking={
+        "ignore_eos": "A completion ends at its stop token. Reward its length with burnish.rewards.length",
+        "stop_token_ids": (
+            "The model's own stop tokens end a completion. Add to model.generation_config.eos_token_id"
+        ),
+        "do_sample": "Completions in training are always sampled. For less variety, lower temperature",
+    },
+    only={"do_sample": True},
 )
 
 
@@ -30,7 +39,6 @@ class Prompt(NamedTuple):
 
 class RolloutTrainer(Trainer):
     args: RolloutConfig
-    train_dataset: Any
     _train_encoder: RowEncoder | None = None
     _train_prompts: list[Prompt]
 

@@ -3,6 +3,7 @@
 import itertools
 import json
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
@@ -54,6 +55,27 @@ def for_each_set(dataset: Any, name: str, function: Callable[[Any, str], Any]) -
     if not are_named_sets(dataset):
         return function(dataset, name)
     return {str(key): function(rows, f"{name}[{key!r}]") for key, rows in dataset.items()}
+
+
+def map_rows(dataset: Any, function: Callable[[Row, int], Row]) -> Any:
+    """Each row becomes `function` of it and its index. A `Dataset` or a frame stays one."""
+    if hasattr(dataset, "column_names"):
+        return dataset.map(function, with_indices=True, remove_columns=dataset.column_names)
+    rows = [function(row, index) for index, row in enumerate(read_rows(dataset, "dataset"))]
+    return type(dataset)(rows, index=dataset.index) if hasattr(dataset, "iloc") else rows
+
+
+def source_names(dataset: Any) -> list[str]:
+    """For the model card, where it can be told: a path, or what `datasets` remembers."""
+    if isinstance(dataset, str | os.PathLike):
+        return [os.fspath(dataset)]
+    info = getattr(dataset, "info", None)
+    if files := getattr(info, "download_checksums", None):
+        on_hub = (re.match("hf://datasets/[^/]+/[^/@]+", file) for file in files)
+        if names := [match[0] for match in on_hub if match]:
+            return list(dict.fromkeys(names))
+    name = getattr(info, "dataset_name", None)
+    return [name] if name and name not in ("json", "csv", "parquet", "text", "arrow", "generator") else []
 
 
 def read_rows(dataset: Any, name: str, most_if_endless: int | None = None) -> Iterator[Row]:

@@ -7,18 +7,21 @@ import itertools
 import json
 import os
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from . import ranks
 from .dated_rows import DatedRows
 from .errors import InputError, warn
 from .folders import staged
 from .keys import to_json
 
+_COMPUTED = "computed_metrics.jsonl"
 _OF_A_RUN = (
     "summary.json metrics.jsonl completions.jsonl config.yaml report.html tensorboard adapter "
-    "trained_rows.bin rows adapter_config.json adapter_model.safetensors burnish.json reference.safetensors"
+    "trained_rows.bin rows adapter_config.json adapter_model.safetensors burnish.json reference.safetensors "
+    + _COMPUTED
 )
 
 
@@ -38,6 +41,8 @@ class RunFolder:
         return self.path / "checkpoints" / f"step-{step}"
 
     def link_checkpoints(self) -> None:
+        if ranks.company() > 1 and not ranks.leads():
+            return
         with contextlib.suppress(OSError):  # Colab's Drive has no links
             for link in self._links():
                 if not link.exists():
@@ -87,23 +92,34 @@ class RunFolder:
                     file.unlink()
 
     def write_json(self, name: str, value: object) -> None:
-        with staged(self.path) as folder:
-            (folder / name).write_text(json.dumps(value, indent=2, default=float) + "\n")
+        def write() -> None:
+            with staged(self.path) as folder:
+                (folder / name).write_text(json.dumps(value, indent=2, default=float) + "\n")
 
-    def metrics(self) -> list[dict[str, Any]]:
-        file = self.path / "metrics.jsonl"
+        ranks.once(f"saving {name}", self.path, write)
+
+    def _lines_of(self, name: str) -> list[dict[str, Any]]:
+        file = self.path / name
         return [json.loads(line) for line in file.read_bytes().splitlines()] if file.exists() else []
 
-    def _refuse_if_in_use(self) -> None:
+    def metrics(self) -> list[dict[str, Any]]:
+        """A line for each step, with what `compute_metrics` gave there."""
+        computed = {line["step"]: line for line in self._lines_of(_COMPUTED)}
+        return [line | computed.get(line["step"], {}) for line in self._lines_of("metrics.jsonl")]
+
+    def add_computed_metrics(self, step: int, metrics: Mapping[str, object]) -> None:
+        with (self.path / _COMPUTED).open("a") as lines:
+            lines.write(json.dumps({"step": step, **metrics}, default=str) + "\n")
+
+    def is_in_use(self) -> bool:
         try:
             with (self.path / ".lock").open() as lock:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            raise InputError(
-                f"another run is writing to output_dir={self.path}. Choose another folder"
-            ) from None
+            return True
         except OSError:
-            return
+            return False
+        return False
 
     @contextlib.contextmanager
     def _earlier_run_set_aside(self) -> Iterator[Path]:
@@ -156,29 +172,34 @@ class RunFolder:
     @contextlib.contextmanager
     def claimed(self, checkpoint: str | os.PathLike[str] | bool | None) -> Iterator[bool | Path]:
         """Makes room for a run, and gives the value of the key `resume`."""
-        self._refuse_if_in_use()
+        if self.is_in_use():
+            raise InputError(f"another run is writing to output_dir={self.path}. Choose another folder")
         step = self._find(checkpoint) if checkpoint else None
         own = _checkpoints(self.path)
         if step is not None and own and step == own[max(own)].resolve():
             with self._dropping_unused_rows():
                 yield True
             return
-        with (
-            self._earlier_run_set_aside() as earlier,
-            self._dropping_unused_rows(),
-            tempfile.TemporaryDirectory() as name,
-        ):
+        with self._earlier_run_set_aside() as earlier, self._dropping_unused_rows():
             if step is None:
                 yield False
                 return
             if step.parent.parent == self.path.resolve():
                 step = earlier.resolve() / "checkpoints" / step.name
-            # The core resumes a run's newest checkpoint, so it is shown a run that has only this one.
-            view = Path(name)
+            with self._view_of(step) as view:
+                yield view
+
+    @contextlib.contextmanager
+    def _view_of(self, step: Path) -> Iterator[Path]:
+        """The core resumes a run's newest checkpoint, so it is shown a run that has only this one."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        # Other hosts cannot read this one's /tmp; and Colab's Drive has no links.
+        with tempfile.TemporaryDirectory(
+            dir=self.path if ranks.get_world_size() > 1 else None, prefix="."
+        ) as name:
+            view, number = Path(name), json.loads((step / "state.json").read_bytes())["step"]
             (view / "checkpoints").mkdir()
-            (
-                view / "checkpoints" / f"step-{json.loads((step / 'state.json').read_bytes())['step']}"
-            ).symlink_to(step)
+            (view / "checkpoints" / f"step-{number}").symlink_to(step)
             for log in ("metrics.jsonl", "completions.jsonl", "trained_rows.bin"):
                 (view / log).symlink_to(step.parent.parent / log)
             yield view

@@ -16,13 +16,17 @@ from .examples import IGNORED, Example, Examples, formatted, joined
 from .keys import Keys
 from .lora import LoraConfig
 from .model import Model
+from .predictions import PredictionOutput, Predictor
 from .progress import Progress
-from .rows import for_each_set, read_rows
+from .rows import for_each_set, read_rows, source_names
 from .scoring import score_lines
+from .tensors import Tensor
 from .tokenizer import Tokenizer
 from .trainer import Trainer
 
-DATASET_OPTIONS = Others(idle=" ".join(["skip_prepare_dataset append_concat_token system", *ROW_KEYS]))
+DATASET_OPTIONS = Others(
+    used=" ".join(["system", *ROW_KEYS]), idle="skip_prepare_dataset append_concat_token"
+)
 
 
 class DataCollatorForSeq2Seq:
@@ -30,7 +34,12 @@ class DataCollatorForSeq2Seq:
 
     def __init__(self, tokenizer: Tokenizer | None = None, *model: object, **padding: object) -> None:
         if padding.get("mlm"):
-            refuse(type(self).__name__, "mlm", True, "Give False")
+            refuse(
+                type(self).__name__,
+                "mlm",
+                True,
+                "Only the next token is predicted, and never a masked one. Give False",
+            )
 
 
 class DataCollatorForLanguageModeling(DataCollatorForSeq2Seq):
@@ -60,6 +69,8 @@ class SFTTrainer(Trainer):
         callbacks: Iterable[Any] | None = None,
         peft_config: LoraConfig | None = None,
         formatting_func: Callable[[Any], Any] | None = None,
+        compute_metrics: Callable[..., Any] | None = None,
+        preprocess_logits_for_metrics: Callable[[Tensor, Tensor], Any] | None = None,
         **others: Any,
     ) -> None:
         """Older TRL took `max_seq_length`, `packing` and their like here, and so does this."""
@@ -70,10 +81,14 @@ class SFTTrainer(Trainer):
                 "SFTTrainer",
                 "data_collator",
                 data_collator,
-                "Give rows with labels, or call train_on_responses_only",
+                "Batches are made in C++, so no collator is called. Give rows with labels, or call "
+                "train_on_responses_only",
             )
         choose("SFTConfig", "loss_type", config.loss_type, dict.fromkeys(["nll", "chunked_nll"]))
-        DATASET_OPTIONS.check("dataset_kwargs", config.dataset_kwargs or {})
+        options = (config.dataset_kwargs or {}).items()
+        DATASET_OPTIONS.check(
+            "dataset_kwargs", {name: own for name, own in options if name not in DATASET_OPTIONS.used}
+        )
         super().__init__(model, config, processing_class, callbacks, peft_config, others)
         if "max_length" not in config.given:  # and it stays so, for a trainer of another model
             vars(config)["max_length"] = self.model.max_seq_length or SFTConfig.max_length
@@ -84,9 +99,12 @@ class SFTTrainer(Trainer):
                 "SFTTrainer",
                 "completion_only_loss",
                 True,
-                "formatting_func gives whole texts, so leave one out",
+                "formatting_func gives whole texts, with no completion to find. Leave one of the two out",
             )
         self._formatting_func = formatting_func
+        self.compute_metrics = compute_metrics
+        self.preprocess_logits_for_metrics = preprocess_logits_for_metrics
+        self._source_names: list[str] = []
         self._mask: Callable[[Examples | None], Examples | None] = lambda rows: rows
         self._encoder: RowEncoder | None = None  # of the rows to train on
         self.train_dataset = train_dataset
@@ -100,6 +118,11 @@ class SFTTrainer(Trainer):
     @train_dataset.setter
     def train_dataset(self, dataset: Any) -> None:
         self._train_rows = self._prepare(dataset, "train_dataset")
+        if not isinstance(dataset, Examples):
+            self._source_names = source_names(dataset)
+
+    def _data_names(self) -> list[str]:
+        return self._source_names
 
     @property
     def eval_dataset(self) -> Any:
@@ -143,7 +166,7 @@ class SFTTrainer(Trainer):
         if self._formatting_func is None and args.dataset_text_field not in (None, "text"):
             keys.set("data.text_column", args.dataset_text_field, "dataset_text_field")
         for name, value in (args.dataset_kwargs or {}).items():
-            if name in (*ROW_KEYS, "system"):
+            if name in DATASET_OPTIONS.used:
                 keys.set(name if name == "system" else f"data.{name}", value, "dataset_kwargs")
         return keys
 
@@ -218,6 +241,29 @@ class SFTTrainer(Trainer):
         keys = Keys("evaluate", {"evaluation.task": "loss", "data.max_length": self._max_length()})
         figures, scores = score_lines(self.model, self._lines(rows), keys, not self.args.disable_tqdm)
         return figures | {"perplexity": math.exp(min(scores["loss"], 700))}
+
+    def _predictor(self, rows: Examples) -> Predictor:
+        return Predictor(self.model, self.args, self.preprocess_logits_for_metrics, rows.examples)
+
+    def _compute_metrics(self, rows: Any) -> dict[str, float]:
+        return self._predictor(rows).metrics(self.compute_metrics) if self.compute_metrics else {}
+
+    def predict(
+        self, test_dataset: Any, ignore_keys: object = None, metric_key_prefix: str = "test"
+    ) -> PredictionOutput:
+        """Each row's logits, after any `preprocess_logits_for_metrics`; its labels; and the scores."""
+        rows = self._prepare(test_dataset, "test_dataset")
+        if rows is None:
+            raise InputError("there are no rows to predict. Give predict a test_dataset")
+        with self.model.with_its_ranks():
+            self.model.require_its_ranks("predict")
+            predictor, scores = self._predictor(rows), self._score(rows)
+            found = predictor.predictions()
+            if self.compute_metrics:
+                scores |= predictor.metrics(self.compute_metrics, found)
+        return PredictionOutput(
+            *found, {f"{metric_key_prefix}_{name}": value for name, value in scores.items()}
+        )
 
 
 UnslothTrainer = SFTTrainer

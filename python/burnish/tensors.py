@@ -1,7 +1,8 @@
-"""Ids as NumPy arrays, with the few methods of PyTorch's that scripts call on them."""
+"""Ids and logits as NumPy arrays, with the few methods of PyTorch's that scripts call on them."""
 
-from collections.abc import Iterable
-from typing import Any
+import sys
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,7 +20,35 @@ class _Size(int):
         return self.shape if dim is None else self.shape[dim]
 
 
-class Tensor(np.ndarray[Any, np.dtype[np.int64]]):
+class ValuesAndIndices(NamedTuple):
+    values: Any
+    indices: Any
+
+
+def _also_by_dim(name: str) -> Any:
+    """NumPy's method, which then also takes PyTorch's names for its arguments."""
+    spellings = {"dim": "axis", "keepdim": "keepdims"}
+
+    def method(self: "Tensor", *axis: Any, **options: Any) -> Any:
+        named = {spellings.get(key, key): value for key, value in options.items()}
+        return getattr(np.ndarray, name)(self, *axis, **named)
+
+    return method
+
+
+def _with_indices(name: str) -> Any:
+    """Along a dimension, PyTorch's max and min also tell where. Ids do so only if `dim` is named."""
+
+    def method(self: "Tensor", *axis: Any, **options: Any) -> Any:
+        values = _also_by_dim(name)(self, *axis, **options)
+        if "dim" in options or (axis and self.dtype.kind == "f"):
+            return ValuesAndIndices(values, _also_by_dim(f"arg{name}")(self, *axis, **options))
+        return values
+
+    return method
+
+
+class Tensor(np.ndarray[Any, np.dtype[Any]]):
     """It stays on the host, whatever `to` is told."""
 
     @classmethod
@@ -37,25 +66,71 @@ class Tensor(np.ndarray[Any, np.dtype[np.int64]]):
     def cpu(self) -> "Tensor":
         return self
 
-    detach = long = cpu
+    detach = contiguous = cpu
+
+    def long(self) -> "Tensor":
+        return Tensor.of(self)
+
+    def float(self) -> "Tensor":
+        return np.asarray(self, np.float32).view(Tensor)
 
     def clone(self) -> "Tensor":
         return self.copy()
 
-    def numpy(self) -> NDArray[np.int64]:
+    def numpy(self) -> NDArray[Any]:
         return np.asarray(self)
 
     def unsqueeze(self, dim: int) -> "Tensor":
-        return Tensor.of(np.expand_dims(self, dim))
+        return np.expand_dims(self.numpy(), dim).view(Tensor)
 
     # Where PyTorch and NumPy differ, these tell them apart by the arguments: NumPy's functions give others.
     def repeat(self, *counts: Any, **axis: Any) -> Any:
         if axis or 0 in np.ravel(counts):
             return super().repeat(*counts, **axis)
-        return Tensor.of(np.tile(self.numpy(), np.ravel(counts)))
+        return np.tile(self.numpy(), np.ravel(counts)).view(Tensor)
 
     def transpose(self, *axes: Any) -> Any:
         return self.swapaxes(*axes) if len(axes) == 2 else super().transpose(*axes)
+
+    def view(self, *shape: Any, **types: Any) -> Any:
+        is_shape = shape and isinstance(shape[0], int | tuple)
+        return self.reshape(*shape) if is_shape else super().view(*shape, **types)
+
+    argmax, argmin, sum, mean, squeeze = map(_also_by_dim, ("argmax", "argmin", "sum", "mean", "squeeze"))
+    max, min = map(_with_indices, ("max", "min"))
+
+    def exp(self) -> Any:
+        return np.exp(self)
+
+    def log(self) -> Any:
+        return np.log(self)
+
+    def log_softmax(self, dim: int) -> Any:
+        shifted = self - self.numpy().max(dim, keepdims=True)
+        return shifted - np.log(np.exp(shifted).sum(dim, keepdims=True))
+
+    def softmax(self, dim: int) -> Any:
+        return np.exp(self.log_softmax(dim))
+
+    def gather(self, dim: int, index: Any) -> "Tensor":
+        return np.take_along_axis(self.numpy(), np.asarray(index), dim).view(Tensor)
+
+    def topk(self, k: int, dim: int = -1) -> ValuesAndIndices:
+        order = np.argsort(-self.numpy(), dim, kind="stable").take(range(k), dim)
+        return ValuesAndIndices(self.gather(dim, order), Tensor.of(order))
+
+    @classmethod
+    def __torch_function__(
+        cls, function: Callable[..., Any], types: object, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        """A script that has PyTorch may hand these to its functions, as in `torch.softmax(logits, -1)`."""
+
+        def converted(value: Any) -> Any:
+            if type(value) in (list, tuple):
+                return type(value)(map(converted, value))
+            return sys.modules["torch"].from_numpy(value.numpy()) if isinstance(value, Tensor) else value
+
+        return function(*converted(args), **{key: converted(own) for key, own in (kwargs or {}).items()})
 
     def dim(self) -> int:
         return self.ndim

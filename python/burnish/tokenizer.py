@@ -9,12 +9,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from . import _native
+from . import _native, ranks
 from .arguments import Others, choose, refuse, whole_number
 from .conversations import is_conversation, render_conversation
 from .errors import InputError
 from .folders import staged
-from .hub import HubAccess, Upload
+from .hub import HUB_ARGUMENTS, HubAccess, Upload
 from .keys import to_json
 from .listener import Listener
 from .tensors import BatchEncoding, Tensor, as_list, ids_and_encoding, token_ids
@@ -24,14 +24,39 @@ _ROLES = ("bos_token", "eos_token", "unk_token", "pad_token")
 _NO_LIMIT = 10**30
 _FILES = ("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json")
 
+_SETTINGS = (
+    "padding_side",
+    "truncation_side",
+    "model_max_length",
+    "chat_template",
+    "add_bos_token",
+    "add_eos_token",
+    *_ROLES,
+)
 LOADING = Others(
+    used=" ".join([*_SETTINGS, HUB_ARGUMENTS]),
     idle="use_fast legacy trust_remote_code use_default_system_prompt clean_up_tokenization_spaces",
-    lacking="subfolder add_prefix_space split_special_tokens gguf_file",
+    lacking={
+        "subfolder": "Only the top of a repository is read. Download the subfolder, and give its path",
+        "add_prefix_space split_special_tokens": (
+            "Text is split as tokenizer.json says. Leave it out, and change the text"
+        ),
+        "gguf_file": "GGUF is written, and never read. Name a model that has a tokenizer.json",
+    },
 )
 CALLING = Others(
     idle="verbose return_token_type_ids",
-    lacking="text_pair text_target is_split_into_words stride return_overflowing_tokens "
-    "return_offsets_mapping return_special_tokens_mask images return_assistant_tokens_mask",
+    lacking={
+        "text_pair text_target is_split_into_words": "It takes one text for each row. Join the parts first",
+        "stride return_overflowing_tokens": "A long text is not cut into windows. Slice its input_ids",
+        "return_offsets_mapping": "Tokens have no offsets. convert_ids_to_tokens shows each one's text",
+        "return_special_tokens_mask": "There is no such mask. Look the ids up in all_special_ids",
+        "return_assistant_tokens_mask": (
+            "The trainer finds the assistant's tokens. Give it assistant_only_loss=True, and read "
+            "trainer.train_dataset"
+        ),
+        "images": "It takes only text. Leave the images out",
+    },
 )
 # Transformers too does no cleaning up after a BPE tokenizer.
 DECODING = Others(idle="spaces_between_special_tokens clean_up_tokenization_spaces")
@@ -50,6 +75,7 @@ def _id_of_role(role: str) -> Any:
 
 class Tokenizer:
     is_fast = True
+    _ollama_modelfile: str  # Unsloth's name, for what save_pretrained_gguf last wrote
     bos_token: str | None
     eos_token: str | None
     unk_token: str | None
@@ -78,7 +104,12 @@ class Tokenizer:
         if name in _ROLES and value is not None:
             value = str(value)
             if self.core.find(value) is None:
-                refuse("the tokenizer", name, value, "Add a new token by add_special_tokens")
+                refuse(
+                    "the tokenizer",
+                    name,
+                    value,
+                    "The vocabulary has no such token. Add it by add_special_tokens",
+                )
         if name == "chat_template" and value is not None:
             if not isinstance(value, str):
                 raise InputError(f"tokenizer.chat_template must be Jinja text, not {value!r:.80}")
@@ -86,7 +117,13 @@ class Tokenizer:
         if name in ("add_bos_token", "add_eos_token") and bool(value) != bool(
             self._frame[name == "add_eos_token"]
         ):
-            refuse("the tokenizer", name, value, "Write the token into the text")
+            refuse(
+                "the tokenizer",
+                name,
+                value,
+                "tokenizer.json says which tokens frame a text. Write the token into the text, or give "
+                "add_special_tokens=False",
+            )
         super().__setattr__(name, value)
 
     def __len__(self) -> int:
@@ -357,11 +394,14 @@ class Tokenizer:
         return files
 
     def save_pretrained(self, save_directory: str | os.PathLike[str]) -> tuple[str, ...]:
-        with staged(save_directory) as folder:
+        ranks.once("the tokenizer's save_pretrained", save_directory, lambda: self.write_to(save_directory))
+        return tuple(str(Path(save_directory, name)) for name in self.files())
+
+    def write_to(self, directory: str | os.PathLike[str]) -> None:
+        with staged(directory) as folder:
             for name, content in self.files().items():
                 (folder / name).parent.mkdir(exist_ok=True)
                 (folder / name).write_bytes(content)
-        return tuple(str(Path(save_directory, name)) for name in self.files())
 
     def push_to_hub(
         self, repo_id: str, token: str | None = None, private: bool | None = None, **options: Any
@@ -394,17 +434,8 @@ class AutoTokenizer:
     @staticmethod
     def from_pretrained(pretrained_model_name_or_path: str | os.PathLike[str], **options: Any) -> Tokenizer:
         hub = HubAccess.take_from(options)
-        own = (
-            "padding_side",
-            "truncation_side",
-            "model_max_length",
-            "chat_template",
-            "add_bos_token",
-            "add_eos_token",
-            *_ROLES,
-        )
-        changes = {name: options.pop(name) for name in own if name in options}
-        LOADING.check("AutoTokenizer.from_pretrained", options, own)
+        changes = {name: options.pop(name) for name in _SETTINGS if name in options}
+        LOADING.check("AutoTokenizer.from_pretrained", options)
         with hub:
             tokenizer = Tokenizer(os.fspath(pretrained_model_name_or_path), hub.revision)
         for name, value in changes.items():

@@ -11,29 +11,52 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from .arguments import Others, choose, refuse, require_ours, whole_number
-from .callbacks import TrainerControl, TrainerState, WandbCallback
+from . import ranks
+from .arguments import Others, refuse, require_ours, whole_number
+from .callbacks import TrainerControl, TrainerState
 from .configs import TrainingArguments
 from .dated_rows import DatedRows
 from .devices import note_gpu_request
 from .encoding import RowEncoder
 from .errors import Cancelled, InputError, UnsupportedError, warn
-from .events import TrainerEvents
+from .evaluation import TrainerEvaluation
 from .hub import Upload
 from .keys import Keys
 from .loading import AutoModelForCausalLM, get_peft_model
 from .lora import LoraConfig
 from .model import Model
 from .progress import Progress
-from .rows import are_named_sets, for_each_set
+from .rows import source_names
 from .saving import write_adapter
 from .tensors import as_many
 from .tokenizer import Tokenizer
+from .trackers import Tracker, make_tracker
 from .training_keys import training_keys
 
 TRAINING = Others(
-    lacking="compute_metrics compute_loss_func preprocess_logits_for_metrics optimizers "
-    "optimizer_cls_and_kwargs model_init reward_processing_classes rollout_func tools environment_factory"
+    used="tokenizer quantization_config",
+    lacking={
+        "compute_metrics preprocess_logits_for_metrics": (
+            "Only SFTTrainer takes it. Here, call model(input_ids).logits or generate in a callback's "
+            "on_evaluate"
+        ),
+        "compute_loss_func": (
+            "Gradients are taken in C++, so the loss cannot be Python's. To choose the tokens that count, "
+            "give rows with labels"
+        ),
+        "optimizers optimizer_cls_and_kwargs": (
+            "PyTorch's optimizers and schedulers cannot be used. Set optim and lr_scheduler_type in the "
+            "config"
+        ),
+        "model_init": "There is no search of hyperparameters. Make a model and a trainer for each trial",
+        "reward_processing_classes": (
+            "Reward models are not run. Give functions as reward_funcs, which may call one"
+        ),
+        "rollout_func environment_factory": (
+            "The trainer samples the completions itself. Give GRPOTrainer the environment's actions as tools"
+        ),
+        "tools": "Only GRPOTrainer calls tools. Here, give their schemas as a tools column of the rows",
+    },
 )
 # Transformers would call these, and the core never does.
 _NOT_CALLED = (
@@ -46,6 +69,7 @@ _NOT_CALLED = (
     "_get_train_sampler",
 )
 _NEVER = 2**30
+_Checkpoint = str | os.PathLike[str] | bool | None
 
 
 class TrainOutput(NamedTuple):
@@ -54,14 +78,16 @@ class TrainOutput(NamedTuple):
     metrics: dict[str, float]
 
 
-class Trainer(TrainerEvents):
-    eval_dataset: Any
+class Trainer(TrainerEvaluation):
+    train_dataset: Any
 
     def __init_subclass__(cls) -> None:
         for name in _NOT_CALLED:
             if hasattr(cls, name):
                 raise UnsupportedError(
-                    f"{cls.__name__}.{name} would never be called: Burnish's loop is in C++"
+                    f"{cls.__name__}.{name} would never be called: Burnish's loop is in C++. "
+                    "Use a TrainerCallback to act between steps, and rows with labels to choose what is "
+                    "trained"
                 )
 
     def __init__(
@@ -93,16 +119,8 @@ class Trainer(TrainerEvents):
         super().__init__(model, args, tokenizer or model.tokenizer)
         self._is_training = False
         self._check_device()
-        reports = {
-            "none": None,
-            "tensorboard": None,
-            "all": None,
-            "wandb": WandbCallback,
-        }
-        reporters = [
-            choose(type(args).__name__, "report_to", name, reports) for name in as_many(args.report_to)
-        ]
-        for callback in [*filter(None, reporters), *(callbacks or ())]:
+        trackers = [make_tracker(type(args).__name__, name) for name in as_many(args.report_to)]
+        for callback in [*filter(None, trackers), *(callbacks or ())]:
             self.add_callback(callback)
 
     @property
@@ -125,7 +143,12 @@ class Trainer(TrainerEvents):
     def _check_device(self) -> None:
         args, model = self.args, self.model
         if args.use_cpu and model.device.type != "cpu":
-            refuse(type(args).__name__, "use_cpu", True, 'Give from_pretrained device_map="cpu"')
+            refuse(
+                type(args).__name__,
+                "use_cpu",
+                True,
+                'The model is on a GPU already. Give from_pretrained device_map="cpu"',
+            )
         wanted = "bfloat16" if args.bf16 else "float16" if args.fp16 else model.dtype
         if wanted != model.dtype and model.device.type == "cpu":
             note_gpu_request()
@@ -134,26 +157,6 @@ class Trainer(TrainerEvents):
                 f"the model computes in {model.dtype}, as it was loaded. "
                 f"from_pretrained takes dtype={wanted!r}"
             )
-
-    def evaluate(
-        self, eval_dataset: Any = None, ignore_keys: object = None, metric_key_prefix: str = "eval"
-    ) -> dict[str, float]:
-        is_name = isinstance(eval_dataset, str) and eval_dataset in self._set_names()
-        rows = self._held_out(None)[eval_dataset] if is_name else self._held_out(eval_dataset)
-        if rows is None:
-            raise InputError("there are no rows to evaluate. Give evaluate, or the trainer, an eval_dataset")
-        sets = {f"{name}_": own for name, own in rows.items()} if isinstance(rows, dict) else {"": rows}
-        figures: dict[str, float] = {}
-        for name, own in sets.items():
-            start = time.monotonic()
-            scores = self._score(own)
-            scores["runtime"] = time.monotonic() - start
-            scores["samples_per_second"] = len(own) / scores["runtime"]
-            figures |= {f"{metric_key_prefix}_{name}{figure}": value for figure, value in scores.items()}
-        return self.report_evaluation(figures)
-
-    def _set_names(self) -> list[str]:
-        return list(map(str, self.eval_dataset)) if are_named_sets(self.eval_dataset) else []
 
     def save_model(self, output_dir: str | os.PathLike[str] | None = None) -> None:
         if self.model.is_fully_tuned:
@@ -183,7 +186,14 @@ class Trainer(TrainerEvents):
         if tokenizer is not None and tokenizer.eos_token_id not in (None, *ends):
             config.eos_token_id = [tokenizer.eos_token_id, *ends]
 
+    def _rank_count(self) -> int:
+        with self.model.with_its_ranks():
+            return ranks.company()
+
     def _rows_per_step(self) -> int:
+        return self._rows_of_one_rank() * self._rank_count()
+
+    def _rows_of_one_rank(self) -> int:
         names = ("per_device_train_batch_size", "gradient_accumulation_steps")
         return math.prod(
             whole_number(type(self.args).__name__, name, getattr(self.args, name)) for name in names
@@ -208,24 +218,36 @@ class Trainer(TrainerEvents):
             )
         return weight
 
-    def _check_evaluation(self, progress: Progress) -> None:
-        args, owner, best = self.args, type(self.args).__name__, self._judged_by
-        evaluates = progress.evaluating.strategy != "no"
-        if (evaluates or args.eval_on_start) and self._held_out(None) is None:
-            raise InputError(
-                f'{owner}: eval_strategy needs rows. Give the trainer an eval_dataset, or set it to "no"'
-            )
-        if (args.load_best_model_at_end or args.save_strategy == "best") and not evaluates:
-            raise InputError(f"{owner}: to find the best model, it must evaluate. Set eval_strategy")
-        metrics = [best, *(f"{name}_{best}" for name in self._set_names())]
-        spellings = [None, *metrics, *(f"eval_{metric}" for metric in metrics)]
-        choose(owner, "metric_for_best_model", args.metric_for_best_model, dict.fromkeys(spellings))
-        choose(owner, "greater_is_better", args.greater_is_better, dict.fromkeys([None, best == "reward"]))
-
-    def train(self, resume_from_checkpoint: str | os.PathLike[str] | bool | None = None) -> TrainOutput:
+    def train(self, resume_from_checkpoint: _Checkpoint = None) -> TrainOutput:
         """Ctrl-C, or an error in a callback, saves a checkpoint before it is raised."""
         if self._is_training:
             raise InputError("this trainer is training already. Call train once it has returned")
+        with self.model.with_its_ranks():
+            self.model.require_its_ranks("train")
+            checkpoint = self._take_leaders_arguments(resume_from_checkpoint)
+            has_failed = True
+            try:
+                output = self._train(checkpoint)
+                has_failed = False
+                return output
+            finally:
+                for tracker in [one for one in self.callbacks if isinstance(one, Tracker)]:
+                    tracker.after_training(has_failed)
+
+    def _take_leaders_arguments(self, checkpoint: _Checkpoint) -> _Checkpoint:
+        """A script may put the time in output_dir, or the rank in the seed."""
+        plain = {
+            name: value
+            for name, value in self.args.to_dict().items()
+            if isinstance(value, str | int | float | Path | None) and name != "hub_token"
+        }
+        if ranks.company() > 1:
+            plain, checkpoint = ranks.on_leader("train", lambda: (plain, checkpoint))
+            vars(self.args).update(plain)
+            ranks.set_timeout(whole_number(type(self.args).__name__, "ddp_timeout", self.args.ddp_timeout))
+        return checkpoint or self.args.resume_from_checkpoint
+
+    def _train(self, checkpoint: _Checkpoint) -> TrainOutput:
         self._settle_what_is_trained()
         progress = self._progress()
         self._check_evaluation(progress)
@@ -244,10 +266,10 @@ class Trainer(TrainerEvents):
         start = time.monotonic()
         try:
             self._is_training = True
-            with (
-                progress,
-                self.folder.claimed(resume_from_checkpoint or self.args.resume_from_checkpoint) as resume,
-            ):
+            with progress, contextlib.ExitStack() as claim:
+                resume = ranks.on_leader(
+                    "train", lambda: claim.enter_context(self.folder.claimed(checkpoint))
+                )
                 keys.set("resume", resume)
                 result = self._run_in_folder(keys, progress, resume)
         finally:
@@ -259,7 +281,9 @@ class Trainer(TrainerEvents):
         dates = DatedRows(self.processing_class)
 
         def write(name: str, held_out: Any) -> Path:
-            return self.folder.write_rows(name, self._lines(held_out), dates, resume)
+            """Every rank reads rank 0's rows, so a script may shuffle them without a seed."""
+            lines = self._lines(held_out)
+            return ranks.on_leader("train", lambda: self.folder.write_rows(name, lines, dates, resume))
 
         keys.set("data.dataset", write("train_dataset", None))
         if (held_out := self._held_out(None)) is not None:
@@ -273,18 +297,25 @@ class Trainer(TrainerEvents):
                 link.symlink_to(self.folder.path.resolve() / "tensorboard")
         if self.args.eval_on_start:
             self.evaluate()
-        try:
-            result = dict(json.loads(self._run(keys, progress)))
-        except Cancelled:  # by a callback, before the first step
-            result = {"best_step": None}
+
+        def run() -> dict[str, Any]:
+            try:
+                return dict(json.loads(self._run(keys, progress)))
+            except Cancelled:  # by a callback, before the first step
+                return {"best_step": None}
+
+        result = ranks.on_each("the end of training", run)[0]
+        progress.tell_of_checkpoint()
         self.model.refresh_facts()  # a run that began in fp32 has turned it to that
         return result
 
     def _making(self, encoder: RowEncoder | None) -> str:
         """What the core cannot tell from rows of ids."""
-        if encoder is None:
-            return json.dumps({"prompting": {}, "cut_rows": 0})
-        return json.dumps({"prompting": encoder.prompting(), "cut_rows": len(encoder.cut_lengths)})
+        prompting, cut = ({}, 0) if encoder is None else (encoder.prompting(), len(encoder.cut_lengths))
+        return json.dumps({"prompting": prompting, "cut_rows": cut, "data": self._data_names()})
+
+    def _data_names(self) -> list[str]:
+        return source_names(self.train_dataset)
 
     def _hand_over(self, held_out: Any, keys: Keys, write: Callable[[str, Any], Path]) -> None:
         if not isinstance(held_out, dict):
@@ -302,7 +333,7 @@ class Trainer(TrainerEvents):
         if result["best_step"] is not None and progress.evaluating.strategy != "no":
             self.state.best_model_checkpoint = str(self.folder.checkpoint(result["best_step"]))
         saved = "adapter_config.json" if self.model.has_adapter else "burnish.json"
-        if (self.folder.path / saved).exists():  # from save_model, and now outdated
+        if ranks.on_leader("train", (self.folder.path / saved).exists):  # from save_model, and now outdated
             self.save_model()
         steps, loss = self.state.global_step, statistics.fmean(progress.losses or [math.nan])
         metrics = {
@@ -321,14 +352,6 @@ class Trainer(TrainerEvents):
     def _progress(self) -> Progress:
         return Progress(self)
 
-    def _held_out(self, dataset: Any) -> Any:
-        """`dataset` as rows to be scored, or a dict of such; for None, the trainer's own, if any."""
-        dataset = self.eval_dataset if dataset is None else dataset
-        return None if dataset is None else for_each_set(dataset, "eval_dataset", self._read_held_out)
-
-    def _read_held_out(self, dataset: Any, name: str) -> Any:
-        raise NotImplementedError
-
     def _settle_template(self) -> None:
         """Gives the tokenizer the chat template that is to be saved with the adapter."""
         raise NotImplementedError
@@ -338,7 +361,4 @@ class Trainer(TrainerEvents):
         raise NotImplementedError
 
     def _run(self, keys: Keys, progress: Progress) -> str:
-        raise NotImplementedError
-
-    def _score(self, rows: Any) -> dict[str, float]:
         raise NotImplementedError

@@ -1,11 +1,13 @@
 #include "native/call.h"
 
+#include <nanobind/stl/optional.h>
 #include <unistd.h>
 
 #include <atomic>
 #include <thread>
 
 #include "loop/training_result.h"
+#include "native/membership.h"
 
 namespace burnish::python {
 namespace {
@@ -14,6 +16,7 @@ namespace {
 constexpr double kQuietSeconds = 0.05;
 
 std::atomic<int> running_calls = 0;
+std::atomic<int> calls_in_python = 0;    // of those
 std::atomic<pid_t> calling_process = 0;  // a fork has none of its parent's calls
 std::atomic<std::thread::id> exiting_thread;
 
@@ -73,6 +76,18 @@ Call::Call(nb::handle listener) : listener_(listener) {
     tell("on_start", run.steps, run.steps_per_epoch, run.resumed_steps);
   };
   callbacks_.on_step = [this](const StepReport& report) { tell("on_step", dump_json(metrics_line(report))); };
+  callbacks_.wants_step = [this] {
+    const bool wants = !failure_ && tell("wants_step");
+    if (failure_) throw Cancelled();  // the other ranks may not know of it, so it is no answer
+    return wants;
+  };
+  if (nb::getattr(listener, "judges_steps", nb::none()).is(nb::bool_(true))) {
+    callbacks_.merit_of = [this](int64_t step) {
+      std::optional<double> merit;
+      in_python([&] { merit = nb::cast<std::optional<double>>(listener_.attr("merit_of")(step)); });
+      return merit;
+    };
+  }
   callbacks_.wants_score = [this](int64_t step) { return tell("wants_score", step); };
   callbacks_.wants_checkpoint = [this](int64_t step) { return tell("wants_checkpoint", step); };
   callbacks_.on_checkpoint = [this](int64_t step) { tell("on_checkpoint", step); };
@@ -80,6 +95,7 @@ Call::Call(nb::handle listener) : listener_(listener) {
 }
 
 bool Call::is_cancelled() {
+  note_progress();
   if (failure_ || is_stopping_ || must_exit()) return true;
   if (!has_news_ && since_asked_.seconds() < kQuietSeconds) return false;
   is_stopping_ = tell("wants_stop");  // running any Python lets it handle signals
@@ -91,14 +107,19 @@ bool Call::is_cancelled() {
 bool Call::in_python(const std::function<void()>& body) {
   const nb::gil_scoped_acquire gil;
   has_news_ = true;
+  std::exception_ptr raised;
+  ++calls_in_python;
   try {
     body();
-    return true;
   } catch (const std::exception&) {
-    if (!failure_) failure_ = std::current_exception();
-    return false;
+    raised = std::current_exception();
   }
+  --calls_in_python;
+  if (!failure_) failure_ = raised;
+  return !raised;
 }
+
+bool Call::is_in_python() { return calls_in_python >= running_calls; }
 
 void Call::run(const std::function<void()>& work) {
   exit_thread_if_due();

@@ -30,6 +30,8 @@ class Call {
   // Returns false if `body` raised.
   bool in_python(const std::function<void()>& body);
 
+  // Whether every call has returned, or is waiting for Python. Any thread may ask.
+  static bool is_in_python();
   // At exit. Python would end a daemon thread in the middle of C++, so its job is stopped and waited for.
   static void stop_all();
 

@@ -1,10 +1,13 @@
 // What Python runs on a model: training, scoring and generating.
 
+#include <nanobind/ndarray.h>
+
 #include <deque>
 
 #include "answering/answer_prompts.h"
 #include "answering/generation_plan.h"
 #include "answering/problem_answers.h"
+#include "answering/row_logits.h"
 #include "commands/evaluate.h"
 #include "commands/training/distill.h"
 #include "commands/training/grpo.h"
@@ -22,13 +25,14 @@ Json train(LoadedModel& model, TrainingJob& job, const Settings& settings, const
   defer_to_adapter(settings, model, job.options, call.callbacks().log);
   const Json notes = parse_json(making, "the making of the rows");
   job.options.prompting = notes.at("prompting");
+  job.options.data_names = notes.at("data").get<std::vector<std::string>>();
   job.options.rows_cut_before = notes.at("cut_rows");
   return run_training(model, job, call.callbacks()).to_json();
 }
 
 std::string train_on_rows(SharedModel& self, const std::string& command, const std::string& keys,
                           const std::string& making, nb::handle listener) {
-  return self.ask(kChanges, listener, [&](LoadedModel& model, Call& call) {
+  return self.ask_all_ranks(kChanges, listener, [&](LoadedModel& model, Call& call) {
     const Settings settings = settings_from(command, keys);
     return train(model, *find_command(command).read_job(settings, model.options(), call.callbacks().log),
                  settings, making, call);
@@ -37,7 +41,7 @@ std::string train_on_rows(SharedModel& self, const std::string& command, const s
 
 std::string train_on_teacher(SharedModel& self, SharedModel& teacher, const std::string& keys,
                              const std::string& making, nb::handle listener) {
-  return self.ask(kChanges, listener, [&](LoadedModel& model, Call& call) {
+  return self.ask_all_ranks(kChanges, listener, [&](LoadedModel& model, Call& call) {
     const Settings settings = settings_from("distill", keys);
     DistillJob job(settings, model.options(), call.callbacks().log);
     Json result;
@@ -90,7 +94,7 @@ Reward listening_reward(const Json& entry, size_t index, Call& call, nb::handle 
 
 std::string train_on_rewards(SharedModel& self, const std::string& keys, const std::string& making,
                              const std::string& rewards, nb::handle listener) {
-  return self.ask(kChanges, listener, [&](LoadedModel& model, Call& call) {
+  return self.ask_all_ranks(kChanges, listener, [&](LoadedModel& model, Call& call) {
     const Settings settings = settings_from("grpo", keys);
     GrpoJob job(settings, model.options(), call.callbacks().log);
     std::vector<Reward>& own = job.grpo.rewards = {};
@@ -115,10 +119,11 @@ std::string attempt_rows(SharedModel& self, const std::string& rows, const std::
     std::deque<Problem> problems;
     int64_t longest = 0;
     for (const Json& row : parse_json(rows, "the rows")) {
-      const Problem& problem = problems.emplace_back(Problem{.row = std::ssize(problems),
-                                                             .prompt = row.at("input_ids").get<std::vector<TokenId>>(),
-                                                             .tools = row.at("tools"),
-                                                             .variables = row.at("chat_template_kwargs")});
+      const Problem& problem =
+          problems.emplace_back(Problem{.row = row.at("index"),
+                                        .prompt = row.at("input_ids").get<std::vector<TokenId>>(),
+                                        .tools = row.at("tools"),
+                                        .variables = row.at("chat_template_kwargs")});
       if (const auto refusal = rules.refusal(std::ssize(problem.prompt)))
         throw InputError("eval_dataset[{}]: {}", problem.row, *refusal);
       longest = std::max(longest, std::ssize(problem.prompt));
@@ -144,7 +149,7 @@ std::string attempt_rows(SharedModel& self, const std::string& rows, const std::
 
 std::string evaluate_loss(SharedModel& self, const std::string& keys, bool with_adapter,
                           bool is_own_reference, SharedModel* teacher, nb::handle listener) {
-  return self.ask(kReads, listener, [&](LoadedModel& model, Call& call) {
+  return self.ask_all_ranks(kReads, listener, [&](LoadedModel& model, Call& call) {
     EvaluateOptions options =
         read_evaluate_options(settings_from("evaluate", keys), model.options(), call.callbacks().log);
     options.is_own_reference = is_own_reference;
@@ -161,8 +166,9 @@ std::string evaluate_loss(SharedModel& self, const std::string& keys, bool with_
 }
 
 std::string generate_answers(SharedModel& self, const std::vector<std::vector<TokenId>>& prompts,
-                             const std::string& keys, const std::vector<std::string>& stop_strings,
-                             bool with_adapter, nb::handle listener) {
+                             int64_t first, const std::string& keys,
+                             const std::vector<std::string>& stop_strings, bool with_adapter,
+                             nb::handle listener) {
   const bool hears_tokens = nb::hasattr(listener, "on_token");
   return self.ask(kReads, listener, [&](LoadedModel& model, Call& call) {
     const Settings settings = settings_from("generate", keys);
@@ -178,9 +184,27 @@ std::string generate_answers(SharedModel& self, const std::vector<std::vector<To
     std::optional<AdapterOff> base;
     if (!with_adapter) base.emplace(model);
     Json answers = Json::array();
-    for (const Answer& answer : answer_prompts(model, std::vector<Prompt>(prompts.begin(), prompts.end()), options, on_token, call.callbacks()))
+    for (const Answer& answer : answer_prompts(model, std::vector<Prompt>(prompts.begin(), prompts.end()),
+                                               options, on_token, call.callbacks(), first))
       answers.push_back(answer.to_json());
     return answers;
+  });
+}
+
+// Each row is its ids, and how many of its last positions are wanted.
+void fill_logits(SharedModel& self, const std::vector<std::pair<std::vector<TokenId>, int64_t>>& given,
+                 const nb::ndarray<float, nb::ndim<2>, nb::c_contig, nb::device::cpu>& logits,
+                 bool with_adapter, nb::handle listener) {
+  self.use(kReads, listener, [&](LoadedModel& model, Call& call) {
+    std::vector<LogitsRow> rows;
+    size_t count = 0;
+    for (const auto& [ids, wanted] : given)
+      count += rows.emplace_back(LogitsRow{ids, std::clamp<int64_t>(wanted, 0, std::ssize(ids))}).wanted;
+    if (logits.size() != count * model.spec().vocabulary)
+      throw InputError("the model's vocabulary changed during the call. Call it again");
+    std::optional<AdapterOff> base;
+    if (!with_adapter) base.emplace(model);
+    compute_logits(model, rows, {logits.data(), logits.size()}, call.callbacks());
   });
 }
 
@@ -192,7 +216,8 @@ void bind_jobs(nb::class_<SharedModel>& model) {
       .def("distill", train_on_teacher)
       .def("attempt", attempt_rows)
       .def("evaluate", evaluate_loss, nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg())
-      .def("generate", generate_answers);
+      .def("generate", generate_answers)
+      .def("logits", fill_logits);
 }
 
 }  // namespace burnish::python

@@ -93,9 +93,14 @@ std::string add_adapter(SharedModel& self, const std::string& keys, nb::handle l
 
 void bind_model(nb::module_& module) {
   nb::class_<SharedModel> bound(module, "Model");
-  bound.def(nb::init<const std::string&, nb::handle>())
+  bound.def(nb::init<const std::string&, bool, nb::handle>())
       .def("load",
-           [](SharedModel& self, nb::handle listener) { return change(self, listener, load_if_it_fits); })
+           [](SharedModel& self, nb::handle listener) {
+             return self.ask_all_ranks(kChanges, listener, [](LoadedModel& model, Call& /*call*/) {
+               load_if_it_fits(model);
+               return describe_model(model);
+             });
+           })
       .def("add_adapter", add_adapter)
       .def("adopt_adapter",
            [](SharedModel& self, const fs::path& folder, nb::handle listener) {
@@ -133,6 +138,7 @@ void bind_model(nb::module_& module) {
                if (!model.adapter_spec()) throw InputError("the model has no adapter to save");
                model.load();
                model.write_adapter(folder);
+               model.write_adapter_card(folder);
              });
            })
       .def("holding", &SharedModel::holding)

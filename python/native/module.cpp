@@ -9,8 +9,10 @@
 #include "base/machine.h"
 #include "commands/export.h"
 #include "native/bindings.h"
+#include "native/membership.h"
 #include "rewards/gsm8k.h"
 #include "rewards/reward.h"
+#include "runs/model_card.h"
 
 namespace burnish::python {
 namespace {
@@ -31,6 +33,8 @@ void raise_in_python(const std::exception_ptr& thrown, void* /*payload*/) {
     std::rethrow_exception(thrown);
   } catch (const Cancelled& error) {
     raise("cancelled", error);
+  } catch (const JobEnded& error) {
+    raise("ended", error);
   } catch (const InputError& error) {
     raise("input", error);
   } catch (const ResourceError& error) {
@@ -148,6 +152,7 @@ NB_MODULE(_native, module) {
   module.def("spell_keys_as", spell_keys_as);
   module.def("stop_all", Call::stop_all);
   module.def("gpus", describe_gpus);
+  module.def("available_memory", [] { return available_memory(); });
   module.def("resident_memory", resident_memory);
   module.def("peak_resident_memory", peak_resident_memory);
   module.def("forget_peak_memory", forget_peak_memory);
@@ -155,6 +160,10 @@ NB_MODULE(_native, module) {
   module.def("fetch", fetch_files);
   module.def("has_weights", repository_has_weights);
   module.def("export", export_model);
+  module.def("is_unedited_card", [](const nb::bytes& text) {
+    return is_unedited_card({text.c_str(), text.size()});
+  });
+  bind_ranks(module);
   bind_model(module);
   bind_text(module);
   bind_rows(module);

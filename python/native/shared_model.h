@@ -4,6 +4,7 @@
 
 #include "base/machine.h"
 #include "native/bindings.h"
+#include "native/membership.h"
 #include "native/turns.h"
 
 namespace burnish::python {
@@ -12,9 +13,11 @@ namespace burnish::python {
 class SharedModel {
  public:
   using Use = Turns::Use;
+  enum class Company : uint8_t { kAlone, kAllRanks };
   using Work = std::function<void(LoadedModel&, Call&)>;
 
-  SharedModel(const std::string& keys, nb::handle listener) {
+  // With `on_all_ranks`, each of them makes it, and they train it together.
+  SharedModel(const std::string& keys, bool on_all_ranks, nb::handle listener) {
     const JobCallbacks relay{
         .log = Log([this](LogLevel level, std::string_view text) { now().log.pass_on(level, text); }),
         .on_download = [this](const DownloadProgress& progress) { now().on_download(progress); },
@@ -22,8 +25,9 @@ class SharedModel {
         .cancelled = [this] { return now().cancelled(); }};
     Call call(listener);
     run(Use::kChanges, call, [&] {
-      model_ =
-          std::make_unique<LoadedModel>(model_options_from(settings_from("sft", keys), relay.log), relay);
+      ModelOptions options = model_options_from(settings_from("sft", keys), relay.log);
+      if (on_all_ranks) options.cluster = {.world = joined_world(), .config = Json::object()};
+      model_ = std::make_unique<LoadedModel>(std::move(options), relay);
     });
   }
 
@@ -37,9 +41,12 @@ class SharedModel {
   SharedModel(const SharedModel&) = delete;
   SharedModel& operator=(const SharedModel&) = delete;
 
-  void use(Use kind, nb::handle listener, const Work& work) {
+  void use(Use kind, nb::handle listener, const Work& work, Company company = Company::kAlone) {
     Call call(listener);
-    run(kind, call, [&] { work(*model_, call); });
+    run(kind, call, [&] {
+      const Keeping keeping{*model_, model_->work_alone(company == Company::kAlone)};
+      work(*model_, call);
+    });
   }
 
   // Within a call on another model.
@@ -61,13 +68,26 @@ class SharedModel {
   }
 
   // For work whose result is JSON.
-  std::string ask(Use kind, nb::handle listener, const std::function<Json(LoadedModel&, Call&)>& work) {
+  using Question = std::function<Json(LoadedModel&, Call&)>;
+  std::string ask(Use kind, nb::handle listener, const Question& work, Company company = Company::kAlone) {
     Json result;
-    use(kind, listener, [&](LoadedModel& model, Call& call) { result = work(model, call); });
+    use(
+        kind, listener, [&](LoadedModel& model, Call& call) { result = work(model, call); }, company);
     return dump_json(result);
+  }
+  std::string ask_all_ranks(Use kind, nb::handle listener, const Question& work) {
+    return ask(kind, listener, work, Company::kAllRanks);
   }
 
  private:
+  // A callback's own call must leave the model as the job had it.
+  struct Keeping {
+    ~Keeping() { model.work_alone(was_alone); }
+
+    LoadedModel& model;
+    bool was_alone;
+  };
+
   const JobCallbacks& now() { return turns_.callbacks(); }
 
   void run(Use kind, Call& call, const std::function<void()>& work) {

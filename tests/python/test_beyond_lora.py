@@ -63,6 +63,17 @@ def test_new_tokens_are_trained_in_their_rows_or_with_the_tables(models, targets
     assert loss_of(load("adapter")[0]) == pytest.approx(loss_of(model), rel=1e-5)
 
 
+@pytest.mark.parametrize("chosen", [[], [5]])
+def test_rows_that_are_named_are_the_only_ones_trained(models, chosen):
+    model, tokenizer = load(models["llama"])
+    add_new_tokens(model, tokenizer, ["<mark>"])
+    model = FastLanguageModel.get_peft_model(model, r=2, trainable_token_indices=chosen)
+    with pytest.warns(BurnishWarning, match="never trained on <mark>"):
+        sft(model, ROWS).train()
+    config = json.loads(Path("run/adapter/adapter_config.json").read_text())
+    assert config.get("trainable_token_indices") == (chosen or None)
+
+
 def test_a_second_adapter_starts_from_the_merged_model_and_finds_it_again(models):
     model = get_peft_model(load(models["llama"], load_in_4bit=True)[0], LoraConfig(r=2))
     sft(model, ROWS, max_steps=5).train()

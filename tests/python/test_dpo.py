@@ -1,4 +1,5 @@
 import math
+from pathlib import Path
 
 import pytest
 from burnish import (
@@ -34,6 +35,20 @@ def test_the_reference_is_the_model_as_training_finds_it(model):
     assert command("evaluate", "run=run")["loss"] == pytest.approx(during)
 
 
+def test_a_prompt_is_taken_as_it_is_beside_the_columns_that_it_was_made_from(model):
+    pairs = [pair | {"prompt": f"Solve: {pair['prompt']} Answer:"} for pair in PAIRS]
+    with_parts = [
+        own | {"instruction": "Solve", "input": pair["prompt"]}
+        for own, pair in zip(pairs, PAIRS, strict=True)
+    ]
+    for name, rows in (("plain", pairs), ("parts", with_parts)):
+        ORPOTrainer(model, ORPOConfig(name, **USUAL), train_dataset=rows).train()
+    assert (
+        Path("parts/rows/train_dataset.jsonl").read_text()
+        == Path("plain/rows/train_dataset.jsonl").read_text()
+    )
+
+
 def test_unsloths_notebook_runs_on_whole_conversations(model, tokenizer):
     PatchDPOTrainer()
     rows = [
@@ -65,7 +80,7 @@ def test_orpo_needs_no_reference(model):
     ("arguments", "error", "message"),
     [
         ({"loss_type": "bco_pair"}, UnsupportedError, "bco_pair"),
-        ({"loss_type": ["sigmoid", "ipo"]}, UnsupportedError, "Give one loss"),
+        ({"loss_type": ["sigmoid", "ipo"]}, UnsupportedError, "cannot be mixed"),
         ({"loss_type": ["sigmoid", "sft"], "loss_weights": [0.5, 1]}, UnsupportedError, "the weight 1"),
         ({"beta": 0}, InputError, "beta"),
         ({"rows": [{"prompt": "a", "chosen": "b"}]}, InputError, r"train_dataset\[0\].*no rejected"),

@@ -109,7 +109,7 @@ def test_fast_generate_takes_the_adapter_that_it_is_asked_for(model):
         ([[1]], {"max_new_tokens": 0}, "max_new_tokens is 0"),
         ([[1]], {"do_sample": True, "top_p": 2}, "top_p is 2 .from generate's top_p"),
         ([[1]], {"do_sample": True, "temperature": float("nan")}, "generate's temperature"),
-        ([[1]], {"num_beams": 4}, "lacks num_beams=4"),
+        ([[1]], {"num_beams": 4}, "num_beams=4 is not supported. There is no beam search"),
     ],
 )
 def test_bad_input_is_named(model, inputs, options, message):

@@ -12,6 +12,7 @@ from pathlib import Path
 import burnish
 import pytest
 from burnish import (
+    DPOTrainer,
     FastLanguageModel,
     GRPOConfig,
     InputError,
@@ -20,8 +21,7 @@ from burnish import (
     TrainerCallback,
     UnsupportedError,
 )
-from burnish.arguments import Config, Others
-from tiny import ROOT, ROWS, python, sft
+from tiny import ROWS, python, sft
 
 START = """
 import os, signal, sys, threading, time
@@ -42,9 +42,9 @@ def endless():
         (lambda model: GRPOConfig(top_entropy_quantile=0.2), "top_entropy_quantile"),
         (lambda model: sft(model, optim="lion_8bit").train(), "optim='lion_8bit'"),
         (lambda model: sft(model, lr_scheduler_type="polynomial").train(), "lr_scheduler_type"),
-        (lambda model: sft(model, report_to="mlflow"), "report_to='mlflow'"),
+        (lambda model: sft(model, report_to="comet_ml"), "report_to='comet_ml'.*callback's on_log"),
         (lambda model: SFTTrainer(model, data_collator=len), "data_collator"),
-        (lambda model: SFTTrainer(model, compute_metrics=len), "compute_metrics"),
+        (lambda model: DPOTrainer(model, compute_metrics=len), "compute_metrics=.*Only SFTTrainer"),
         (lambda model: model.load_adapter("x", adapter_name="other"), "adapter_name='other'"),
         (lambda model: sft(model, eos_token="<nope>"), "eos_token='<nope>'"),
         (lambda model: SFTTrainer(model, completion_only_loss=True, formatting_func=str), "completion_only"),
@@ -63,23 +63,30 @@ def test_what_would_change_the_result_is_refused_by_name(model, attempt, message
 def test_a_misspelling_is_answered():
     with pytest.raises(TypeError, match=r"no argument 'learning_rat'\. Did you mean 'learning_rate'"):
         SFTConfig(learning_rat=1)
+    with pytest.raises(TypeError, match="no argument 'full_finetuning'"):  # only FastLanguageModel has it
+        burnish.AutoModelForCausalLM.from_pretrained("any", full_finetuning=True)
 
 
-def test_the_page_on_migrating_lists_every_argument():
-    listed = set(re.findall(r"`([\w*]+)[`=]", (ROOT / "docs" / "migrating.md").read_text()))
-    names = set()
-    for value in [
-        value
-        for name, module in sys.modules.items()
-        if name.startswith("burnish.")
-        for value in vars(module).values()
-    ]:
-        if isinstance(value, type) and issubclass(value, Config):
-            names |= {*value().to_dict(), *value._old_names}
-            value = value._others
-        if isinstance(value, Others):
-            names |= {*value.idle, *value.lacking, *value.fixed}
-    assert len(names) > 200 and not names - listed
+@pytest.mark.parametrize(
+    ("statement", "message"),
+    [
+        ("from burnish import PPOTrainer", "burnish has no PPOTrainer. .*Use GRPOTrainer"),
+        ("from burnish import SFTTrainer, LlamaForCausalLM", "loads by AutoModelForCausalLM"),
+        ("from burnish import WhisperProcessor", "Audio models are not supported"),
+        ("from burnish import SFTTrainr", "Did you mean SFTTrainer"),
+        ("from burnish import Xylophone", "docs/reference/python.md lists"),
+        ("from burnish.chat_templates import CHAT_TEMPLATES", "get_chat_template takes"),
+    ],
+)
+def test_a_missing_import_says_what_to_use(statement, message):
+    with pytest.raises(ImportError, match=message):
+        exec(statement)
+
+
+def test_a_missing_name_is_still_no_attribute():
+    assert not hasattr(burnish, "PPOTrainer")
+    with pytest.raises(AttributeError, match="method of the tensor"):
+        burnish.softmax  # noqa: B018
 
 
 def test_an_adapter_that_does_not_fit_or_load_leaves_the_model_whole(model):

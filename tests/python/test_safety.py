@@ -43,6 +43,9 @@ def hub(monkeypatch):
         def create_branch(self, name, branch, exist_ok):
             calls["branch"] = branch
 
+        def file_exists(self, *place, revision):
+            return False
+
         def upload_folder(self, repo_id, folder_path, **details):
             calls["upload"] = details
 

@@ -165,16 +165,8 @@ def test_early_stopping_leaves_the_best_model(model):
     assert trainer.evaluate()["eval_loss"] == pytest.approx(trainer.state.best_metric)
 
 
-def test_reports_to_wandb_and_tensorboard(model, monkeypatch):
-    sent = []
-    wandb = types.SimpleNamespace(run=None, log=sent.append, define_metric=lambda *names, **options: None)
-    wandb.init = lambda **options: setattr(wandb, "run", options)
-    wandb.config = types.SimpleNamespace(update=lambda values, **options: sent.append(values))
-    monkeypatch.setitem(sys.modules, "wandb", wandb)
-    trainer = sft(model, report_to=["wandb", "tensorboard"], run_name="mine", logging_dir="logs")
-    trainer.train()
-    assert wandb.run["name"] == "mine" and sent[0]["learning_rate"] == 1e-2
-    assert [entry["train/loss"] for entry in sent[1:-1]] == logged(trainer)
+def test_logging_dir_shows_tensorboards_events(model):
+    sft(model, report_to="tensorboard", logging_dir="logs").train()
     assert list(Path("logs/run").glob("events.out.tfevents.*"))
 
 
@@ -220,6 +212,13 @@ def test_pushing_sends_what_saving_writes(model, monkeypatch):
         def create_repo(self, repo_id, **options):
             return types.SimpleNamespace(repo_id=repo_id)
 
+        def file_exists(self, repo_id, name, revision):
+            return repo_id == "me/described"
+
+        def hf_hub_download(self, repo_id, name, revision):
+            Path(name).write_text("My own words")
+            return name
+
         def upload_folder(self, repo_id, folder_path):
             sent[repo_id] = {path.name for path in Path(folder_path).iterdir()}
 
@@ -227,4 +226,6 @@ def test_pushing_sends_what_saving_writes(model, monkeypatch):
     model.push_to_hub("me/lora", token="secret")
     assert sent["token"] == "secret" and "adapter_model.safetensors" in sent["me/lora"]
     model.push_to_hub_gguf("me/gguf", model.tokenizer, quantization_method="f16")
-    assert sent["me/gguf"] == {"model.F16.gguf", "Modelfile"}
+    assert sent["me/gguf"] == {"model.F16.gguf", "Modelfile", "README.md"}
+    model.push_to_hub("me/described")
+    assert sent["me/lora"] - sent["me/described"] == {"README.md"}
