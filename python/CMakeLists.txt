@@ -6,8 +6,8 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
 find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(_native NB_SUPPRESS_WARNINGS
-  native/call.cpp native/jobs.cpp native/membership.cpp native/model.cpp native/module.cpp native/rows.cpp
-  native/text.cpp native/turns.cpp)
+  native/call.cpp native/images.cpp native/jobs.cpp native/membership.cpp native/model.cpp native/module.cpp
+  native/rows.cpp native/text.cpp native/turns.cpp)
 target_include_directories(_native PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(_native PRIVATE burnish_commands burnish_cluster)
 target_link_options(_native PRIVATE LINKER:--exclude-libs,ALL)  # PyTorch may have loaded another CUDA runtime

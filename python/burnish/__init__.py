@@ -60,13 +60,24 @@ from .streamers import TextIteratorStreamer, TextStreamer
 from .tensors import BatchEncoding, Tensor
 from .tokenizer import AutoTokenizer, Tokenizer
 from .trackers import MLflowCallback, WandbCallback
+from .vision import (
+    AutoModelForImageTextToText,
+    AutoModelForVision2Seq,
+    AutoProcessor,
+    FastVisionModel,
+    Processor,
+    UnslothVisionDataCollator,
+)
 from .written_code import check_python_modules, create_locked_down_function, execute_with_time_limit
 
 __version__ = _native.VERSION
 __all__ = [
     "AutoConfig",
     "AutoModelForCausalLM",
+    "AutoModelForImageTextToText",
+    "AutoModelForVision2Seq",
     "AutoPeftModelForCausalLM",
+    "AutoProcessor",
     "AutoTokenizer",
     "BatchEncoding",
     "BitsAndBytesConfig",
@@ -82,6 +93,7 @@ __all__ = [
     "EvalPrediction",
     "FastLanguageModel",
     "FastModel",
+    "FastVisionModel",
     "GRPOConfig",
     "GRPOTrainer",
     "GenerationConfig",
@@ -96,6 +108,7 @@ __all__ = [
     "PatchDPOTrainer",
     "PatchFastRL",
     "PeftModel",
+    "Processor",
     "ResourceError",
     "RunError",
     "SFTConfig",
@@ -115,6 +128,7 @@ __all__ = [
     "TrainingArguments",
     "UnslothTrainer",
     "UnslothTrainingArguments",
+    "UnslothVisionDataCollator",
     "UnsupportedError",
     "WandbCallback",
     "add_new_tokens",

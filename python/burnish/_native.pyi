@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from .listener import Listener
 
 _Result = TypeVar("_Result")
+_Prompt = tuple[list[int], list[str]]  # its ids, and the files of its images
 
 VERSION: str
 GSM8K_INSTRUCTION: str
@@ -46,7 +47,7 @@ class Model:
     ) -> str: ...
     def generate(
         self,
-        prompts: Sequence[Sequence[int]],
+        prompts: Sequence[_Prompt],
         first: int,
         keys: str,
         stop_strings: Sequence[str],
@@ -54,10 +55,11 @@ class Model:
         listener: Listener,
         /,
     ) -> str: ...
-    # Each row is its ids, and how many of its last positions are to fill a row of `logits` each.
+    # Each row is a prompt, and how many of its last positions are to fill a row of `logits` each.
     def logits(
         self,
-        rows: Sequence[tuple[list[int], int]],
+        rows: Sequence[tuple[_Prompt, int]],
+        max_image_tokens: int | None,
         logits: NDArray[np.float32],
         with_adapter: bool,
         listener: Listener,
@@ -78,6 +80,16 @@ class Text:
     def find(self, token: str, /) -> int | None: ...
     def token(self, id: int, /) -> str: ...
     def is_special(self, id: int, /) -> bool: ...
+
+class Images:
+    are_taken: bool
+    # Without that, the rest raise an InputError that says why.
+    placeholder: str
+    marker: str  # what a chat template writes for an image, which `text_of` replaces
+    part: str  # that with all that the template puts around it
+    def __init__(self, model_folder: Path, text: Text, /) -> None: ...
+    def text_of(self, file: str, max_image_tokens: int | None, /) -> str: ...
+    def save(self, folder: Path, max_image_tokens: int | None, /) -> None: ...
 
 class StreamDecoder:
     def __init__(self, text: Text, skip_special_tokens: bool, /) -> None: ...
@@ -107,16 +119,17 @@ class RowEncoder:
         self,
         text: Text | None,
         chat_template: ChatTemplate | None,
+        images: Images | None,
         has_template: bool,
         keys: str,
         use: RowUse,
         /,
     ) -> None: ...
-    # Each example's ids, labels and whether it is marked as bad; the keys of the row's prompts; the length
-    # of the longest example that was cut, or 0; and remarks on the row.
+    # Each example's ids, labels, whether it is marked as bad, and images; the keys of the row's prompts; the
+    # length of the longest example that was cut, or 0; and remarks on the row.
     def encode(
         self, row: str, where: str, as_prompt: bool, /
-    ) -> tuple[list[tuple[list[int], list[int], bool]], list[int], int, list[str]]: ...
+    ) -> tuple[list[tuple[list[int], list[int], bool, list[str]]], list[int], int, list[str]]: ...
     def prompting(self) -> str: ...
     # None unless a row went through it.
     def template_as_trained(self) -> ChatTemplate | None: ...

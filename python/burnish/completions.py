@@ -1,7 +1,7 @@
 """`fast_generate` as in vLLM: texts in, and texts out."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -9,6 +9,7 @@ from .arguments import Config, Others, require_ours, whole_number
 from .devices import next_seed
 from .errors import InputError
 from .generation import answer_prompts, output_keys, sampling_keys
+from .images import PixelValues
 from .keys import Keys
 from .listener import Listener
 from .model_state import ModelState
@@ -96,15 +97,22 @@ class RequestOutput:
 
 
 def complete(
-    model: ModelState, texts: str | Sequence[str], params: SamplingParams, with_adapter: bool
+    model: ModelState, texts: Any, params: SamplingParams, with_adapter: bool
 ) -> list[RequestOutput]:
     owner = "SamplingParams"
     require_ours("fast_generate", "sampling_params", params, SamplingParams)
     tokenizer = model.tokenizer
     if tokenizer is None:
         raise InputError("fast_generate takes text, and the model has no tokenizer. Use generate")
-    texts = as_many(texts)
-    prompts = [tokenizer.ids_with_one_bos(text) for text in texts]
+    requests = [texts] if isinstance(texts, Mapping) else as_many(texts)
+    texts = [one.get("prompt") if isinstance(one, Mapping) else one for one in requests]
+    images = [
+        (one.get("multi_modal_data") or {}).get("image") for one in requests if isinstance(one, Mapping)
+    ]
+    expanded, pixels = texts, PixelValues.of(None, len(texts))
+    if any(image is not None for image in images):
+        expanded, pixels = tokenizer.image_text().expand(texts, images)
+    prompts = [tokenizer.ids_with_one_bos(text) for text in expanded]
     count = whole_number(owner, "n", params.n)
     ends = (
         []
@@ -122,7 +130,13 @@ def complete(
     )
     answers = iter(
         answer_prompts(
-            model, [ids for ids in prompts for _ in range(count)], keys, params.stop, with_adapter, Listener()
+            model,
+            [ids for ids in prompts for _ in range(count)],
+            keys,
+            params.stop,
+            with_adapter,
+            Listener(),
+            pixels.repeated(count),
         )
     )
 

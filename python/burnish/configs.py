@@ -34,6 +34,7 @@ class TrainingArguments(Config):
     adam_beta2: float = 0.999
     adam_epsilon: float = 1e-8
     max_grad_norm: float | None = 1.0
+    neftune_noise_alpha: float | None = None
     router_aux_loss_coef: float | None = None  # by default the model's own, as in TRL
     fp16: bool = False  # only checked against the dtype that the model was loaded in
     bf16: bool | None = False  # likewise
@@ -82,7 +83,6 @@ class TrainingArguments(Config):
         "full_determinism use_cache do_train do_eval do_predict hub_* project trackio_* trust_remote_code "
         "pad_to_multiple_of unsloth_*",
         lacking={
-            "neftune_noise_alpha": "The embeddings get no noise. lora_dropout also regularizes",
             "dataloader_drop_last": (
                 "A last, smaller batch is always trained. To drop it, cut the rows to a multiple of the batch"
             ),

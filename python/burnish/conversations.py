@@ -1,12 +1,13 @@
 """Conversations, in the spellings that data sets use, and through a chat template."""
 
 import functools
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from . import _native
 from .arguments import refuse
 from .errors import InputError
+from .images import is_image_part
 from .keys import to_json
 
 
@@ -42,13 +43,25 @@ def standard_messages(conversation: Any, aliases: Mapping[str, str] | None = Non
     return messages
 
 
-def _text_of(content: Any) -> str:
+def _text_of(content: Any, text_of_image: Callable[[], str]) -> str:
     if isinstance(content, str):
         return content
     for part in content:
-        if not isinstance(part, Mapping) or part.get("type") != "text":
-            refuse("a message", "content", part, "A message takes only text. Leave the other parts out")
-    return "".join(part["text"] for part in content)
+        if not is_image_part(part) and (not isinstance(part, Mapping) or part.get("type") != "text"):
+            refuse("a message", "content", part, "A message takes text and images. Leave the other parts out")
+    return "".join(text_of_image() if is_image_part(part) else part["text"] for part in content)
+
+
+def _bare_parts(content: Any) -> Any:
+    """A template needs no pixels, and a table gives every part the fields that any has."""
+    if isinstance(content, str):
+        return content
+    return [
+        {"type": "image"}
+        if is_image_part(part)
+        else {key: own for key, own in part.items() if own is not None}
+        for part in content
+    ]
 
 
 @functools.lru_cache(maxsize=4)
@@ -56,18 +69,23 @@ def _template(source: str) -> _native.Template:
     return _native.Template(source, "the chat template")
 
 
-def render_conversation(source: str, conversation: Any, variables: Mapping[str, Any]) -> str:
+def render_conversation(
+    source: str, conversation: Any, variables: Mapping[str, Any], text_of_image: Callable[[], str]
+) -> str:
     messages = standard_messages(conversation)
     reads_parts = any(spelling in source for spelling in ("'text'", '"text"', ".text"))
     for message in messages:
         if isinstance(message.get("content"), Iterable) and not isinstance(message["content"], Mapping):
-            text = _text_of(message["content"])
-            message["content"] = message["content"] if reads_parts else text
+            text = _text_of(message["content"], text_of_image)
+            keeps_parts = reads_parts and (
+                "image" in source or not any(map(is_image_part, message["content"]))
+            )
+            message["content"] = _bare_parts(message["content"]) if keeps_parts else text
     known = {"documents": None, "add_generation_prompt": False, **variables, "messages": messages}
     text = _template(source).render(to_json(known, "the conversation"))
     if not variables.get("continue_final_message"):
         return text
-    last = _text_of(messages[-1].get("content", ""))
+    last = _text_of(messages[-1].get("content", ""), text_of_image)
     if variables.get("add_generation_prompt") or not last.strip() or last.strip() not in text:
         raise InputError(
             "continue_final_message needs a last message that the template shows, and no generation prompt"

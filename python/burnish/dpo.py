@@ -10,6 +10,7 @@ from .configs import DPOConfig, ORPOConfig
 from .encoding import Encoded
 from .errors import InputError
 from .examples import IGNORED
+from .images import images_column
 from .keys import Keys
 from .model import Model
 from .preferences import Line, PreferenceTrainer, refuse_reference
@@ -32,7 +33,7 @@ def _as_ids(chosen: Encoded, rejected: Encoded) -> Line:
         "chosen_ids": chosen.ids[length:],
         "rejected_ids": rejected.ids[length:],
         "prompt_keys": chosen.prompt_keys,
-    }
+    } | images_column(chosen.images)
 
 
 class _PairTrainer(PreferenceTrainer):

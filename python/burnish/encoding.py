@@ -9,6 +9,7 @@ from typing import NamedTuple
 from . import _native
 from .arguments import whole_number
 from .errors import InputError, warn
+from .images import name_of, with_files
 from .keys import Keys, to_json
 from .rows import Row
 from .tokenizer import Tokenizer
@@ -30,11 +31,17 @@ def row_length(owner: str, max_length: object) -> int:
     return min(whole_number(owner, "max_length", max_length, 2), LONGEST_ROW)
 
 
+def bound_images(keys: Keys, tokenizer: Tokenizer | None) -> None:
+    if tokenizer is not None and tokenizer.max_image_tokens is not None:
+        keys.set("data.max_image_tokens", tokenizer.max_image_tokens, "max_image_tokens")
+
+
 class Encoded(NamedTuple):
     ids: list[int]
     labels: list[int]  # none, for a prompt
     prompt_keys: list[int]  # hashes of the row's prompts, by which the core tells held-out rows from trained
     is_bad: bool  # as a rejected answer is
+    images: list[str]  # by name
 
 
 def _readable(value: object) -> object:
@@ -63,8 +70,17 @@ class RowEncoder:
         self._tokenizer = tokenizer
         self._template = None if tokenizer is None else tokenizer.chat_template
         core, chat = (None, None) if tokenizer is None else tokenizer.as_it_is_now()
-        self._core = _native.RowEncoder(core, chat, self._template is not None, keys.json(), use)
+        images = None if tokenizer is None else tokenizer.image_text().core
+        self._takes_images = images is not None and images.are_taken
+        bound_images(keys, tokenizer)
+        self._core = _native.RowEncoder(core, chat, images, self._template is not None, keys.json(), use)
         self.cut_lengths: list[int] = []  # of the rows that were cut, before it
+
+    def _json(self, row: Row, where: str) -> str:
+        try:
+            return _row_to_json(with_files(row) if self._takes_images else row, where)
+        except InputError as error:
+            raise InputError(f"{where}: {str(error).removeprefix(f'{where}: ')}") from None
 
     def encode(self, rows: Iterable[Row], name: str, as_prompts: bool = False) -> Iterator[list[Encoded]]:
         """Each row's examples. It has several if its turns' prompts differ, and none if it is left out."""
@@ -72,7 +88,7 @@ class RowEncoder:
         for index, row in enumerate(rows):
             where = f"{name}[{index}]"
             try:
-                examples, keys, cut_from, own = self._core.encode(_row_to_json(row, where), where, as_prompts)
+                examples, keys, cut_from, own = self._core.encode(self._json(row, where), where, as_prompts)
             except InputError as error:
                 if error.key == "data.train_on":
                     error.args = (f"{where}: {_RESPONSES_NEED_TURNS}",)
@@ -82,7 +98,10 @@ class RowEncoder:
             remarks.update(own)
             if cut_from:
                 self.cut_lengths.append(cut_from)
-            yield [Encoded(ids, labels, keys, is_bad) for ids, labels, is_bad in examples]
+            yield [
+                Encoded(ids, labels, keys, is_bad, list(map(name_of, files)))
+                for ids, labels, is_bad, files in examples
+            ]
         for remark, count in remarks.items():
             warn(f"{name}: in {count:,} rows, {remark}")
 

@@ -46,6 +46,7 @@ class BurnishWarning(UserWarning):
 _ARGUMENTS = {
     "adapter=": "the adapter in ",
     "data.max_length": "max_length",
+    "data.max_image_tokens": "the processor's max_image_tokens",
     "generation.eos_tokens": "eos_token_id",
     "generation.max_generation_steps": "max_completion_length (max_new_tokens in generate)",
     "generation.max_prompt_length": "max_prompt_length",
@@ -64,6 +65,7 @@ _ARGUMENTS = {
     "model.quantization=nf4": "load_in_4bit=True",
     "model.quantization=none": "load_in_4bit=False",
     "model.trainable_token_indices": "trainable_token_indices",
+    "model.tune_vision": "finetune_vision_layers",
     "model.tuning=full": "full_finetuning=True",
     "model.use_dora": "use_dora",
     "optimizer.learning_rate": "learning_rate",

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .errors import InputError
+from .images import images_column
 from .rows import Row
 
 IGNORED = -100
@@ -18,23 +19,26 @@ class Example(NamedTuple):
     labels: NDArray[np.int32]  # not shifted
     row: int  # a row may have several examples
     prompt_keys: Sequence[int] = ()  # of the row as text; without them, the labels tell its prompt
+    images: Sequence[str] = ()  # by name
 
     def part(self, kept: slice) -> "Example":
-        return Example(self.ids[kept], self.labels[kept], self.row, self.prompt_keys)
+        return self._replace(ids=self.ids[kept], labels=self.labels[kept])
 
     def only_where(self, is_trained: Any) -> "Example":
-        return Example(self.ids, np.where(is_trained, self.labels, IGNORED).astype(np.int32), self.row)
+        return self._replace(
+            labels=np.where(is_trained, self.labels, IGNORED).astype(np.int32), prompt_keys=()
+        )
 
     def to_row(self) -> dict[str, list[int]]:
         return {"input_ids": self.ids.tolist(), "labels": self.labels.tolist()}
 
-    def to_line(self) -> dict[str, list[int]]:
+    def to_line(self) -> dict[str, Any]:
         """For the core to read."""
-        return self.to_row() | {"prompt_keys": list(self.prompt_keys)}
+        return self.to_row() | {"prompt_keys": list(self.prompt_keys)} | images_column(self.images)
 
 
 def joined(examples: Sequence[Example]) -> Example:
-    ids, labels, rows, keys = zip(*examples, strict=True)
+    ids, labels, rows, keys, _ = zip(*examples, strict=True)
     return Example(
         np.concatenate(ids), np.concatenate(labels), rows[0], [*dict.fromkeys(itertools.chain(*keys))]
     )

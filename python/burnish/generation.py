@@ -10,6 +10,7 @@ from .arguments import require_ours, whole_number
 from .devices import next_seed
 from .errors import InputError, warn
 from .generation_config import GenerationConfig
+from .images import PixelValues, located
 from .keys import Keys, to_json
 from .listener import Listener
 from .model_state import ModelState
@@ -62,11 +63,15 @@ def answer_prompts(
     stops: Any,
     with_adapter: bool,
     listener: Listener,
+    pixels: PixelValues,
 ) -> list[Any]:
     """Ranks share the prompts out, unless each has a listener that must hear every token."""
-    subject = (model.history, prompts, keys.values() | {"seed": None}, _stop_strings(stops), with_adapter)
+    keys.set("data.max_image_tokens", pixels.max_image_tokens, "max_image_tokens")
+    seen = list(zip(prompts, pixels.rows, strict=True))
+    subject = (model.history, seen, keys.values() | {"seed": None}, _stop_strings(stops), with_adapter)
 
-    def answer(first: int, own: Sequence[list[int]]) -> list[Any]:
+    def answer(first: int, given: Sequence[tuple[list[int], Sequence[str]]]) -> list[Any]:
+        own = [(ids, located(images)) for ids, images in given]
         with listener:
             stop_strings = _stop_strings(stops)
             return list(
@@ -77,8 +82,8 @@ def answer_prompts(
         keys.set("seed", ranks.leaders("generate", keys.values()["seed"]), "seed")
         if isinstance(listener, _TokenListener):
             with ranks.alone():
-                return answer(0, prompts)
-        return ranks.divided("generate", subject, prompts, answer)
+                return answer(0, seen)
+        return ranks.divided("generate", subject, seen, answer)
 
 
 class StoppingCriteria:
@@ -167,6 +172,7 @@ def generate(
     *,
     input_ids: Any = None,
     attention_mask: Any = None,
+    pixel_values: Any = None,
     streamer: Any = None,
     stopping_criteria: Sequence[Callable[..., Any]] | None = None,
     choices: Sequence[str] | None = None,
@@ -176,10 +182,9 @@ def generate(
 ) -> Any:
     inputs = input_ids if inputs is None else inputs
     if hasattr(inputs, "keys"):
-        inputs, attention_mask = (
-            inputs["input_ids"],
-            dict(inputs.items()).get("attention_mask", attention_mask),
-        )
+        named = dict(inputs.items())
+        inputs, attention_mask = named["input_ids"], named.get("attention_mask", attention_mask)
+        pixel_values = named.get("pixel_values", pixel_values)
     try:
         config = _settled(model, generation_config, changes)
         copies = whole_number("generate", "num_return_sequences", config.num_return_sequences)
@@ -187,6 +192,7 @@ def generate(
             [row for row in part for _ in range(copies)]
             for part in _rows_and_prompts(inputs, attention_mask, config)
         )
+        pixels = PixelValues.of(pixel_values, len(rows) // copies).repeated(copies)
         stop_tokens = as_many(config.eos_token_id)
         keys = Keys(
             "generate",
@@ -203,7 +209,9 @@ def generate(
             streamer.put(Tensor.of(rows))
         listens = streamer is not None or stopping_criteria
         listener = _TokenListener(rows, streamer, stopping_criteria or []) if listens else Listener()
-        answers = answer_prompts(model, prompts, keys, config.stop_strings, model.uses_adapter, listener)
+        answers = answer_prompts(
+            model, prompts, keys, config.stop_strings, model.uses_adapter, listener, pixels
+        )
     finally:
         if streamer is not None:
             streamer.end()  # or a thread that reads it would wait for ever

@@ -67,7 +67,6 @@ class GenerationConfig(Config):
             "forced_bos_token_id forced_eos_token_id": (
                 "No token can be forced. Add it to the prompt, or to the answer afterwards"
             ),
-            "pixel_values": "generate takes only text. Leave the images out",
         },
         only={"num_beams": 1, "typical_p": 1.0},
     )

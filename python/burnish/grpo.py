@@ -6,6 +6,7 @@ import os
 import statistics
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
+from zlib import crc32
 
 from . import ranks
 from .answers import AnswerReader
@@ -13,6 +14,7 @@ from .arguments import choose, require_ours, whole_number
 from .configs import GRPOConfig
 from .conversations import is_conversation
 from .errors import InputError, warn
+from .images import located
 from .judging import Completion, Judge, Judging, note_spread
 from .keys import Keys, to_json
 from .lora import LoraConfig
@@ -42,7 +44,10 @@ _KEYS = {
 
 def _as_on_leader(prompts: list[Prompt]) -> list[Prompt]:
     """Rows are sent only if they differ, since their columns may hold what cannot be pickled."""
-    if ranks.company() == 1 or ranks.are_alike("the prompts", hash(tuple(tuple(one.ids) for one in prompts))):
+    if ranks.company() == 1 or ranks.are_alike(
+        "the prompts",
+        hash(tuple(tuple(one.ids + [crc32(name.encode()) for name in one.images]) for one in prompts)),
+    ):
         return prompts
     return ranks.on_leader("the prompts", lambda: prompts)
 
@@ -173,7 +178,10 @@ class GRPOTrainer(RolloutTrainer):
             self.model.share_tokenizer(self.processing_class)
 
         def attempt(first: int, own: Sequence[Prompt]) -> list[Any]:
-            lines = [self._line(prompt) | {"index": index} for index, prompt in enumerate(own, first)]
+            lines = [
+                self._line(prompt) | {"index": index, "images": located(prompt.images)}
+                for index, prompt in enumerate(own, first)
+            ]
             with ToolListener(self._tools, self.model, not self.args.disable_tqdm) as listener:
                 text = to_json(lines, "eval_dataset")
                 return list(

@@ -12,6 +12,7 @@ from .configs import KTOConfig
 from .encoding import Encoded
 from .errors import InputError
 from .examples import IGNORED
+from .images import images_column
 from .keys import Keys
 from .model import Model
 from .preferences import Line, PreferenceTrainer, refuse_reference
@@ -25,7 +26,7 @@ def _as_ids(answer: Encoded) -> Line:
         "completion_ids": answer.ids[length:],
         "label": not answer.is_bad,
         "prompt_keys": answer.prompt_keys,
-    }
+    } | images_column(answer.images)
 
 
 class KTOTrainer(PreferenceTrainer):

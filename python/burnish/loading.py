@@ -46,14 +46,11 @@ LOADING = Others(
 ADAPTING = Others(
     idle="use_gradient_checkpointing max_seq_length temporary_location",
     lacking={
-        "finetune_vision_layers": "Only the text model is adapted. Give False",
-        "finetune_language_layers": "The text model is what is adapted. Give True",
         "finetune_last_n_layers": (
             "Layers are not chosen by number. Name them in target_modules, as in layers.27.mlp.up_proj"
         ),
         "qat_scheme": _NO_QAT,
     },
-    only={"finetune_language_layers": True},
 )
 # They name a block's projections in every family.
 LLAMA_NAMES = {
@@ -134,11 +131,11 @@ def _four_bits_in(owner: str, options: dict[str, Any]) -> bool | None:
     return bool(config.load_in_4bit)
 
 
-def _adapt(model: Model, config: LoraConfig, seed: int) -> Model:
+def _adapt(model: Model, config: LoraConfig, seed: int, of_tower: list[str] | None = None) -> Model:
     require_ours("get_peft_model", "model", model, Model)
     model.settle_base()
     if not model.has_adapter:
-        model.add_adapter(config, seed)
+        model.add_adapter(config, seed, of_tower)
         return model
     own = model.peft_config["default"]
     targets = (
@@ -166,6 +163,12 @@ def _targets_within(model: Model, asked: Collection[str] | None, blocks: dict[st
         for name in (*own[block], *LLAMA_NAMES[block])
     )
     return [name for name in as_many(asked) if str(name).rpartition(".")[2] not in left_out]
+
+
+def _tower_targets(model: Model, blocks: dict[str, bool]) -> list[str] | None:
+    if all(blocks.values()) or model.facts["tower_blocks"] is None:
+        return []
+    return [model.facts["tower_blocks"][block] for block, is_on in blocks.items() if is_on] or None
 
 
 class FastLanguageModel:
@@ -198,6 +201,8 @@ class FastLanguageModel:
         target_modules: Collection[str] | None = None,
         lora_alpha: float = 16,
         *,
+        finetune_vision_layers: bool = False,
+        finetune_language_layers: bool = True,
         finetune_attention_modules: bool = True,
         finetune_mlp_modules: bool = True,
         random_state: int = 3407,
@@ -219,10 +224,14 @@ class FastLanguageModel:
         blocks = {"attention": finetune_attention_modules, "mlp": finetune_mlp_modules}
         if target_modules is None or not all(blocks.values()):
             target_modules = _targets_within(model, target_modules, blocks)
+        config = LoraConfig(
+            r=r,
+            target_modules=target_modules if finetune_language_layers else [],
+            lora_alpha=lora_alpha,
+            **options,
+        )
         return _adapt(
-            model,
-            LoraConfig(r=r, target_modules=target_modules, lora_alpha=lora_alpha, **options),
-            random_state,
+            model, config, random_state, _tower_targets(model, blocks) if finetune_vision_layers else None
         )
 
     @staticmethod

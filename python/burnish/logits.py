@@ -10,6 +10,7 @@ from . import _native
 from .arguments import Others, whole_number
 from .errors import InputError, ResourceError
 from .examples import IGNORED
+from .images import PixelValues, located
 from .listener import Listener
 from .model_state import ModelState
 from .tensors import BatchEncoding, Tensor, as_list, token_ids
@@ -45,7 +46,9 @@ def require_room(model: ModelState, positions: int, remedy: str) -> None:
         )
 
 
-def logits_of(model: ModelState, ids: NDArray[Any], is_kept: NDArray[np.bool_], last: int = 0) -> Tensor:
+def logits_of(
+    model: ModelState, ids: NDArray[Any], is_kept: NDArray[np.bool_], pixels: PixelValues, last: int = 0
+) -> Tensor:
     """[rows, positions, vocabulary], or only the `last` positions. Those that are not kept are zero."""
     is_wanted = is_kept[:, -last:]
     count = int(is_wanted.sum())
@@ -54,11 +57,11 @@ def logits_of(model: ModelState, ids: NDArray[Any], is_kept: NDArray[np.bool_], 
     require_room(model, held, "Give fewer rows at once")
     found = np.empty((count, model.facts["vocabulary"]), np.float32)
     rows = [
-        (row[kept].tolist(), int(wanted.sum()))
-        for row, kept, wanted in zip(ids, is_kept, is_wanted, strict=True)
+        ((row[kept].tolist(), located(images)), int(wanted.sum()))
+        for row, kept, wanted, images in zip(ids, is_kept, is_wanted, pixels.rows, strict=True)
     ]
     with Listener() as listener:
-        model.core.logits(rows, found, model.uses_adapter, listener)
+        model.core.logits(rows, pixels.max_image_tokens, found, model.uses_adapter, listener)
     if count == is_wanted.size:
         return found.reshape(*is_wanted.shape, -1).view(Tensor)
     padded = np.zeros((*is_wanted.shape, found.shape[1]), np.float32)
@@ -99,6 +102,7 @@ def forward(
     input_ids: Any = None,
     attention_mask: Any = None,
     *,
+    pixel_values: Any = None,
     labels: Any = None,
     logits_to_keep: int = 0,
     **others: Any,
@@ -106,6 +110,7 @@ def forward(
     owner = "the model"
     FORWARD.check(owner, others, ["input_ids", "attention_mask", "labels", "logits_to_keep"])
     ids = _matrix(input_ids, "input_ids")
+    pixels = PixelValues.of(pixel_values, len(ids))
     is_kept = np.ones(ids.shape, bool)
     if attention_mask is not None:
         is_kept = np.atleast_2d(np.asarray(as_list(attention_mask), object)) != 0
@@ -114,8 +119,8 @@ def forward(
         raise InputError("the model's attention_mask and labels must have the shape of its input_ids")
     last = whole_number(owner, "logits_to_keep", logits_to_keep, 0)
     if targets is None:
-        return CausalLMOutput(logits=logits_of(model, ids, is_kept, last))
+        return CausalLMOutput(logits=logits_of(model, ids, is_kept, pixels, last))
     if ((targets < 0) & (targets != IGNORED)).any():
         raise InputError(f"the model's labels have a negative number other than {IGNORED}")
-    logits = logits_of(model, ids, is_kept)
+    logits = logits_of(model, ids, is_kept, pixels)
     return CausalLMOutput(loss=_mean_loss(logits, targets, is_kept), logits=logits[:, -last:])

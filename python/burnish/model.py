@@ -165,8 +165,11 @@ class Model(ModelState):
                 "Call save_pretrained(FOLDER), and go on with from_pretrained(FOLDER)"
             )
 
-    def add_adapter(self, config: LoraConfig, seed: int) -> None:
+    def add_adapter(self, config: LoraConfig, seed: int, of_tower: list[str] | None = None) -> None:
+        """`of_tower` names the tower's modules to adapt, and is empty for them all."""
         keys = config.keys(ranks.leaders("get_peft_model", seed))
+        keys.set("model.tune_vision", of_tower is not None, "finetune_vision_layers")
+        keys.set("model.lora_vision_targets", of_tower or None)
         with Listener() as listener:
             self._take_facts(self.core.add_adapter(keys.json(), listener))
         self.history.append(keys.values())
@@ -183,10 +186,18 @@ class Model(ModelState):
         folder = find_adapter(model_id, self.hub.at("main"))
         self._adopt(folder)
         self.history.append(os.fspath(model_id))
+        if self.tokenizer is not None:
+            self.tokenizer.max_image_tokens = (
+                self.facts["max_image_tokens"] or self.tokenizer.max_image_tokens
+            )
         if self.tokenizer is None or not (folder / "tokenizer.json").exists():
             return
         if len(theirs := Tokenizer(str(folder))) > len(self.tokenizer):
             warn(f"the adapter has {len(theirs) - len(self.tokenizer)} new tokens, and brings its tokenizer")
+            theirs.model_folder, theirs.max_image_tokens = (
+                self.tokenizer.model_folder,
+                self.tokenizer.max_image_tokens,
+            )
             vars(self.tokenizer).update(vars(theirs))
 
     def _adopt(self, folder: Path) -> None:
@@ -224,7 +235,7 @@ class Model(ModelState):
         self.tokenizer = tokenizer or self.tokenizer
         if self.tokenizer is None:
             return
-        digest = hash(tuple(self.tokenizer.files().items()))
+        digest = hash((*self.tokenizer.files().items(), self.tokenizer.max_image_tokens))
         if digest != self._text_digest:
             folder = tempfile.TemporaryDirectory(prefix="burnish-tokenizer-")
             self.tokenizer.write_to(folder.name)
@@ -239,12 +250,12 @@ class Model(ModelState):
 
     def fast_generate(
         self,
-        prompts: str | Sequence[str],
+        prompts: Any,
         sampling_params: SamplingParams | None = None,
         lora_request: LoRARequest | None = None,
         use_tqdm: bool = True,
     ) -> list[RequestOutput]:
-        """As in vLLM: without a `lora_request`, the base model answers."""
+        """As in vLLM: a prompt is text, or a dict with `multi_modal_data`. Without a `lora_request`, the base answers."""
         params = sampling_params or SamplingParams()
         if lora_request is None:
             return complete(self, prompts, params, with_adapter=self.is_merged or self.is_fully_tuned)

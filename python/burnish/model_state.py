@@ -33,6 +33,11 @@ class ModelState:
         self.refresh_facts()
         text = self.facts["tokenizer_folder"]
         self.tokenizer = None if text is None else Tokenizer(text)
+        if self.tokenizer is not None:
+            self.tokenizer.model_folder, self.tokenizer.max_image_tokens = (
+                folder,
+                self.facts["max_image_tokens"],
+            )
         self._text_folder: tempfile.TemporaryDirectory[str] | None = None
 
     def _open(self) -> None:

@@ -11,9 +11,11 @@ from .arguments import whole_number
 from .configs import TrainingArguments
 from .errors import InputError
 from .examples import IGNORED, Example
+from .images import PixelValues
 from .logits import logits_of, require_room
 from .model_state import ModelState
 from .tensors import Tensor
+from .tokenizer import Tokenizer
 
 
 class EvalPrediction(NamedTuple):
@@ -49,7 +51,9 @@ class Predictor:
         args: TrainingArguments,
         preprocess: Callable[[Tensor, Tensor], Any] | None,
         examples: Sequence[Example],
+        tokenizer: Tokenizer | None,
     ) -> None:
+        self._max_image_tokens = None if tokenizer is None else tokenizer.max_image_tokens
         self._model, self._args, self._preprocess = model, args, preprocess
         size = whole_number(
             type(args).__name__, "per_device_eval_batch_size", args.per_device_eval_batch_size
@@ -60,7 +64,12 @@ class Predictor:
     def _of_batch(self, batch: Sequence[Example]) -> EvalPrediction:
         ids = _stacked([example.ids[None] for example in batch])
         labels = _stacked([example.labels[None].astype(np.int64) for example in batch])
-        logits = logits_of(self._model, ids, ids != IGNORED)
+        logits = logits_of(
+            self._model,
+            ids,
+            ids != IGNORED,
+            PixelValues([example.images for example in batch], self._max_image_tokens),
+        )
         reduced = logits if self._preprocess is None else self._preprocess(logits, Tensor.of(labels))
         return EvalPrediction(reduced, labels)
 

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 from . import _native
 from .arguments import choose, refuse, require_ours, whole_number
 from .configs import PairConfig, TrainingArguments
-from .encoding import LONGEST_ROW, Encoded, RowEncoder, row_length
+from .encoding import LONGEST_ROW, Encoded, RowEncoder, bound_images, row_length
 from .errors import InputError, warn
 from .keys import Keys
 from .lora import LoraConfig
@@ -96,6 +96,7 @@ class PreferenceTrainer(Trainer):
     def _set_length(self, keys: Keys) -> None:
         args, owner = self.args, type(self.args).__name__
         keys.set("data.max_length", row_length(owner, args.max_length), "max_length")
+        bound_images(keys, self.processing_class)
         ends = {name: name for name in ("keep_start", "keep_end")}
         keys.set("data.truncation", choose(owner, "truncation_mode", args.truncation_mode, ends))
 

@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 from .arguments import Others, refuse, require_ours, whole_number
 from .completions import SamplingParams
 from .configs import RolloutConfig
-from .encoding import RowEncoder
+from .encoding import RowEncoder, bound_images
 from .errors import InputError, warn
 from .generation import sampling_keys
+from .images import images_column
 from .keys import Keys
 from .rows import Row, read_rows
 from .tensors import as_many
@@ -35,6 +36,7 @@ class Prompt(NamedTuple):
     row: Row
     ids: list[int]
     keys: list[int]  # hashes, by which the core tells held-out prompts from trained ones
+    images: list[str]  # by name
 
 
 class RolloutTrainer(Trainer):
@@ -68,7 +70,12 @@ class RolloutTrainer(Trainer):
                 f"{where}: it has no column 'prompt', only {', '.join(map(str, row))}. "
                 "Rename the one to be answered"
             )
-        return {name: row[name] for name in ("prompt", "tools", "chat_template_kwargs") if name in row}
+        seen = (
+            ("image", "images")
+            if {"image", "images"} & row.keys() and self._text().image_text().core.are_taken
+            else ()
+        )
+        return {name: row[name] for name in ("prompt", *seen, "tools", "chat_template_kwargs") if name in row}
 
     def _read(self, dataset: Any, name: str, encoder: RowEncoder) -> list[Prompt]:
         args = self.args
@@ -77,7 +84,8 @@ class RolloutTrainer(Trainer):
         asked = (self._question_in(row, f"{name}[{index}]") for index, row in enumerate(rows))
         encoded = list(encoder.encode(asked, name, as_prompts=True))
         prompts = [
-            Prompt(row, own[0].ids, own[0].prompt_keys) for row, own in zip(rows, encoded, strict=True)
+            Prompt(row, own[0].ids, own[0].prompt_keys, own[0].images)
+            for row, own in zip(rows, encoded, strict=True)
         ]
         if args.max_prompt_length is None:
             return prompts
@@ -99,7 +107,7 @@ class RolloutTrainer(Trainer):
         return map(self._line, self._train_prompts if held_out is None else held_out)
 
     def _line(self, prompt: Prompt) -> dict[str, object]:
-        return {"input_ids": prompt.ids, "prompt_keys": prompt.keys}
+        return {"input_ids": prompt.ids, "prompt_keys": prompt.keys} | images_column(prompt.images)
 
     def _sampling(self) -> SamplingParams:
         args, owner = self.args, type(self.args).__name__
@@ -131,6 +139,7 @@ class RolloutTrainer(Trainer):
         )
         keys.set("generation.max_prompt_length", None)
         keys.set("system", "")
+        bound_images(keys, self._text())
 
     def _set_order_and_dropout(self, keys: Keys) -> None:
         if not self.args.shuffle_dataset:

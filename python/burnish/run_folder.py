@@ -15,6 +15,7 @@ from . import ranks
 from .dated_rows import DatedRows
 from .errors import InputError, warn
 from .folders import staged
+from .images import copy_stored
 from .keys import to_json
 
 _COMPUTED = "computed_metrics.jsonl"
@@ -61,7 +62,7 @@ class RunFolder:
                 f"output_dir={self.path} cannot be written: {error.strerror}. Choose another"
             ) from None
         with tempfile.TemporaryDirectory(dir=folder, prefix=".") as staging:
-            write_lines(new := Path(staging, f"{name}.jsonl"), rows)
+            write_lines(new := Path(staging, f"{name}.jsonl"), rows, folder)
             if resume:  # as `claimed` gave it: this run, or a view whose logs lead to another
                 run = (
                     resume.joinpath("metrics.jsonl").readlink().parent
@@ -205,6 +206,9 @@ class RunFolder:
             yield view
 
 
-def write_lines(file: Path, rows: Iterable[object]) -> None:
+def write_lines(file: Path, rows: Iterable[Any], folder: Path) -> None:
+    """Their images go to `folder`, where the file is to lie."""
     with file.open("w") as lines:
-        lines.writelines(to_json(row, file.stem) + "\n" for row in rows)
+        for row in rows:
+            copy_stored(row.get("images", ()), folder)
+            lines.write(to_json(row, file.stem) + "\n")

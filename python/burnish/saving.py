@@ -179,6 +179,7 @@ def write_gguf(
                 tokenizer,
                 Keys(owner, {"format": "gguf", "quantization": kind, "output": staging / name}),
             )
+        projectors = [f"mmproj-{name}" for name in names.values() if (staging / f"mmproj-{name}").exists()]
         for other in staging.glob("*.Modelfile"):
             other.unlink()
         overwriting.spare_edited_card(staging, Path(folder).expanduser())
@@ -189,6 +190,7 @@ def write_gguf(
     return {
         "gguf_directory": os.fspath(folder),
         "gguf_files": files,
+        "mmproj_files": [str(Path(folder, name)) for name in projectors],
         "modelfile": Path(folder, modelfile).expanduser().read_text(),
         "modelfile_location": str(Path(folder, modelfile)),
     }

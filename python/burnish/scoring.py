@@ -31,7 +31,7 @@ def score_lines(
     """The loss under the trainer's names, and all of the command's results."""
     with tempfile.TemporaryDirectory() as folder, _Scoring(redraws=redraws) as listener:
         file = Path(folder, "eval_dataset.jsonl")
-        write_lines(file, ranks.on_leader("evaluate", lambda: list(lines)))
+        write_lines(file, ranks.on_leader("evaluate", lambda: list(lines)), file.parent)
         # As a held-out set, so that only unseen rows count, as in training.
         keys.set("data.eval_dataset", file)
         keys.set("output_dir", Path(folder, "scores"))

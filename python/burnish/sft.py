@@ -10,7 +10,7 @@ import numpy as np
 
 from .arguments import Others, choose, refuse, require_ours
 from .configs import SFTConfig, TrainingArguments
-from .encoding import LONGEST_ROW, RowEncoder, row_length
+from .encoding import LONGEST_ROW, RowEncoder, bound_images, row_length
 from .errors import ROW_KEYS, InputError, warn
 from .examples import IGNORED, Example, Examples, formatted, joined
 from .keys import Keys
@@ -32,6 +32,11 @@ DATASET_OPTIONS = Others(
 class DataCollatorForSeq2Seq:
     """Changes nothing: batches are never padded."""
 
+    # What a collator for images tells the trainer.
+    processor: Tokenizer | None = None
+    max_seq_length: int | None = None
+    formatting_func: Callable[[Any], Any] | None = None
+
     def __init__(self, tokenizer: Tokenizer | None = None, *model: object, **padding: object) -> None:
         if padding.get("mlm"):
             refuse(
@@ -40,6 +45,9 @@ class DataCollatorForSeq2Seq:
                 True,
                 "Only the next token is predicted, and never a masked one. Give False",
             )
+
+    def mask(self, trainer: "SFTTrainer") -> None:
+        pass
 
 
 class DataCollatorForLanguageModeling(DataCollatorForSeq2Seq):
@@ -89,7 +97,10 @@ class SFTTrainer(Trainer):
         DATASET_OPTIONS.check(
             "dataset_kwargs", {name: own for name, own in options if name not in DATASET_OPTIONS.used}
         )
-        super().__init__(model, config, processing_class, callbacks, peft_config, others)
+        self._collator = data_collator or DataCollatorForSeq2Seq()
+        super().__init__(
+            model, config, processing_class or self._collator.processor, callbacks, peft_config, others
+        )
         if "max_length" not in config.given:  # and it stays so, for a trainer of another model
             vars(config)["max_length"] = self.model.max_seq_length or SFTConfig.max_length
         if config.eos_token is not None and self.processing_class is not None:
@@ -109,6 +120,7 @@ class SFTTrainer(Trainer):
         self._encoder: RowEncoder | None = None  # of the rows to train on
         self.train_dataset = train_dataset
         self.eval_dataset = eval_dataset
+        self._collator.mask(self)
         self.fire("on_init_end")
 
     @property
@@ -138,7 +150,7 @@ class SFTTrainer(Trainer):
         self._train_rows, self._eval_rows, self._mask = mask(self._train_rows), held_out, mask
 
     def _max_length(self) -> int:
-        length = self.args.max_length
+        length = self._collator.max_seq_length or self.args.max_length
         if length is None and self.args.packing:
             raise InputError("SFTConfig: packing fills sequences to max_length, which is None. Give a number")
         return row_length("SFTConfig", length)
@@ -163,7 +175,7 @@ class SFTTrainer(Trainer):
             keys.set("data.max_length", LONGEST_ROW)
         if args.assistant_only_loss or args.completion_only_loss is False:
             keys.set("data.train_on", "responses" if args.assistant_only_loss else "all")
-        if self._formatting_func is None and args.dataset_text_field not in (None, "text"):
+        if self._formatting_func is None and args.dataset_text_field not in (None, "", "text"):
             keys.set("data.text_column", args.dataset_text_field, "dataset_text_field")
         for name, value in (args.dataset_kwargs or {}).items():
             if name in DATASET_OPTIONS.used:
@@ -179,6 +191,8 @@ class SFTTrainer(Trainer):
         rows: Iterable[Any] = read_rows(
             dataset, name, args.max_steps * self._rows_per_step() if is_capped else None
         )
+        if self._collator.formatting_func is not None:
+            rows = map(self._collator.formatting_func, rows)
         if self._formatting_func is not None:
             rows = formatted(rows, self._formatting_func)
         encoder = RowEncoder(self.processing_class, self._row_keys())
@@ -186,8 +200,8 @@ class SFTTrainer(Trainer):
             self._encoder = encoder
         by_row = [
             [
-                Example(np.array(ids, np.int32), np.array(labels, np.int32), row, keys)
-                for ids, labels, keys, _ in own
+                Example(np.array(ids, np.int32), np.array(labels, np.int32), row, keys, images)
+                for ids, labels, keys, _, images in own
             ]
             for row, own in enumerate(encoder.encode(rows, name))
         ]
@@ -200,6 +214,10 @@ class SFTTrainer(Trainer):
         if args.shuffle_dataset:
             by_row = [by_row[i] for i in np.random.default_rng(args.seed).permutation(len(by_row))]
         examples = Examples(itertools.chain.from_iterable(by_row))
+        if self._packing() in ("bfd_split", "wrapped") and any(
+            example.images for example in examples.examples
+        ):
+            refuse("SFTConfig", "packing_strategy", args.packing_strategy, "It would cut images. Give 'bfd'")
         if not any((example.labels[1:] != IGNORED).any() for example in examples.examples):
             raise InputError(
                 f"{name}: no row has a token to train. Give each a completion or a label other than -100, "
@@ -220,7 +238,7 @@ class SFTTrainer(Trainer):
             raise InputError("there are no rows to train on. Give the trainer a train_dataset")
         length = self._max_length()
         for own in [[joined(rows.examples)]] if self._packing() == "wrapped" else rows.by_row():
-            if len(own) > 1 and all(len(example.ids) <= length for example in own):
+            if len(own) > 1 and all(len(example.ids) <= length and not example.images for example in own):
                 yield joined(own).to_line() | {"seq_lengths": [len(example.ids) for example in own]}
                 continue
             for example in own:
@@ -239,11 +257,14 @@ class SFTTrainer(Trainer):
 
     def _score(self, rows: Any) -> dict[str, float]:
         keys = Keys("evaluate", {"evaluation.task": "loss", "data.max_length": self._max_length()})
+        bound_images(keys, self.processing_class)
         figures, scores = score_lines(self.model, self._lines(rows), keys, not self.args.disable_tqdm)
         return figures | {"perplexity": math.exp(min(scores["loss"], 700))}
 
     def _predictor(self, rows: Examples) -> Predictor:
-        return Predictor(self.model, self.args, self.preprocess_logits_for_metrics, rows.examples)
+        return Predictor(
+            self.model, self.args, self.preprocess_logits_for_metrics, rows.examples, self.processing_class
+        )
 
     def _compute_metrics(self, rows: Any) -> dict[str, float]:
         return self._predictor(rows).metrics(self.compute_metrics) if self.compute_metrics else {}

@@ -15,6 +15,8 @@ from .conversations import is_conversation, render_conversation
 from .errors import InputError
 from .folders import staged
 from .hub import HUB_ARGUMENTS, HubAccess, Upload
+from .image_text import ImageText
+from .images import images_in
 from .keys import to_json
 from .listener import Listener
 from .tensors import BatchEncoding, Tensor, as_list, ids_and_encoding, token_ids
@@ -55,7 +57,7 @@ CALLING = Others(
             "The trainer finds the assistant's tokens. Give it assistant_only_loss=True, and read "
             "trainer.train_dataset"
         ),
-        "images": "It takes only text. Leave the images out",
+        "videos audio": "It takes text and images. Give a video's frames as images",
     },
 )
 # Transformers too does no cleaning up after a BPE tokenizer.
@@ -96,6 +98,8 @@ class Tokenizer:
         # A model may have a second template, for conversations with tools. It goes with the first.
         self._tool_templates = {self.chat_template: self.core.tool_template}
         self.name_or_path = name
+        self.model_folder = folder  # whose configs say how the model takes images
+        self.max_image_tokens: int | None = None
         self.padding_side: str = config.get("padding_side") or "right"
         self.truncation_side: str = config.get("truncation_side") or "right"
         self.model_max_length: int = int(config.get("model_max_length") or _NO_LIMIT)
@@ -146,6 +150,11 @@ class Tokenizer:
         return core, _native.ChatTemplate(
             core, self.chat_template, self._tool_templates.get(self.chat_template)
         )
+
+    def image_text(self) -> ImageText:
+        if self.max_image_tokens is not None:
+            whole_number("the processor", "max_image_tokens", self.max_image_tokens)
+        return ImageText.of(self.model_folder, self.core, self.max_image_tokens)
 
     def adopt_template(self, template: _native.ChatTemplate) -> None:
         self.chat_template = template.source
@@ -253,6 +262,7 @@ class Tokenizer:
         self,
         text: str | Sequence[str],
         *,
+        images: Any = None,
         add_special_tokens: bool = True,
         padding: bool | str = False,
         truncation: bool | str | None = None,
@@ -271,10 +281,13 @@ class Tokenizer:
             truncation or (truncation is None and max_length and not padding)
         )
         is_batch = not isinstance(text, str) and hasattr(text, "__len__")
-        rows = [
-            self._cut(one, add_special_tokens, limit if cuts else None)
-            for one in (text if is_batch else [text])
-        ]
+        texts, pixels = list(text) if is_batch else [text], {}
+        if images is not None and images != []:
+            image_text = self.image_text()
+            texts, pixels["pixel_values"] = image_text.expand(texts, images)
+        rows = [self._cut(one, add_special_tokens, limit if cuts else None) for one in texts]
+        if pixels:
+            image_text.check_uncut(texts, rows, self.core)
 
         longest = max(map(len, rows), default=0)
         lengths = {False: 0, "do_not_pad": 0, True: longest, "longest": longest, "max_length": limit}
@@ -290,11 +303,13 @@ class Tokenizer:
         if choose(owner, "return_tensors", return_tensors, {None: False, "pt": True, "np": True}):
             if len(set(map(len, encoding.input_ids))) > 1:
                 raise InputError("the texts have different lengths, so they make no array. Give padding=True")
-            return BatchEncoding({name: Tensor.of(values) for name, values in encoding.items()})
-        return encoding if is_batch else BatchEncoding({name: values[0] for name, values in encoding.items()})
+            return BatchEncoding({name: Tensor.of(values) for name, values in encoding.items()} | pixels)
+        return BatchEncoding(
+            {name: values if is_batch else values[0] for name, values in encoding.items()} | pixels
+        )
 
     def encode(self, text: str, add_special_tokens: bool = True, **options: Any) -> Any:
-        return self(text, add_special_tokens=add_special_tokens, **options).input_ids
+        return Tokenizer.__call__(self, text, add_special_tokens=add_special_tokens, **options).input_ids
 
     def decode(self, token_ids: Any, skip_special_tokens: bool = False, **others: Any) -> Any:
         DECODING.check("decode", others)
@@ -348,15 +363,18 @@ class Tokenizer:
             and len(conversation) > 0
             and is_conversation(next(iter(conversation)))
         )
+        conversations = conversation if is_batch else [conversation]
         texts = [
-            render_conversation(source, one, variables)
-            for one in (conversation if is_batch else [conversation])
+            render_conversation(source, one, variables, lambda: self.image_text().core.part)
+            for one in conversations
         ]
         text = texts if is_batch else texts[0]
         if not tokenize:
             return text
-        encoding = self(
+        encoding = Tokenizer.__call__(
+            self,
             text,
+            images=[image for one in conversations for image in images_in(one)],
             add_special_tokens=False,
             padding=padding,
             truncation=truncation,
@@ -402,6 +420,7 @@ class Tokenizer:
             for name, content in self.files().items():
                 (folder / name).parent.mkdir(exist_ok=True)
                 (folder / name).write_bytes(content)
+            self.image_text().core.save(folder, self.max_image_tokens)
 
     def push_to_hub(
         self, repo_id: str, token: str | None = None, private: bool | None = None, **options: Any

@@ -17,7 +17,7 @@ from .callbacks import TrainerControl, TrainerState
 from .configs import TrainingArguments
 from .dated_rows import DatedRows
 from .devices import note_gpu_request
-from .encoding import RowEncoder
+from .encoding import RowEncoder, bound_images
 from .errors import Cancelled, InputError, UnsupportedError, warn
 from .evaluation import TrainerEvaluation
 from .hub import Upload
@@ -252,6 +252,7 @@ class Trainer(TrainerEvaluation):
         progress = self._progress()
         self._check_evaluation(progress)
         keys = training_keys(self.args)
+        bound_images(keys, self.processing_class)
         keys.set("output_dir", self.folder.path, "output_dir")
         if self.model.has_adapter:
             keys.set("model.lora_dropout", self.model.peft_config["default"].lora_dropout)

@@ -38,6 +38,7 @@ def training_keys(args: TrainingArguments) -> Keys:
     keys.set("optimizer.name", choose(owner, "optim", args.optim, _OPTIMIZERS))
     keys.set("scheduler.name", choose(owner, "lr_scheduler_type", args.lr_scheduler_type, _SCHEDULES))
     keys.set("optimizer.max_grad_norm", args.max_grad_norm or None, "max_grad_norm")
+    keys.set("training.neftune_noise_alpha", args.neftune_noise_alpha or 0, "neftune_noise_alpha")
     keys.set("training.max_checkpoints_to_keep", args.save_total_limit or None, "save_total_limit")
     keys.set("training.keep_best", bool(args.load_best_model_at_end))
     if args.save_strategy == "no":

@@ -23,6 +23,7 @@ auto result_of(nb::handle listener, const auto& work) {
   return std::move(*result);
 }
 
+void bind_images(nb::module_& module);
 void bind_model(nb::module_& module);
 void bind_rows(nb::module_& module);
 void bind_text(nb::module_& module);

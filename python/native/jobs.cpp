@@ -12,6 +12,7 @@
 #include "commands/training/distill.h"
 #include "commands/training/grpo.h"
 #include "loop/training_run.h"
+#include "native/images.h"
 #include "native/shared_model.h"
 
 namespace burnish::python {
@@ -22,6 +23,7 @@ using enum Turns::Use;
 // The rows come as ids, so what is known of their `making` comes beside them.
 Json train(LoadedModel& model, TrainingJob& job, const Settings& settings, const std::string& making,
            Call& call) {
+  const JobImages images(model);
   defer_to_adapter(settings, model, job.options, call.callbacks().log);
   const Json notes = parse_json(making, "the making of the rows");
   job.options.prompting = notes.at("prompting");
@@ -116,12 +118,13 @@ std::string attempt_rows(SharedModel& self, const std::string& rows, const std::
     const AnswerRules rules(model, read_keys(settings, declare_generation_keys), call.callbacks().log);
     AttemptRequest request{.toolbox = make_toolbox(read_keys(settings, declare_tool_keys))};
     use_listeners_tools(request.toolbox, call, listener);
+    JobImages images(model, read_data_options(settings).max_image_tokens);
     std::deque<Problem> problems;
     int64_t longest = 0;
     for (const Json& row : parse_json(rows, "the rows")) {
       const Problem& problem =
           problems.emplace_back(Problem{.row = row.at("index"),
-                                        .prompt = row.at("input_ids").get<std::vector<TokenId>>(),
+                                        .prompt = images.read({row.at("input_ids"), row.at("images")}),
                                         .tools = row.at("tools"),
                                         .variables = row.at("chat_template_kwargs")});
       if (const auto refusal = rules.refusal(std::ssize(problem.prompt)))
@@ -153,6 +156,7 @@ std::string evaluate_loss(SharedModel& self, const std::string& keys, bool with_
     EvaluateOptions options =
         read_evaluate_options(settings_from("evaluate", keys), model.options(), call.callbacks().log);
     options.is_own_reference = is_own_reference;
+    const JobImages images(model);
     std::optional<AdapterOff> base;
     if (!with_adapter) base.emplace(model);
     if (teacher == nullptr) return run_evaluate(model, options, call.callbacks()).to_json();
@@ -165,10 +169,9 @@ std::string evaluate_loss(SharedModel& self, const std::string& keys, bool with_
   });
 }
 
-std::string generate_answers(SharedModel& self, const std::vector<std::vector<TokenId>>& prompts,
-                             int64_t first, const std::string& keys,
-                             const std::vector<std::string>& stop_strings, bool with_adapter,
-                             nb::handle listener) {
+std::string generate_answers(SharedModel& self, const std::vector<GivenPrompt>& given, int64_t first,
+                             const std::string& keys, const std::vector<std::string>& stop_strings,
+                             bool with_adapter, nb::handle listener) {
   const bool hears_tokens = nb::hasattr(listener, "on_token");
   return self.ask(kReads, listener, [&](LoadedModel& model, Call& call) {
     const Settings settings = settings_from("generate", keys);
@@ -183,23 +186,30 @@ std::string generate_answers(SharedModel& self, const std::vector<std::vector<To
     };
     std::optional<AdapterOff> base;
     if (!with_adapter) base.emplace(model);
+    JobImages images(model, read_data_options(settings).max_image_tokens);
+    std::vector<Prompt> prompts;
+    prompts.reserve(given.size());
+    for (const GivenPrompt& prompt : given) prompts.push_back(images.read(prompt));
     Json answers = Json::array();
-    for (const Answer& answer : answer_prompts(model, std::vector<Prompt>(prompts.begin(), prompts.end()),
-                                               options, on_token, call.callbacks(), first))
+    for (const Answer& answer : answer_prompts(model, prompts, options, on_token, call.callbacks(), first))
       answers.push_back(answer.to_json());
     return answers;
   });
 }
 
-// Each row is its ids, and how many of its last positions are wanted.
-void fill_logits(SharedModel& self, const std::vector<std::pair<std::vector<TokenId>, int64_t>>& given,
+// Each row is a prompt, and how many of its last positions are wanted.
+void fill_logits(SharedModel& self, const std::vector<std::pair<GivenPrompt, int64_t>>& given,
+                 std::optional<int64_t> most_image_tokens,
                  const nb::ndarray<float, nb::ndim<2>, nb::c_contig, nb::device::cpu>& logits,
                  bool with_adapter, nb::handle listener) {
   self.use(kReads, listener, [&](LoadedModel& model, Call& call) {
     std::vector<LogitsRow> rows;
     size_t count = 0;
-    for (const auto& [ids, wanted] : given)
-      count += rows.emplace_back(LogitsRow{ids, std::clamp<int64_t>(wanted, 0, std::ssize(ids))}).wanted;
+    JobImages images(model, most_image_tokens);
+    for (const auto& [prompt, wanted] : given)
+      count += rows.emplace_back(LogitsRow{images.read(prompt),
+                                           std::clamp<int64_t>(wanted, 0, std::ssize(prompt.first))})
+                   .wanted;
     if (logits.size() != count * model.spec().vocabulary)
       throw InputError("the model's vocabulary changed during the call. Call it again");
     std::optional<AdapterOff> base;
@@ -217,7 +227,7 @@ void bind_jobs(nb::class_<SharedModel>& model) {
       .def("attempt", attempt_rows)
       .def("evaluate", evaluate_loss, nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg())
       .def("generate", generate_answers)
-      .def("logits", fill_logits);
+      .def("logits", fill_logits, nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg());
 }
 
 }  // namespace burnish::python

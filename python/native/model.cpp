@@ -1,5 +1,6 @@
 #include "loading/memory_plan.h"
 #include "loop/training_options.h"
+#include "model/vision/spec.h"
 #include "native/shared_model.h"
 
 namespace burnish::python {
@@ -23,27 +24,38 @@ Json projections_by_block(const ModelSpec& spec) {
   return {{"attention", of_mixers}, {"mlp", others}};
 }
 
+// Likewise the module of each block in the tower's layers.
+Json blocks_of_tower(const ModelSpec& spec) {
+  if (!spec.vision) return {};
+  const std::string_view projection =
+      std::get<AttentionSpec>(spec.vision->blocks.layers.front().mixer).branch.output_projection;
+  return {{"attention", projection.substr(0, projection.find('.'))}, {"mlp", "mlp"}};
+}
+
 Json describe_model(LoadedModel& model) {
   const ExpertsSpec* experts = model.spec().experts();
-  Json facts = {{"name", model.options().source.name},
-                {"revision", model.options().source.revision},
-                {"folder", model.folder().string()},
-                {"tokenizer_folder", model.text() ? Json(model.text()->folder.string()) : Json()},
-                {"device", model.backend().name()},
-                {"is_gpu", model.backend().is_gpu()},
-                {"dtype", torch_name(model.backend().operand_type())},
-                {"precision", model.backend().precision()},
-                {"quantizes", model.options().quantize},
-                {"nests_scales", model.options().nests_scales},
-                {"is_full", model.is_fully_tuned()},
-                {"vocabulary", model.spec().vocabulary},
-                {"is_4bit", model.has_four_bit_base()},
-                {"parameters", model.spec().parameters()},
-                {"projections", projections_by_block(model.spec())},
-                {"router_aux_loss_coef", experts != nullptr ? Json(experts->usual_balance_weight) : Json()},
-                {"stop_tokens", model.spec().stop_tokens},
-                {"loaded_bytes", model.loaded_bytes()},
-                {"adapter", nullptr}};
+  Json facts = {
+      {"name", model.options().source.name},
+      {"revision", model.options().source.revision},
+      {"folder", model.folder().string()},
+      {"tokenizer_folder", model.text() ? Json(model.text()->folder.string()) : Json()},
+      {"device", model.backend().name()},
+      {"is_gpu", model.backend().is_gpu()},
+      {"dtype", torch_name(model.backend().operand_type())},
+      {"precision", model.backend().precision()},
+      {"quantizes", model.options().quantize},
+      {"nests_scales", model.options().nests_scales},
+      {"is_full", model.is_fully_tuned()},
+      {"vocabulary", model.spec().vocabulary},
+      {"is_4bit", model.has_four_bit_base()},
+      {"parameters", model.spec().parameters()},
+      {"projections", projections_by_block(model.spec())},
+      {"tower_blocks", blocks_of_tower(model.spec())},
+      {"max_image_tokens", model.text() ? value_or_null(model.text()->images.trained_bound) : Json()},
+      {"router_aux_loss_coef", experts != nullptr ? Json(experts->usual_balance_weight) : Json()},
+      {"stop_tokens", model.spec().stop_tokens},
+      {"loaded_bytes", model.loaded_bytes()},
+      {"adapter", nullptr}};
   model.generation_config();  // fetches it
   if (const std::optional<AdapterSpec>& adapter = model.adapter_spec()) {
     if (!adapter->is_full) facts["adapter"] = lora_config(model.spec(), *adapter);

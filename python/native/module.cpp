@@ -166,6 +166,7 @@ NB_MODULE(_native, module) {
   bind_ranks(module);
   bind_model(module);
   bind_text(module);
+  bind_images(module);
   bind_rows(module);
   bind_rewards(module);
 }

@@ -1,5 +1,6 @@
 // Rows from Python, through the command's own pipeline.
 
+#include "data/rows/image_values.h"
 #include "data/rows/messages.h"
 #include "data/sources/row_source.h"
 #include "loading/model_files.h"
@@ -9,27 +10,38 @@
 namespace burnish::python {
 namespace {
 
+// Python gives every image as a file.
+std::vector<std::string> files_of(const ImageRuns& runs) {
+  std::vector<std::string> files;
+  for (const ImageRun& run : runs) {
+    if (run.tile == 0) files.push_back(run.picture->path);
+  }
+  return files;
+}
+
 // It notes what its rows have asked of the chat template.
 class PythonRowEncoder {
  public:
   // Without a tokenizer there is no template either, and it takes only rows of ids.
-  PythonRowEncoder(const TextFiles* text, const ChatTemplate* chat, bool has_template,
-                   const std::string& keys, RowUse use)
+  PythonRowEncoder(const TextFiles* text, const ChatTemplate* chat, const ImageFiles* images,
+                   bool has_template, const std::string& keys, RowUse use)
       : text_(text),
         has_template_(has_template),
         chat_(chat != nullptr ? std::optional(*chat) : std::nullopt),
         encoder_(text != nullptr && chat != nullptr
-                     ? RowEncoder(text->tokenizer, *chat, INT32_MAX, options_from(keys, use))
+                     ? RowEncoder(text->tokenizer, *chat, INT32_MAX, options_from(keys, use), {},
+                                  images != nullptr ? ImageSupport(*images) : ImageSupport())
                      : RowEncoder(INT32_MAX, options_from(keys, use))) {}
 
   nb::tuple encode(const std::string& row, const std::string& where, bool as_prompt) {
     const Json values = parse_json(row, where);
-    const RowExamples encoded =
-        as_prompt ? encoder_.encode_question(values, where) : encoder_.encode(values, where);
+    const RowExamples encoded = as_prompt ? encoder_.encode_question(values, where, fs::path())
+                                          : encoder_.encode(values, where, fs::path());
     needs_.add(encoded.needs);
     nb::list examples;
     for (const Example* example : examples_to_show(encoded.examples))
-      examples.append(nb::make_tuple(example->ids, example->labels, is_bad(example->mark)));
+      examples.append(
+          nb::make_tuple(example->ids, example->labels, is_bad(example->mark), files_of(example->images)));
     int64_t cut_from = 0;
     for (const Example& example : encoded.examples)
       cut_from = std::max(cut_from, example.was_cut() ? example.full_length : 0);
@@ -67,8 +79,9 @@ std::string read_all_rows(const std::string& dataset, const std::optional<std::s
     std::string rows;
     RowSource source({.dataset = dataset, .subset = subset, .split = split}, callbacks.for_hub(),
                      callbacks.log);
-    while (const std::optional<SourceRow> row = source.next()) {
+    while (std::optional<SourceRow> row = source.next()) {
       if (row->fault) throw InputError("{}", *row->fault);
+      if (row->folder) make_images_portable(row->values, *row->folder);
       rows += (rows.empty() ? "" : ",") + dump_json(row->values);
       callbacks.stop_if_cancelled();
     }
@@ -84,8 +97,10 @@ void bind_rows(nb::module_& module) {
       .value("PAIRS", RowUse::kPairs)
       .value("MARKED", RowUse::kMarked);
   nb::class_<PythonRowEncoder>(module, "RowEncoder")
-      .def(nb::init<const TextFiles*, const ChatTemplate*, bool, const std::string&, RowUse>(),
-           nb::arg().none(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg(), nb::keep_alive<1, 2>())
+      .def(nb::init<const TextFiles*, const ChatTemplate*, const ImageFiles*, bool, const std::string&,
+                    RowUse>(),
+           nb::arg().none(), nb::arg().none(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg(),
+           nb::keep_alive<1, 2>())
       .def("encode", &PythonRowEncoder::encode)
       .def("prompting", &PythonRowEncoder::prompting)
       .def("template_as_trained", &PythonRowEncoder::template_as_trained);

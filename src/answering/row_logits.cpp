@@ -14,16 +14,16 @@ namespace {
 void run_for_logits(Device& device, const Model& model, const LogitsRow& row, std::span<float> logits) {
   constexpr int64_t kChunk = 128;
   constexpr int64_t kMlpTile = 1024;
-  const auto length = static_cast<int32_t>(row.ids.size());
+  const auto length = static_cast<int32_t>(row.prompt.ids.size());
   Batch batch;
-  batch.add_segment(row.ids, {.sequence_length = length});
+  batch.add_segment(row.prompt.ids, {.sequence_length = length}, -1, row.prompt.images);
   for (auto position = static_cast<int32_t>(length - row.wanted); position < length; ++position)
     batch.add_target(position);
 
   const auto scope = device.scope();
   const Pass pass{.device = device,
                   .model = model,
-                  .batch = upload_batch(device, batch),
+                  .batch = model.upload(device, batch),
                   .has_fp32_logits = true,
                   .mlp_tile = kMlpTile};
   const Decoder decoder(pass, Keep::kNothing);
@@ -48,10 +48,10 @@ void find_logits(Device& device, const Model& model, const LogitsRow& row, std::
 }
 
 void check_logits_row(const LogitsRow& row, size_t index, const ModelSpec& spec) {
-  if (std::ssize(row.ids) > spec.context_length)
+  if (std::ssize(row.prompt.ids) > spec.context_length)
     throw InputError("row {} has {} tokens, and the model takes {}. Give the tokenizer truncation=True",
-                     index, row.ids.size(), spec.context_length);
-  for (const TokenId id : row.ids) {
+                     index, row.prompt.ids.size(), spec.context_length);
+  for (const TokenId id : row.prompt.ids) {
     if (id < 0 || id >= spec.vocabulary)
       throw InputError("row {}: {} is outside the model's vocabulary of {} tokens. Use the model's tokenizer",
                        index, id, spec.vocabulary);
@@ -65,7 +65,7 @@ void compute_logits(LoadedModel& model, std::span<const LogitsRow> rows, std::sp
   LogitsRow largest;
   for (size_t i = 0; i < rows.size(); ++i) {
     check_logits_row(rows[i], i, model.spec());
-    largest.ids.resize(std::max(largest.ids.size(), rows[i].ids.size()));
+    largest.prompt.ids.resize(std::max(largest.prompt.ids.size(), rows[i].prompt.ids.size()));
     largest.wanted = std::max(largest.wanted, rows[i].wanted);
   }
   if (largest.wanted == 0) return;

@@ -5,7 +5,7 @@
 namespace burnish {
 
 struct LogitsRow {
-  std::vector<TokenId> ids;
+  Prompt prompt;
   int64_t wanted = 0;  // of its last positions
 };
 

@@ -13,6 +13,8 @@ constexpr std::array kRecordedKeys = {"seed",
                                       "model.revision",
                                       "model.tuning",
                                       "data.max_length",
+                                      "data.max_image_tokens",
+                                      "training.neftune_noise_alpha",
                                       "data.packing",
                                       "training.neftune_noise_alpha",
                                       "optimizer.name",
@@ -102,6 +104,7 @@ Json training_record(const LoadedModel& model, const TrainingOptions& options, T
                  {"base", model.public_base()},
                  {"data", recorded_data(options)},
                  {"rows", summary["row_counts"]}};
+  if (model.image_demand()) record["has_images"] = true;
   if (const LoadedModel* teacher = model.teacher()) record["teacher"] = teacher->public_base();
   for (const char* key :
        {"steps", "planned_steps", "measure", "before", "after", "verdict", "verdict_reason"})

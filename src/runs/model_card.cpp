@@ -77,7 +77,10 @@ std::string front_matter(const CardSubject& subject) {
   }
   add("datasets", datasets);
   if (!is_gguf) add("library_name", is_adapter ? "peft" : "transformers");
-  add("pipeline_tag", "text-generation");
+  const auto has_images = [](const Json& record) { return part_of(record, "has_images") == true; };
+  add("pipeline_tag", std::any_of(subject.training.begin(), subject.training.end(), has_images)
+                          ? "image-text-to-text"
+                          : "text-generation");
   Json tags = Json::array({"burnish"});
   if (is_adapter) tags.push_back("lora");
   if (is_gguf) tags.push_back("gguf");

@@ -147,6 +147,28 @@ Json without_images(Json row, std::span<const std::string> ignored) {
   return row;
 }
 
+void make_images_portable(Json& row, const fs::path& folder) {
+  if (!may_have_images(row, {})) return;
+  const auto portable = [&](const Json& image) -> Json {
+    try {
+      const std::variant<fs::path, std::string> source = path_or_bytes(image);
+      if (const auto* bytes = std::get_if<std::string>(&source)) return to_data_url("image/*", *bytes);
+      const fs::path path = fs::absolute(folder / std::get<fs::path>(source));
+      return is_taken(path) ? Json(path.string()) : image;
+    } catch (const InputError&) {
+      return image;  // the column may be of something else, and a trainer will say so
+    }
+  };
+  for_each_image_part(row, {}, [&](Json& part, const Json& image) {
+    if (!image.is_null()) part = {{"type", "image"}, {"image", portable(image)}};
+  });
+  const std::string column = image_column(row, {});
+  if (column.empty()) return;
+  Json images = images_in_column(row[column]);
+  std::ranges::transform(images, images.begin(), portable);
+  if (!images.empty()) row[column] = images.size() == 1 && !row[column].is_array() ? images.front() : images;
+}
+
 void drop_image_bytes(Json& value) {
   constexpr size_t kKeptOfUrl = 32;
   if (value.is_binary()) value = nullptr;

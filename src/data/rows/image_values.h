@@ -38,4 +38,7 @@ Json without_images(Json row, std::span<const std::string> ignored);
 // With null for the bytes that Parquet gives, and only the start of a data: URL, for a row that is kept.
 void drop_image_bytes(Json& value);
 
+// For a row that leaves its file behind: bytes become data: URLs, and paths start from `folder`.
+void make_images_portable(Json& row, const fs::path& folder);
+
 }  // namespace burnish
