@@ -84,35 +84,42 @@ void declare_output_keys(Keys& key, AnswerOptions& answer) {
     return answer.chooses_among_answers ? std::vector<std::string>() : read_choices(settings, name);
   };
   key("generation.choices", or_null(parsed(answer.choices, nullptr, parse_choices)),
-      "the only answers, as in [yes,no], or a file of them; each gets its probability");
+      "restrict answers to these, as in `[yes,no]`, or to those in a file; each gets a probability");
   key("generation.json_schema", or_null(parsed(answer.json_schema, nullptr, parse_json_schema)),
-      "that answers must satisfy: a file, or JSON", kWholeText | kOpenMap);
+      "restrict answers to this JSON schema, given as a file or as JSON", kWholeText | kOpenMap);
   key("generation.logprobs", parsed(answer.top_logprobs, nullptr, parse_logprobs),
-      "true gives each token's log-probability; N also those of the N likeliest");
+      "`true` adds each token's log-probability; N, up to 20, also those of the N likeliest tokens");
 }
 
 void declare_generation_keys(Keys& key, AnswerOptions& answer) {
-  key("seed", whole(answer.seed, 0, Settings::kHighest), "of sampling");
+  key("seed", whole(answer.seed, 0, Settings::kHighest), "random seed for sampling");
   key("generation.max_prompt_length", whole(answer.max_prompt_tokens, 1),
-      "in tokens; a longer prompt is never cut. null: the model's context, or in a chat 4096");
+      "longest prompt in tokens; a longer one is never cut; `null`: the model's context, or 4096 in a chat");
   key("generation.max_generation_steps", whole(answer.max_new_tokens, 1),
-      "new tokens at most; null: the model's max_new_tokens, or 512");
+      "most new tokens in an answer; `null`: the model's `max_new_tokens`, or else 512");
   key("generation.temperature", number(answer.temperature, 0, 1e6),
-      "0 is greedy; null, here and below: as in the model's generation_config.json");
-  key("generation.top_k", whole(answer.top_k, 0), "0 for no limit");
-  key("generation.top_p", number(answer.top_p, 0, 1));
-  key("generation.min_p", number(answer.min_p, 0, 1));
-  key("generation.repetition_penalty", number(answer.repetition_penalty, 1e-3, 1e6));
+      "sampling temperature, 0 for greedy; `null`: the model's setting, or else 1 with `do_sample` and 0 "
+      "without");
+  key("generation.top_k", whole(answer.top_k, 0),
+      "sample among the k likeliest tokens, 0 for all; `null`: the model's setting, or else 50");
+  key("generation.top_p", number(answer.top_p, 0, 1),
+      "sample among the likeliest tokens whose probabilities add up to p; `null`: the model's setting, or "
+      "else 1");
+  key("generation.min_p", number(answer.min_p, 0, 1),
+      "drop tokens less likely than this share of the likeliest; `null`: the model's setting, or else 0");
+  key("generation.repetition_penalty", number(answer.repetition_penalty, 1e-3, 1e6),
+      "penalty on tokens already in the prompt or answer; `null`: the model's setting, or else 1");
   key("generation.eos_tokens", parsed(answer.stop_tokens, nullptr, parse_token_ids),
-      "ids that end the answer; [] never stops early");
+      "ids that end an answer, `[]` for none; `null`: the model's EOS and the template's end of turn");
   key("generation.stop", or_auto(parsed(answer.stop_strings, nullptr, parse_stop_strings)),
-      "a string that ends the answer, or a list of them; auto: the model's");
+      "a string, or a list of them, that ends an answer and is left out of it; `auto`: those saved with the "
+      "model");
 }
 
 void declare_inference_config(Keys& key, AnswerOptions& answer) {
   std::optional<std::string> name;
   key("inference_config", choice(name, {"greedy", "standard", "liberal"}),
-      "greedy, standard or liberal: a temperature, top_k and top_p. In training, for held-out prompts");
+      "sampling preset: `greedy`, `standard` or `liberal`. In `grpo` it applies to held-out prompts");
   if (!name) return;
   const bool liberal = name == "liberal";
   answer.temperature = answer.temperature.value_or(name == "greedy" ? 0 : liberal ? 0.85 : 0.7);
@@ -128,7 +135,7 @@ void declare_answer_keys(Keys& key, AnswerOptions& answer) {
 
 void declare_batch_size(Keys& key, std::optional<int64_t>& answers) {
   key("generation.batch_size", whole(answers, 1, 1 << 14),
-      "answers in progress at once; null: the most that is useful and fits");
+      "answers generated at once; `null`: chosen by the memory plan, at most 16 on a CPU");
 }
 
 }  // namespace burnish

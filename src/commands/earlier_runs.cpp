@@ -133,9 +133,10 @@ void take_settings_to_train(Settings& settings, const Command& command,
 Keys trained_model_keys() {
   Keys key;
   key("run", read_apart(),
-      "a run's folder; by default the newest below outputs/, unless a model or an adapter is named");
-  key("checkpoint_dir", read_apart(), "a folder of checkpoints, in place of run");
-  key("step", read_apart(), "a checkpoint's step, or best; 0 is the model before training; null: the last");
+      "a run's folder; `null`: the newest below `outputs/`, unless a model or an adapter is named");
+  key("checkpoint_dir", read_apart(), "a folder of checkpoints to use in place of a run");
+  key("step", read_apart(),
+      "which checkpoint: a step, `best`, or `0` for the model before training; `null`: the last");
   return key.add(declare_model_keys).accept(training_keys(), "model");
 }
 

@@ -39,32 +39,32 @@ std::optional<fs::path> find_evaluation(const Settings& settings, std::string_vi
 
 void declare_evaluate_keys(Keys& key, EvaluateOptions& evaluate) {
   std::optional<int64_t> batch_size;
-  key("output_dir", path(evaluate.place.output_dir, "a folder"), "for the predictions and the results",
-      kDestination);
+  key("output_dir", path(evaluate.place.output_dir, "a folder"),
+      "folder for the results, predictions and report", kDestination);
   key("evaluation.task", task_name(evaluate.task),
-      "loss, exact_match, numeric_match, gsm8k, classification, json_match, tool_calls, rewards, preference "
-      "or "
-      "divergence; auto: as the run was trained, or loss");
+      "`loss`, `exact_match`, `numeric_match`, `gsm8k`, `classification`, `json_match`, `tool_calls`, "
+      "`rewards`, `preference` or `divergence`; `auto`: the one that suits the run");
   key("evaluation.match", evaluate.match,
-      "for classification and the matches: {extract: PATTERN, ignore_case: true, tolerance: 0.01}");
+      "how answers are compared, as in `{extract: PATTERN, ignore_case: true, tolerance: 0.01}`");
   key("evaluation.rewards", evaluate.rewards,
-      "more measures, as grpo.rewards: [{name: judge, command: ./judge.py}]", kMayHoldSecrets);
+      "extra scores, written like `grpo.rewards`: `[{name: judge, command: ./judge.py}]`", kMayHoldSecrets);
   key("evaluation.compare_with", parsed(evaluate.compared, nullptr, find_evaluation),
-      "an earlier evaluation, or a run that has one, for a paired test");
+      "an earlier evaluation, or a run that has one, to compare with row by row");
   key("evaluation.rows", read_apart("auto"),
-      "all, held_out, or a list of numbers; auto: of a run's own data, those that it held out");
+      "rows to score: `all`, `held_out`, or a list of numbers; `auto`: `held_out` for a run's own data, else "
+      "`all`");
   key("evaluation.trained_by", path(evaluate.trained_by),
-      "the run or checkpoint that says which rows were trained on; null: the adapter's own");
-  key("evaluation.num_samples", whole(evaluate.max_rows, 1), "only the first N rows of each source");
+      "the run or checkpoint that says which rows were trained on; `null`: the adapter's own");
+  key("evaluation.num_samples", whole(evaluate.max_rows, 1), "score only the first N rows of each source");
   key("evaluation.num_passes", whole(evaluate.passes, 1, 1 << 16),
-      "a row counts if any of this many answers does");
+      "answers sampled for each row, which is right if any of them is (pass@N)");
   declare_answer_keys(key, evaluate.answer);
   declare_output_keys(key, evaluate.answer);
   key("evaluation.marked", read_apart(false),
-      "for preference: the rows and the loss are kto's, and not dpo's");
+      "with `task=preference`, score single labelled answers as `kto` does, in place of pairs");
   declare_distill_keys(key, evaluate.distill);
   declare_batch_size(key, evaluate.batch_size);
-  key("training.micro_batch_size", whole(batch_size, 1, 1 << 14), "the same as generation.batch_size");
+  key("training.micro_batch_size", whole(batch_size, 1, 1 << 14), "another name for `generation.batch_size`");
   if (!evaluate.batch_size) evaluate.batch_size = batch_size;
 }
 

@@ -22,15 +22,18 @@ std::string read_export_quantization(const Settings& settings, ExportFormat form
 
 void declare_export_keys(Keys& key, ExportOptions& options) {
   using enum ExportFormat;
-  key("seed", whole(options.seed, 0, Settings::kHighest), "of the rounding");
+  key("seed", whole(options.seed, 0, Settings::kHighest), "random seed for stochastic rounding");
   key("format",
       one_of(options.format, {{"merged", kMerged}, {"nf4", kNf4}, {"gguf", kGguf}, {"gguf_lora", kGgufLora}}),
-      "merged or nf4 for Transformers and vLLM; gguf for llama.cpp and Ollama; gguf_lora: the adapter alone");
+      "`merged` or `nf4` for Transformers and vLLM; `gguf` for llama.cpp and Ollama; `gguf_lora` for the "
+      "adapter alone");
   key("quantization", read_apart("auto"),
-      "bf16, f16 or f32; for gguf also q8_0, q5_k_m or q4_k_m. auto: 16 bits");
+      "weight type: `bf16`, `f16` or `f32`; for GGUF also `q8_0`, `q5_k_m` or `q4_k_m`; `auto`: f16 for GGUF "
+      "or an fp16 model, else bf16");
   key("output", path(options.output, "a new folder, or a file that ends in .gguf"),
-      "a new folder, or NAME.gguf", kDestination);
-  key("max_shard_size", parsed(options.shard_bytes, nullptr, &Settings::bytes), "of a safetensors file");
+      "a new or empty folder, or `NAME.gguf`", kDestination);
+  key("max_shard_size", parsed(options.shard_bytes, nullptr, &Settings::bytes),
+      "largest size of one safetensors file");
 }
 
 Keys export_keys() {

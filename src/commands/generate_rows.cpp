@@ -241,14 +241,14 @@ std::vector<std::string> read_images(const Settings& settings) {
 }
 
 void declare_generate_keys(Keys& key, GenerateRowsOptions& generate) {
-  key("prompt", read_apart(), "the user's message", kWholeText);
-  key("image", read_apart(), "a file to show with that message, or a list of them");
-  key("output", path(generate.output), "a JSON Lines file for the answers; null: standard output",
+  key("prompt", read_apart(), "one user message to answer, in place of a file of prompts", kWholeText);
+  key("image", read_apart(), "an image file to show with `prompt`, or a list of them");
+  key("output", path(generate.output), "JSON Lines file for the answers; `null`: standard output",
       kDestination);
-  key("resume", generate.resume, "true goes on from where the output ends");
+  key("resume", generate.resume, "continue a partly written output file");
   declare_answer_keys(key, generate.answer);
   declare_output_keys(key, generate.answer);
-  key("generation.num_samples", whole(generate.samples, 1, 1 << 20), "answers to each row");
+  key("generation.num_samples", whole(generate.samples, 1, 1 << 20), "answers to generate for each row");
   declare_batch_size(key, generate.batch_size);
 }
 

@@ -114,12 +114,11 @@ Json ReportResult::to_json() const {
 
 void declare_report_keys(Keys& key, ReportOptions& report) {
   std::optional<fs::path> run;
-  key("run", path(run),
-      "a run's folder, or one with runs below it; by default the newest run below outputs/");
+  key("run", path(run), "a run's folder, or one with runs below it; `null`: the newest run below `outputs/`");
   key("runs", or_null(parsed(report.folders, Json::array(), parse_folders)),
-      "several of those, to lay side by side");
+      "several folders of runs, to show side by side");
   key("output", path(report.output),
-      "the page; null: report.html in the run or the folder, or in outputs/ for several");
+      "the HTML file; `null`: `report.html` in the folder that is named, or in `outputs/` for several");
   if (run) report.folders.insert(report.folders.begin(), *run);
 }
 

@@ -13,22 +13,27 @@ constexpr uint64_t kBodyWithImages = 16 << 20;
 constexpr const char* kTunedName = "tuned";
 
 void declare_serve_keys(Keys& key, ServeOptions& options) {
-  key("serve.host", options.host, "an IP address; any that other machines reach needs a key");
-  key("serve.port", whole(options.port, 0, 65535), "0 takes any that is free");
-  key("serve.api_key", read_apart(), "that requests must carry; null: BURNISH_API_KEY, if that is set",
-      kMayHoldSecrets);
-  key("serve.allowed_hosts", or_null(options.allowed_hosts), "names by which a proxy is reached");
-  key("serve.name", options.name, "of the base model; null: its own. A run's adapter is called tuned");
-  key("serve.adapters", options.adapters, "more to serve, as in {support: outputs/a, legal: outputs/b}",
-      kOpenMap);
+  key("serve.host", options.host,
+      "IP address to listen on; one that other machines can reach needs an API key");
+  key("serve.port", whole(options.port, 0, 65535), "port to listen on; 0 takes any free one");
+  key("serve.api_key", read_apart(),
+      "key that requests must carry; `null`: `BURNISH_API_KEY`, if that is set", kMayHoldSecrets);
+  key("serve.allowed_hosts", or_null(options.allowed_hosts),
+      "more names to accept in `Host` and `Origin`, such as a proxy's");
+  key("serve.name", options.name,
+      "the base model's name in the API; `null`: its own. A run's adapter is called `tuned`");
+  key("serve.adapters", options.adapters,
+      "more adapters or runs to serve, by name, as in `{support: outputs/a, legal: outputs/b}`", kOpenMap);
   key("serve.context_length", whole(options.context, 2),
-      "tokens of a prompt and its answer; null: 8192, or what fits");
-  key("serve.max_queue", whole(options.queue, 0, 1 << 16), "requests that may wait for the batch");
-  key("serve.max_connections", whole(options.limits.connections, 1, 1 << 16));
+      "most tokens in a prompt plus its answer; `null`: 8192, or less if the model or the memory has less");
+  key("serve.max_queue", whole(options.queue, 0, 1 << 16),
+      "most requests waiting for a place in the batch; more get status 429");
+  key("serve.max_connections", whole(options.limits.connections, 1, 1 << 16),
+      "most open connections; past that, the one idle longest gets status 429 and is closed");
   key("serve.max_body_bytes", parsed(options.body_bytes, nullptr, &Settings::bytes),
-      "null: 2MiB, or 16MiB if the model takes images");
+      "largest request body; a larger one gets status 413; `null`: 2MiB, or 16MiB if the model takes images");
   key("serve.client_timeout_seconds", shown_whole(number(options.limits.client_seconds, 0.1, 1e6)),
-      "to send a request, or to read more of a response");
+      "time a client has to send a request's headers or body, or to read more of a response");
   declare_batch_size(key, options.batch_size);
 }
 

@@ -66,35 +66,41 @@ Field split_name(std::optional<std::string>& field) {
 void declare_prompt_keys(Keys& key, DataOptions& data) {
   Json& variables = data.template_variables;
   key("system", or_null(parsed(data.system, value_or_null(data.system), parse_system_message)),
-      "for prompts that have none; null: the adapter's, or what GSM8K's rewards ask for",
+      "system message for rows that have none; `null`: the adapter's, or with GSM8K's rewards one that asks "
+      "for their format",
       kShapesPrompts | kWholeText);
   key("data.prompt_template", row_template(data.prompt_template),
-      R"(Jinja that makes the prompt, such as "Intent of: {{ text }}")", kShapesPrompts | kWholeText);
+      "Jinja that makes the prompt from a row's columns, as in `'Intent of: {{ text }}'`",
+      kShapesPrompts | kWholeText);
   key("data.wrap_prompts", data.wraps_prompts,
-      "in the chat template; auto: unless a prompt is written in it already", kShapesPrompts);
+      "put prompts through the chat template; `auto`: unless a prompt is written in it already",
+      kShapesPrompts);
   key("data.add_special_tokens", data.adds_special_tokens,
-      "the tokenizer's BOS, to text that goes through no chat template", kShapesPrompts);
+      "add the tokenizer's BOS to text that goes through no chat template", kShapesPrompts);
   key("data.template_variables",
       parsed(variables, variables.empty() ? Json() : variables, parse_template_variables),
-      "for the chat template, such as {enable_thinking: false}", kShapesPrompts | kOpenMap);
+      "variables for the chat template, as in `{enable_thinking: false}`", kShapesPrompts | kOpenMap);
   key("data.max_image_tokens", whole(data.max_image_tokens, 1, 1 << 20),
-      "scales each image down to at most this many tokens; null: the sizes of the model's processor",
+      "scale each image down to at most this many tokens; `null`: the sizes of the model's processor",
       kShapesPrompts);
   key("tools.schemas", or_null(parsed(data.tools, data.tools, parse_tool_schemas)),
-      "a JSON file or a list of the tools to show, for rows with none of their own", kShapesPrompts);
+      "tool schemas, as a JSON file or a list, shown to the model in rows that have none", kShapesPrompts);
 }
 
 void declare_question_keys(Keys& key, DataOptions& data) {
   using enum RowFormat;
   RowFileOptions& files = data.files;
   key("data.dataset", read_apart(),
-      "a file, a folder, a glob, or owner/name on the hub; or a list, of those or of maps of these keys",
+      "a file, a folder, a glob, or `owner/name` on the hub; or a list of sources", kChoosesRows);
+  key("data.subset", data.subset, "subset of a folder or of a data set on the hub; `null`: its default one",
       kChoosesRows);
-  key("data.subset", data.subset, "of a folder or of the hub's data set; null: its default", kChoosesRows);
-  key("data.split", split_name(data.split), "such as test, train[:1000] or train[-10%:]; auto: train",
+  key("data.split", split_name(data.split),
+      "split or slice to read, such as `test`, `train[:1000]` or `train[-10%:]`; `auto`: `train`, or the "
+      "only one",
       kReadsFiles);
-  key("data.revision", data.revision, "a branch, tag or commit on the hub; null: main", kChoosesRows);
-  key("data.limit", whole(data.limit, 1), "only the first N rows", kReadsFiles);
+  key("data.revision", data.revision, "the data set's branch, tag or commit on the hub; `null`: `main`",
+      kChoosesRows);
+  key("data.limit", whole(data.limit, 1), "read only the first N rows", kReadsFiles);
   key("data.format",
       or_null(one_of(files.format, {{"auto", kAuto},
                                     {"json", kJson},
@@ -105,21 +111,29 @@ void declare_question_keys(Keys& key, DataOptions& data) {
                                     {"text", kLines},
                                     {"paragraphs", kParagraphs},
                                     {"documents", kDocument}})),
-      "or json, csv, parquet; text (a row a line), paragraphs, documents (a row a file)", kReadsFiles);
-  key("data.encoding", or_auto(files.encoding), "such as windows-1251 or shift_jis", kReadsFiles);
-  key("data.separator", or_auto(parsed(files.separator, value_or_null(files.separator), parse_separator)),
-      "of a table's cells: one character, or tab", kReadsFiles);
-  key("data.quoting", files.quoting, "whether a quote at the start of a cell opens a quoted one",
+      "`json`, `csv` or `parquet`; plain text as `text` (a row per line), `paragraphs` or `documents` (a row "
+      "per file)",
       kReadsFiles);
-  key("data.skip_bad_rows", data.skips_bad_rows, "true leaves them out, and counts them", kShapesTokens);
+  key("data.encoding", or_auto(files.encoding),
+      "character encoding, by any name in `iconv -l`, such as `windows-1251`; `auto`: detect it",
+      kReadsFiles);
+  key("data.separator", or_auto(parsed(files.separator, value_or_null(files.separator), parse_separator)),
+      "cell separator of a table: one character, or `tab`; `auto`: detect it", kReadsFiles);
+  key("data.quoting", files.quoting,
+      "`true`: a quote at the start of a table's cell opens a quoted cell; `false`: quotes are text",
+      kReadsFiles);
+  key("data.skip_bad_rows", data.skips_bad_rows,
+      "skip and count malformed rows; `false`: the first one stops the run", kShapesTokens);
   key("data.rules", one_of(data.rules, {{"burnish", RowRules::kBurnish}, {"trl", RowRules::kTrl}}),
-      "or trl: read rows as TRL's trainers do, as the Python package does", kShapesTokens);
+      "`burnish`, or `trl` to read rows as TRL's trainers and the Python package do", kShapesTokens);
   key("data.ignore_columns", or_null(data.ignored_columns),
-      "that look as if they mattered, and are only metadata", kShapesPrompts);
-  key("data.text_column", data.text_column, "for rows in no known form", kShapesPrompts);
-  key("data.text_template", row_template(data.text_template), "Jinja, in place of that column",
-      kShapesPrompts | kWholeText);
-  key("data.prompt_column", data.prompt_column, "for rows in no known form", kShapesPrompts);
+      "columns to treat as metadata, which would otherwise be used or stop the run", kShapesPrompts);
+  key("data.text_column", data.text_column,
+      "column that holds plain text or a whole conversation; `null`: detect it", kShapesPrompts);
+  key("data.text_template", row_template(data.text_template),
+      "Jinja that makes plain text from a row's columns", kShapesPrompts | kWholeText);
+  key("data.prompt_column", data.prompt_column, "column that holds the prompt; `null`: detect it",
+      kShapesPrompts);
   declare_prompt_keys(key, data);
 }
 
@@ -127,33 +141,38 @@ void declare_data_keys(Keys& key, DataOptions& data) {
   using enum Truncation;
   using enum Undesirable;
   declare_question_keys(key, data);
-  key("data.completion_column", data.completion_column, "the answer to that prompt", kShapesPrompts);
-  key("data.completion_template", row_template(data.completion_template), "Jinja, in place of that column",
-      kShapesPrompts | kWholeText);
-  key("data.max_length", whole(data.max_length, 2, 1 << 20), "in tokens", kShapesTokens);
+  key("data.completion_column", data.completion_column, "column that holds the answer; `null`: detect it",
+      kShapesPrompts);
+  key("data.completion_template", row_template(data.completion_template),
+      "Jinja that makes the answer from a row's columns", kShapesPrompts | kWholeText);
+  key("data.max_length", whole(data.max_length, 2, 1 << 20), "longest example, in tokens", kShapesTokens);
   key("data.truncation",
       one_of(data.truncation,
              {{"auto", kAuto}, {"keep_start", kKeepStart}, {"keep_end", kKeepEnd}, {"split", kSplit}}),
-      "of longer rows: keep_start, keep_end or split; auto: split plain text, keep others' start",
+      "for longer rows: `keep_start`, `keep_end`, or `split` into several; `auto`: split plain text, else "
+      "`keep_start`",
       kShapesTokens);
   key("data.train_on",
       one_of(data.train_on,
              {{"auto", TrainOn::kAuto}, {"all", TrainOn::kAll}, {"responses", TrainOn::kResponses}}),
-      "responses, all, or auto: responses where a row has them", kShapesTokens);
+      "tokens to train: `responses` or `all`; `auto`: the responses, in rows that have them", kShapesTokens);
   key("data.undesirable", one_of(data.undesirable, {{"stop", kStop}, {"skip", kSkip}, {"train", kTrain}}),
-      "at an answer whose label marks it as bad; or skip, or train", kShapesTokens);
+      "what to do with an answer that is labelled bad: `stop`, `skip` or `train`", kShapesTokens);
   key("data.cache_dir", parsed(data.cache_folder, "auto", parse_cache_folder),
-      "keeps tokens for the next run; auto: ~/.cache/burnish/tokens; null: none");
+      "folder that keeps tokenized rows between runs; `auto`: `~/.cache/burnish/tokens`; `null`: keep none");
   key("data.image_cache_size", parsed(data.image_cache_bytes, "10GiB", parse_cache_size),
-      "the most that a frozen vision tower's outputs take there; 0: keep none");
-  key("data.eval_dataset", read_apart(), "held-out rows: as dataset, or a map of name to source",
+      "most space that a frozen vision tower's outputs take in `cache_dir`; 0 keeps none");
+  key("data.eval_dataset", read_apart(),
+      "source of held-out rows, or a map of names to sources; `null`: take them from `data.dataset`",
       kChoosesRows | kOpenMap);
-  key("data.eval_subset", read_apart(), "", kChoosesRows);
+  key("data.eval_subset", read_apart(), "subset of the held-out source", kChoosesRows);
   key("data.eval_split", read_apart("auto"),
-      "of eval_dataset, or else of dataset; auto: eval_dataset's validation or test", kChoosesRows);
+      "split or slice to hold out, from `eval_dataset` or else `dataset`; `auto`: the former's validation or "
+      "test",
+      kChoosesRows);
   std::optional<int> workers;
   key("training.num_workers", whole(workers, 0, 1024),
-      "threads that tokenize; null: as many as threads, up to 16");
+      "threads that tokenize; `null`: the value of `threads`, up to 16");
   data.workers = std::max(1, workers.value_or(data.workers));
 }
 

@@ -29,12 +29,16 @@ Field size_pattern(Json& pattern, bool is_of_ranks) {
 
 void declare_backend_keys(Keys& key, BackendOptions& backend) {
   std::optional<int> threads;
-  key("device", backend.device, "auto: the first GPU, or else the CPU. Or cpu, cuda, cuda:N", kOwnToRank);
-  key("threads", whole(threads, 1, 1024), "null: every core that this process may use", kOwnToRank);
-  key("simd", choice(backend.simd, {"auto", "avx512", "avx2", "sse4", "neon"}), "or avx512, avx2, sse4, neon",
+  key("device", backend.device, "`cpu`, `cuda` or `cuda:N`; `auto`: the first GPU, or else the CPU",
+      kOwnToRank);
+  key("threads", whole(threads, 1, 1024), "CPU threads; `null`: one for each core that this process may use",
+      kOwnToRank);
+  key("simd", choice(backend.simd, {"auto", "avx512", "avx2", "sse4", "neon"}),
+      "CPU instruction set: `avx512`, `avx2`, `sse4` or `neon`; `auto`: the best that the processor has",
       kOwnToRank);
   key("precision", choice(backend.precision, {"auto", "fp32", "bf16", "fp16", "int8"}),
-      "auto: bf16 where it is faster. Or fp32; fp16 on a GPU; int8 on the CPU");
+      "`fp32`, `bf16`, `fp16` (GPU only) or `int8` (CPU only); `auto`: bf16 where it is fast, fp16 on a T4, "
+      "else fp32");
   backend.threads = threads.value_or(0);
 }
 
@@ -42,54 +46,60 @@ void declare_model_keys(Keys& key, ModelOptions& model) {
   ModelSource& source = model.source;
   declare_backend_keys(key, model.backend);
   key("memory_limit", parsed(model.memory_limit, nullptr, &Settings::bytes),
-      "such as 6GiB; null: what is free", kOwnToRank);
+      "memory budget, such as `6GiB`; `null`: all that is free", kOwnToRank);
   key("plan_for", choice(model.backend.plan_for, planned_machine_names()),
-      "with --dry-run: jetson_orin_nano, jetson_agx_orin, t4, rtx5090 or h100");
-  key("adapter", path(source.adapter), "a PEFT folder to use, or to train further");
-  key("check_base", model.check_base, "refuse a model that the adapter was not trained on");
+      "with `--dry-run`, plan for `jetson_orin_nano`, `jetson_agx_orin`, `t4`, `rtx5090` or `h100`");
+  key("adapter", path(source.adapter), "a PEFT adapter's folder, to use or to train further");
+  key("check_base", model.check_base, "refuse a base model that the adapter was not trained on");
   key("model.name", path(source.name, "a folder, or a name on the hub"),
-      "a folder, or a name on the Hugging Face hub");
-  key("model.revision", or_null(source.revision), "a branch, tag or commit");
+      "the base model: a folder, or a name on the Hugging Face hub");
+  key("model.revision", or_null(source.revision), "the model's branch, tag or commit on the hub");
   key("model.tokenizer", path(source.tokenizer),
-      "a folder or name; null: the adapter's, or else the model's");
+      "folder or hub name of a tokenizer; `null`: the adapter's, or else the model's");
   key("model.chat_template", path(source.chat_template),
-      "a Jinja file, or a name such as chatml; null: the tokenizer's");
+      "a Jinja file, or a built-in name such as `chatml`; `null`: the tokenizer's template");
   key("model.quantization", or_null(one_of(model.quantize, {{"none", false}, {"nf4", true}})),
-      "nf4 keeps the base in 4 bits (QLoRA)");
+      "`none`, or `nf4` to keep the base in 4 bits (QLoRA)");
   key("model.double_quantization", model.nests_scales,
-      "of NF4's scales. A plain BitsAndBytesConfig has none");
-  key("model.new_tokens", or_null(source.new_tokens), "to add to the tokenizer, and to train");
+      "also quantize NF4's scales, as bitsandbytes' `bnb_4bit_use_double_quant` does");
+  key("model.new_tokens", or_null(source.new_tokens), "tokens to add to the tokenizer and train");
   key("model.mesh_shape", parsed(model.cluster.mesh, nullptr, read_mesh),
-      "sizes and axes out of dp, fsdp and tp, as in [[4,2],[fsdp,tp]]; null: every rank is dp");
+      "how ranks share the job: sizes, then axes out of `dp`, `fsdp` and `tp`, as in `[[4,2],[fsdp,tp]]`; "
+      "`null`: all `dp`");
 }
 
 void declare_lora_keys(Keys& key, LoraOptions& lora) {
   key("model.tuning", one_of(lora.is_full, {{"lora", false}, {"full", true}}),
-      "or full, which trains every parameter", kFixedInRun);
-  key("model.lora_rank", whole(lora.rank, 1, 1 << 16), "", kFixedInRun);
-  key("model.lora_alpha", shown_whole(above_zero(lora.alpha, 1e9)), "the adapter is scaled by alpha / rank",
+      "`lora`, or `full` to train every parameter", kFixedInRun);
+  key("model.lora_rank", whole(lora.rank, 1, 1 << 16), "rank of the LoRA matrices", kFixedInRun);
+  key("model.lora_alpha", shown_whole(above_zero(lora.alpha, 1e9)), "LoRA's update is scaled by alpha / rank",
       kFixedInRun);
-  key("model.lora_dropout", fraction(lora.dropout));
+  key("model.lora_dropout", fraction(lora.dropout), "dropout on LoRA's input");
   key("model.lora_targets", parsed(lora.targets, value_or_null(lora.targets), &Settings::text_list),
-      "as in [q_proj,v_proj]; null: every projection of the layers", kFixedInRun);
+      "modules to adapt, as in `[q_proj,v_proj]`; `null`: every projection of the layers", kFixedInRun);
   key("model.lora_target_parameters",
       parsed(lora.parameters, value_or_null(lora.parameters), &Settings::text_list),
-      "PEFT's target_parameters, as in [mlp.experts.down_proj]", kFixedInRun);
-  key("model.lora_rank_pattern", size_pattern(lora.rank_pattern, true), "PEFT's, as in {q_proj: 4}",
-      kFixedInRun | kOpenMap);
-  key("model.lora_alpha_pattern", size_pattern(lora.alpha_pattern, false), "", kFixedInRun | kOpenMap);
-  key("model.use_rslora", lora.rank_stabilized, "scale by alpha / sqrt(rank)", kFixedInRun);
-  key("model.use_dora", lora.is_decomposed, "also train the magnitude of each adapted row", kFixedInRun);
+      "expert stacks to adapt (PEFT's `target_parameters`), as in `[mlp.experts.down_proj]`", kFixedInRun);
+  key("model.lora_rank_pattern", size_pattern(lora.rank_pattern, true),
+      "other ranks for some modules (PEFT's `rank_pattern`), as in `{q_proj: 4}`", kFixedInRun | kOpenMap);
+  key("model.lora_alpha_pattern", size_pattern(lora.alpha_pattern, false),
+      "other alphas for some modules (PEFT's `alpha_pattern`), as in `{q_proj: 8}`", kFixedInRun | kOpenMap);
+  key("model.use_rslora", lora.rank_stabilized, "scale LoRA's update by alpha / sqrt(rank) (rsLoRA)",
+      kFixedInRun);
+  key("model.use_dora", lora.is_decomposed, "also train the magnitude of each adapted row (DoRA)",
+      kFixedInRun);
   key("model.tune_vision", lora.tunes_vision, "also put LoRA on the vision tower and its projector",
       kFixedInRun);
   key("model.lora_vision_targets", or_null(lora.vision_targets),
-      "its modules that get LoRA, as in [mlp]; null: all", kFixedInRun);
-  key("model.modules_to_save", or_null(lora.saved_names), "trained whole, as in [embed_tokens,lm_head]",
-      kFixedInRun);
+      "the vision tower's modules to adapt, as in `[mlp]`; `null`: all", kFixedInRun);
+  key("model.modules_to_save", or_null(lora.saved_names),
+      "modules to train in full, without LoRA, as in `[embed_tokens,lm_head]`", kFixedInRun);
   key("model.ensure_weight_tying", lora.keeps_tie,
-      "a tied head stays tied to an embedding that is trained whole", kFixedInRun);
+      "keep a tied head tied when the embedding is trained in full", kFixedInRun);
   key("model.trainable_token_indices", lora.token_indices,
-      "rows of the embedding to train; null: those of new and of untrained tokens", kFixedInRun | kOpenMap);
+      "ids of the tokens whose embeddings are trained; `null`: new tokens, and chat tokens that the base "
+      "never learned",
+      kFixedInRun | kOpenMap);
 }
 
 void declare_timeout_key(Keys& key, ClusterOptions& cluster) {

@@ -9,63 +9,73 @@ namespace {
 void declare_optimizer_keys(Keys& key, TrainingOptions& training) {
   using enum Schedule::Shape;
   OptimizerOptions& adam = training.optimizer;
-  key("optimizer.name", one_of(adam.eight_bits, {{"adamw", false}, {"adamw_8bit", true}}));
-  key("optimizer.learning_rate", number(training.learning_rate, 0), "at its peak");
+  key("optimizer.name", one_of(adam.eight_bits, {{"adamw", false}, {"adamw_8bit", true}}),
+      "`adamw`, or `adamw_8bit`, which keeps each moment in a byte");
+  key("optimizer.learning_rate", number(training.learning_rate, 0), "peak learning rate");
   std::optional<double> of_embedding;
   key("optimizer.embedding_learning_rate", number(of_embedding, 0),
-      "for whatever is trained of the embedding and the head; null: learning_rate");
+      "peak rate for whatever is trained of the embedding and the head; `null`: `learning_rate`");
   if (of_embedding && training.learning_rate > 0)
     adam.embedding_share = *of_embedding / training.learning_rate;
-  key("optimizer.beta1", fraction(adam.beta1));
-  key("optimizer.beta2", fraction(adam.beta2));
-  key("optimizer.epsilon", number(adam.epsilon, 1e-30));
-  key("optimizer.weight_decay", number(adam.weight_decay, 0));
-  key("optimizer.max_grad_norm", above_zero(adam.max_gradient_norm), "null: no clipping");
+  key("optimizer.beta1", fraction(adam.beta1), "decay of Adam's first moment");
+  key("optimizer.beta2", fraction(adam.beta2), "decay of Adam's second moment");
+  key("optimizer.epsilon", number(adam.epsilon, 1e-30), "added to Adam's denominator");
+  key("optimizer.weight_decay", number(adam.weight_decay, 0), "AdamW's decoupled weight decay");
+  key("optimizer.max_grad_norm", above_zero(adam.max_gradient_norm),
+      "clip the gradient to this norm; `null`: no clipping");
   key("optimizer.warmup_ratio", number(training.warmup_ratio, 0, 1),
-      "the share of steps over which the rate rises from 0");
-  key("optimizer.warmup_steps", whole(training.warmup_steps, 0), "in place of warmup_ratio");
-  key("scheduler.name", one_of(training.schedule, {{"warmup_cosine", kWarmupCosine},
-                                                   {"linear", kLinear},
-                                                   {"warmup_constant", kWarmupConstant},
-                                                   {"constant", kConstant}}));
+      "share of the steps, rounded up but never all, over which the rate rises from 0");
+  key("optimizer.warmup_steps", whole(training.warmup_steps, 0),
+      "warm-up in steps; `null`: use `warmup_ratio`");
+  key("scheduler.name",
+      one_of(training.schedule, {{"warmup_cosine", kWarmupCosine},
+                                 {"linear", kLinear},
+                                 {"warmup_constant", kWarmupConstant},
+                                 {"constant", kConstant}}),
+      "`warmup_cosine` or `linear`, which decay to 0 after the warm-up; `warmup_constant`; or `constant`, "
+      "with no warm-up");
 }
 
 void declare_step_keys(Keys& key, TrainingOptions& training) {
   int64_t accumulation = 1;
   key("training.micro_batch_size", whole(training.micro_batch, 1, 1 << 20),
-      "a step takes this many rows, times the next key, for each data-parallel rank");
-  key("training.gradient_accumulation_steps", whole(accumulation, 1, 1 << 20));
+      "rows in a micro-batch, on each data-parallel rank");
+  key("training.gradient_accumulation_steps", whole(accumulation, 1, 1 << 20),
+      "micro-batches in an optimizer step");
   training.rows_per_step = training.micro_batch * accumulation;
   key("training.neftune_noise_alpha", shown_whole(number(training.noise_alpha, 0, 1e6)),
-      "NEFTune: the scale of the noise that training adds to embeddings, such as 5");
+      "scale of the noise that training adds to embeddings (NEFTune), such as 5");
   key("training.router_aux_loss_coef", shown_whole(number(training.balance_weight, 0, 1e6)),
-      "the weight of the loss that spreads a micro-batch's tokens over the experts");
-  key("training.num_epochs", shown_whole(above_zero(training.epochs, 1e6)), "may be a fraction");
-  key("training.num_batches", whole(training.max_steps, 1), "a cap on optimizer steps");
-  key("training.recompute", training.recompute, "run layers again to save memory; auto: only if needed");
+      "weight of the load-balancing loss in a mixture of experts");
+  key("training.num_epochs", shown_whole(above_zero(training.epochs, 1e6)),
+      "passes over the data; may be a fraction");
+  key("training.num_batches", whole(training.max_steps, 1), "most optimizer steps to take; `null`: no limit");
+  key("training.recompute", training.recompute,
+      "gradient checkpointing, `true` or `false`; `auto`: only if the memory needs it");
   key("training.tokens_per_pass", whole(training.pass_tokens, 1, 1 << 20),
-      "null: the most that is useful and fits");
+      "most tokens in one forward and backward pass; `null`: chosen by the memory plan");
   key("training.data_seed", whole(training.data_seed, 0, Settings::kHighest),
-      "of row order and the held-out split; null: seed");
-  key("training.profile", training.profile, "time each phase and kernel, and write trace.json");
+      "random seed for row order and the held-out split; `null`: the value of `seed`");
+  key("training.profile", training.profile, "time each phase and kernel, and write `trace.json`");
 }
 
 void declare_scoring_keys(Keys& key, TrainingOptions& training) {
   SaveOptions& saving = training.saving;
   key("training.eval_interval_steps", whole(training.eval_interval, 1),
-      "score held-out rows this often, besides before and after; null: as often as costs little");
+      "steps between held-out scores; `null`: chosen so that scoring adds little time");
   key("training.best_by", saving.best_by,
-      "the named held-out set whose score picks the best checkpoint; null: all together");
+      "the named held-out set whose score picks the best checkpoint; `null`: all sets together");
   key("training.early_stopping_patience", whole(training.patience, 1),
-      "end after this many scores in a row without a new best, and keep the best");
-  key("training.keep_best", saving.ends_at_best, "true: adapter/ is the best step's, and not the last's");
+      "stop after this many held-out scores in a row without a new best, and keep the best");
+  key("training.keep_best", saving.ends_at_best,
+      "save the best step as the run's adapter, in place of the last");
   key("training.sample_answers", whole(training.sample_answers, 0),
-      "held-out rows to answer, before and after");
-  key("training.save_interval_steps", whole(saving.every_steps, 1),
-      "a checkpoint this often, and at the end");
+      "held-out rows to answer and show, before and after training");
+  key("training.save_interval_steps", whole(saving.every_steps, 1), "steps between checkpoints");
   key("training.save_interval_minutes", shown_whole(number(saving.every_minutes, 0, 1e9)),
-      "and after this long without one");
-  key("training.max_checkpoints_to_keep", whole(saving.keep, 1), "the newest, besides the best; null: all");
+      "also save a checkpoint after this long without one");
+  key("training.max_checkpoints_to_keep", whole(saving.keep, 1),
+      "newest checkpoints to keep, besides the best; `null`: all");
 }
 
 void settle_place(const Settings& settings, RunPlace& place) {
@@ -119,16 +129,19 @@ Schedule TrainingOptions::schedule_for(int64_t batches_per_epoch, int64_t iterat
 
 void declare_training_keys(Keys& key, TrainingOptions& training) {
   key("seed", whole(training.seed, 0, Settings::kHighest),
-      "of the adapter's start, dropout, row order and sampling", kFixedInRun);
-  key("output_dir", path(training.place.output_dir, "a folder"), "where the run is written", kDestination);
-  key("checkpoint_dir", path(training.place.checkpoint_dir), "null: checkpoints/ in output_dir",
-      kDestination);
+      "random seed for the adapter's initial values, dropout, row order and sampling", kFixedInRun);
+  key("output_dir", path(training.place.output_dir, "a folder"), "folder for the run", kDestination);
+  key("checkpoint_dir", path(training.place.checkpoint_dir),
+      "folder for checkpoints; `null`: `checkpoints/` in `output_dir`", kDestination);
   key("resume", read_apart(false),
-      "a run's folder; or true: go on in output_dir if it has a checkpoint, and else start");
+      "a run's folder to continue; or `true` to continue `output_dir` if it has a checkpoint, and else "
+      "start");
   key("data.eval_fraction", fraction(training.eval_fraction),
-      "the share held out, up to 200 rows, if no rows are named", kChoosesRows);
-  key("data.packing", training.packing, "true: a step counts sequences of whole rows, filled to max_length");
-  key("data.shuffle", training.shuffle, "", kFixedInRun);
+      "share of the rows to hold out, 200 at most, if no held-out source or split is named", kChoosesRows);
+  key("data.packing", training.packing,
+      "pack whole rows into sequences of up to `max_length` tokens, which a step then counts in place of "
+      "rows");
+  key("data.shuffle", training.shuffle, "shuffle the rows in each epoch", kFixedInRun);
   declare_lora_keys(key, training.lora);
   declare_optimizer_keys(key, training);
   declare_step_keys(key, training);
@@ -142,7 +155,9 @@ void declare_log_level(Keys& key, LogLevel& level) {
     if (found == names.end()) settings.refuse(name, "one of " + join(names));
     return static_cast<LogLevel>(found - names.begin());
   };
-  key("training.log_level", parsed(level, "info", parse), "debug, info, warning or error");
+  key("training.log_level", parsed(level, "info", parse),
+      "`debug`, `info`, `warning` or `error`; `debug` adds each step's metrics and the plan, and the last "
+      "two hide the progress");
 }
 
 Keys training_keys() {

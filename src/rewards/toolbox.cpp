@@ -94,9 +94,10 @@ ToolResult ToolResult::of_error(std::string_view message) {
 
 void declare_tool_keys(Keys& key, ToolOptions& tools) {
   key("tools.command", or_null(parsed(tools.command, nullptr, parse_tool_command)),
-      "a program that runs the model's tool calls", kMayHoldSecrets);
-  key("tools.max_turns", whole(tools.max_turns, 0), "how often one answer may be given results");
-  key("tools.timeout_seconds", shown_whole(number(tools.timeout_seconds, 0.01)), "for one call");
+      "program that runs the model's tool calls", kMayHoldSecrets);
+  key("tools.max_turns", whole(tools.max_turns, 0), "most rounds of tool results in one completion");
+  key("tools.timeout_seconds", shown_whole(number(tools.timeout_seconds, 0.01)),
+      "time that the program has for one call");
 }
 
 Toolbox make_toolbox(const ToolOptions& options) {

@@ -271,7 +271,7 @@ TEST_F(Program, ATemplateThatDemandsASystemTurnStillGivesSamples) {
 TEST_F(Program, HelpAndConfigOpenNoModel) {
   EXPECT_THAT(run({"--help"}).out, AllOf(HasSubstr("sft"), HasSubstr("--dry-run")));
   EXPECT_THAT(run({"sft", "--help"}).out,
-              AllOf(testing::ContainsRegex("data.max_length=2048 +in tokens"), HasSubstr("gemma3_270m")));
+              AllOf(testing::ContainsRegex("data.max_length=2048 +longest"), HasSubstr("gemma3_270m")));
   EXPECT_THAT(run({"sft", "model=qwen3_0_6b", "--cfg", "job"}).out, HasSubstr("name: Qwen/Qwen3-0.6B"));
   EXPECT_THAT(sft({"+mine=1", "--dry-run"}).err, AllOf(HasSubstr("warning"), HasSubstr("mine")));
 }

@@ -89,17 +89,19 @@ TrainingDemand demand_for(const LoadedModel& model, const RowLengths& lengths, i
 
 void declare_distill_keys(Keys& key, DistillOptions& distill) {
   key("teacher", path(distill.teacher),
-      "a preset, a folder, an adapter or a name on the hub, with the student's tokens");
-  key("distill.teacher_revision", or_null(distill.teacher_revision), "a branch, tag or commit");
+      "the model to learn from: a preset, a name on the hub, a folder, an adapter or a run");
+  key("distill.teacher_revision", or_null(distill.teacher_revision),
+      "the teacher's branch, tag or commit on the hub");
   key("distill.teacher_quantization",
       or_null(one_of(distill.quantizes_teacher, {{"none", false}, {"nf4", true}})),
-      "nf4 keeps the teacher in 4 bits");
+      "`none`, or `nf4` to keep the teacher in 4 bits");
   key("distill.beta", shown_whole(number(distill.divergence.beta, 0, 1)),
-      "0 is KL(teacher, student), 1 the reverse, and between them a Jensen-Shannon divergence", kFixedInRun);
+      "0 is KL(teacher, student), 1 the reverse, and values between a Jensen-Shannon divergence",
+      kFixedInRun);
   key("distill.temperature", shown_whole(number(distill.divergence.temperature, 1e-3, 1e3)),
-      "of both distributions", kFixedInRun);
+      "softmax temperature of both teacher and student", kFixedInRun);
   key("distill.on_policy", distill.on_policy,
-      "train on the student's own answers; auto: where a row has none", kFixedInRun);
+      "train on answers that the student samples; `auto`: only for rows that have no answer", kFixedInRun);
 }
 
 void keep_teacher(const DistillOptions& options, Json& config) {

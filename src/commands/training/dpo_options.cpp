@@ -42,13 +42,16 @@ void declare_dpo_keys(Keys& key, PairLossOptions& loss) {
                          {"apo_zero", kApoZero},
                          {"orpo", kOrpo},
                          {"simpo", kSimpo}}),
-      "or hinge, ipo, robust, sigmoid_norm, apo_zero; or, with no reference, orpo or simpo", kFixedInRun);
-  key("dpo.beta", above_zero(loss.beta, 1e6), "the higher, the nearer the model stays to its start",
+      "`sigmoid`, `hinge`, `ipo`, `robust`, `sigmoid_norm` or `apo_zero`; or `orpo` or `simpo`, which need "
+      "no reference model",
       kFixedInRun);
+  key("dpo.beta", above_zero(loss.beta, 1e6),
+      "scale of the margin; a higher value keeps the model nearer its reference", kFixedInRun);
   key("dpo.label_smoothing", number(loss.label_smoothing, 0, 0.499),
-      "the share of pairs that may be marked the wrong way round; for robust and simpo", kFixedInRun);
-  key("dpo.sft_weight", number(loss.sft_weight, 0), "of a cross-entropy on the chosen answers", kFixedInRun);
-  key("dpo.simpo_gamma", number(loss.simpo_gamma, 0), "the margin that simpo asks for", kFixedInRun);
+      "assumed share of mislabelled pairs, for the `robust` and `simpo` losses", kFixedInRun);
+  key("dpo.sft_weight", number(loss.sft_weight, 0),
+      "weight of an added cross-entropy loss on the chosen answers", kFixedInRun);
+  key("dpo.simpo_gamma", number(loss.simpo_gamma, 0), "target margin of the `simpo` loss", kFixedInRun);
 }
 
 DpoJob::DpoJob(const Settings& settings, const ModelOptions& model, const Log& log)

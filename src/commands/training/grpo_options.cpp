@@ -48,33 +48,35 @@ void declare_grpo_keys(Keys& key, GrpoOptions& grpo) {
   PolicyOptions& policy = grpo.policy;
   std::optional<double> epsilon_high;
   key("grpo.num_generations", whole(grpo.generations, 2, 1 << 10),
-      "completions of each prompt, judged against each other", kFixedInRun);
-  key("grpo.num_iterations", whole(policy.iterations, 1, 1 << 10), "optimizer steps on each batch of them",
-      kFixedInRun);
+      "completions sampled for each prompt, which form one group", kFixedInRun);
+  key("grpo.num_iterations", whole(policy.iterations, 1, 1 << 10),
+      "optimizer steps on each batch of completions", kFixedInRun);
   key("grpo.beta", number(policy.beta, 0),
-      "the weight of the KL from the model that the run began with; 0 spares its pass");
-  key("grpo.epsilon", number(policy.epsilon, 0), "a token's ratio is clipped to 1 - epsilon");
-  key("grpo.epsilon_high", number(epsilon_high, 0), "and to 1 + this; null: epsilon");
+      "weight of the KL penalty from the model that the run began with; 0 skips the reference pass");
+  key("grpo.epsilon", number(policy.epsilon, 0), "the probability ratio is clipped below at 1 - `epsilon`");
+  key("grpo.epsilon_high", number(epsilon_high, 0),
+      "the probability ratio is clipped above at 1 + `epsilon_high`; `null`: `epsilon`");
   policy.epsilon_high = epsilon_high.value_or(policy.epsilon);
   key("grpo.delta", number(policy.delta, 1),
-      "a cap on the ratio where the advantage is negative too; null: none");
+      "a cap, above 1, on the unclipped ratio, which bounds the loss at negative advantages; `null`: none");
   key("grpo.importance_sampling_level",
       one_of(policy.ratio_level, {{"token", kToken}, {"sequence", kSequence}}),
-      "or sequence, for one ratio to a completion (GSPO)");
+      "`token` for a ratio per token, or `sequence` for one per completion (GSPO)");
   key("grpo.mask_truncated_completions", grpo.masks_cut_completions,
-      "train on no completion that was cut off");
+      "do not train on completions that reached the length limit");
   key("grpo.loss_type",
       one_of(policy.loss_type, {{"grpo", kGrpo}, {"dapo", kDapo}, {"bnpo", kDapo}, {"dr_grpo", kDrGrpo}}),
-      "or dapo, bnpo, dr_grpo");
+      "how token losses are averaged: `grpo`, `dapo`, `bnpo` or `dr_grpo`");
   key("grpo.scale_rewards",
       one_of(policy.scaling,
              {{"group", kGroup}, {"batch", kBatch}, {"none", kNone}, {"true", kGroup}, {"false", kNone}}),
-      "divide advantages by the deviation of the group, of the batch, or none");
+      "divide advantages by the standard deviation of the `group` or of the `batch`; or `none`");
   key("grpo.rewards", parsed(grpo.rewards, nullptr, parse_rewards),
-      "or exact_match, numeric_match, json_match, regex, valid_json, tool_calls, length, program",
+      "rewards to add up; others are `exact_match`, `numeric_match`, `json_match`, `regex`, `valid_json`, "
+      "`tool_calls`, `length` and `program`",
       kMayHoldSecrets);
   key("evaluation.num_samples", whole(grpo.validation_rows, 1),
-      "held-out prompts to answer, at most, of each source");
+      "most held-out prompts to answer from each source");
   declare_batch_size(key, grpo.batch_size);
 }
 

@@ -78,12 +78,13 @@ std::unique_ptr<TrainingJob> read_kto_job(const Settings& settings, const ModelO
 
 void declare_kto_keys(Keys& key, MarkLossOptions& loss) {
   key("kto.loss_type", one_of(loss.subtracts_kl, {{"kto", true}, {"apo_zero_unpaired", false}}),
-      "or apo_zero_unpaired, which has no KL term", kFixedInRun);
-  key("kto.beta", above_zero(loss.beta, 1e6), "the higher, the nearer the model stays to its start",
+      "`kto`, or `apo_zero_unpaired`, which has no KL term", kFixedInRun);
+  key("kto.beta", above_zero(loss.beta, 1e6),
+      "scale of the gain; a higher value keeps the model nearer its reference", kFixedInRun);
+  key("kto.desirable_weight", above_zero(loss.desirable_weight, 1e6), "weight of a good answer's loss",
       kFixedInRun);
-  key("kto.desirable_weight", above_zero(loss.desirable_weight, 1e6), "of each good answer's loss",
+  key("kto.undesirable_weight", above_zero(loss.undesirable_weight, 1e6), "weight of a bad answer's loss",
       kFixedInRun);
-  key("kto.undesirable_weight", above_zero(loss.undesirable_weight, 1e6), "of each bad one's", kFixedInRun);
 }
 
 KtoJob::KtoJob(const Settings& settings, const ModelOptions& model, const Log& log)
