@@ -52,6 +52,7 @@ build_package() {
 }
 
 suite_python() {
+  need_packages curl # for the guides
   build_package
   need_python lint-tools scripts/lint-requirements.txt
   build/lint-tools/bin/ruff check --quiet python examples tests/python
