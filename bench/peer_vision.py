@@ -1,4 +1,4 @@
-"""Tunes SmolVLM's decoder with PEFT, SDPA and fused AdamW on the CPU, and prints a line of JSON for each step."""
+"""Tunes SmolVLM's decoder with PEFT, SDPA and fused AdamW on the CPU, and prints a line of JSON a step."""
 
 import json
 import sys

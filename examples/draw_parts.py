@@ -1,4 +1,4 @@
-"""Draws a small task for a model that sees: parts on a belt, each of which goes into a bin by its shape and colour.
+"""Draws a small task for a model that sees: parts, each of which goes into a bin by its shape and colour.
 
 It needs Pillow, and writes FOLDER/rows.jsonl beside the pictures.
 """

@@ -31,7 +31,7 @@ def _stored(content: bytes) -> str:
     if not file.exists():
         with tempfile.NamedTemporaryFile(dir=file.parent, delete=False) as new:
             new.write(content)
-        os.replace(new.name, file)
+        Path(new.name).replace(file)
     return str(file)
 
 
@@ -90,11 +90,11 @@ def images_in(conversation: Iterable[Mapping[str, Any]]) -> list[Any]:
 
 def name_of(file: str) -> str:
     """It is the same in every process: a stored file is named from the store, and by its content."""
-    return os.path.abspath(file).removeprefix(_store().name + os.sep)
+    return str(Path(file).absolute()).removeprefix(_store().name + os.sep)
 
 
 def located(names: Iterable[str]) -> list[str]:
-    return [os.path.join(_store().name, name) for name in names]
+    return [str(Path(_store().name, name)) for name in names]
 
 
 def images_column(names: Sequence[str]) -> dict[str, Any]:
@@ -104,7 +104,7 @@ def images_column(names: Sequence[str]) -> dict[str, Any]:
 def copy_stored(names: Iterable[str], folder: Path) -> None:
     """So that a file of rows in `folder` can have those names."""
     for name in names:
-        if not os.path.isabs(name) and not (folder / name).exists():
+        if not Path(name).is_absolute() and not (folder / name).exists():
             (folder / _FOLDER).mkdir(exist_ok=True)
             Path(shutil.copyfile(Path(_store().name, name), folder / f"{name}.new")).replace(folder / name)
 

@@ -255,7 +255,7 @@ class Model(ModelState):
         lora_request: LoRARequest | None = None,
         use_tqdm: bool = True,
     ) -> list[RequestOutput]:
-        """As in vLLM: a prompt is text, or a dict with `multi_modal_data`. Without a `lora_request`, the base answers."""
+        """As in vLLM: a prompt may have `multi_modal_data`, and without a `lora_request` the base answers."""
         params = sampling_params or SamplingParams()
         if lora_request is None:
             return complete(self, prompts, params, with_adapter=self.is_merged or self.is_fully_tuned)

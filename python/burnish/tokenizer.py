@@ -281,7 +281,8 @@ class Tokenizer:
             truncation or (truncation is None and max_length and not padding)
         )
         is_batch = not isinstance(text, str) and hasattr(text, "__len__")
-        texts, pixels = list(text) if is_batch else [text], {}
+        texts: list[Any] = list(text) if is_batch else [text]
+        pixels = {}
         if images is not None and images != []:
             image_text = self.image_text()
             texts, pixels["pixel_values"] = image_text.expand(texts, images)

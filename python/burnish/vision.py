@@ -55,7 +55,8 @@ class Processor(Tokenizer):
         return super().__call__([text] if isinstance(text, str) else text, images=images, **options)
 
     def apply_chat_template(self, conversation: Any, tools: Any = None, **options: Any) -> Any:
-        return super().apply_chat_template(conversation, tools, **{"tokenize": False} | options)
+        options.setdefault("tokenize", False)
+        return super().apply_chat_template(conversation, tools, **options)
 
 
 def _as_processor(tokenizer: Tokenizer, max_image_tokens: int | None) -> Processor:
@@ -109,8 +110,8 @@ class FastVisionModel(FastLanguageModel):
     def get_peft_model(model: Model, *sizes: Any, **options: Any) -> Model:
         """As in Unsloth, the tower is adapted too unless `finetune_vision_layers` is False."""
         require_ours("get_peft_model", "model", model, Model)
-        usual = {"finetune_vision_layers": model.facts["tower_blocks"] is not None}
-        return FastLanguageModel.get_peft_model(model, *sizes, **usual | options)
+        options.setdefault("finetune_vision_layers", model.facts["tower_blocks"] is not None)
+        return FastLanguageModel.get_peft_model(model, *sizes, **options)
 
 
 class UnslothVisionDataCollator(DataCollatorForSeq2Seq):

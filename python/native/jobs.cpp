@@ -110,6 +110,11 @@ std::string train_on_rewards(SharedModel& self, const std::string& keys, const s
   });
 }
 
+std::optional<int64_t> image_bound_in(const Settings& settings) {
+  constexpr const char* kKey = "data.max_image_tokens";
+  return settings.is_null(kKey) ? std::nullopt : std::optional(settings.json(kKey).get<int64_t>());
+}
+
 // One completion of each row of ids, as GRPO would sample it.
 std::string attempt_rows(SharedModel& self, const std::string& rows, const std::string& keys,
                          bool with_adapter, nb::handle listener) {
@@ -118,7 +123,7 @@ std::string attempt_rows(SharedModel& self, const std::string& rows, const std::
     const AnswerRules rules(model, read_keys(settings, declare_generation_keys), call.callbacks().log);
     AttemptRequest request{.toolbox = make_toolbox(read_keys(settings, declare_tool_keys))};
     use_listeners_tools(request.toolbox, call, listener);
-    JobImages images(model, read_data_options(settings).max_image_tokens);
+    JobImages images(model, image_bound_in(settings));
     std::deque<Problem> problems;
     int64_t longest = 0;
     for (const Json& row : parse_json(rows, "the rows")) {
@@ -186,7 +191,7 @@ std::string generate_answers(SharedModel& self, const std::vector<GivenPrompt>& 
     };
     std::optional<AdapterOff> base;
     if (!with_adapter) base.emplace(model);
-    JobImages images(model, read_data_options(settings).max_image_tokens);
+    JobImages images(model, image_bound_in(settings));
     std::vector<Prompt> prompts;
     prompts.reserve(given.size());
     for (const GivenPrompt& prompt : given) prompts.push_back(images.read(prompt));

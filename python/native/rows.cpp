@@ -81,7 +81,7 @@ std::string read_all_rows(const std::string& dataset, const std::optional<std::s
                      callbacks.log);
     while (std::optional<SourceRow> row = source.next()) {
       if (row->fault) throw InputError("{}", *row->fault);
-      if (row->folder) make_images_portable(row->values, *row->folder);
+      make_images_portable(row->values, row->folder);
       rows += (rows.empty() ? "" : ",") + dump_json(row->values);
       callbacks.stop_if_cancelled();
     }

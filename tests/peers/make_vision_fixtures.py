@@ -1,4 +1,4 @@
-"""Rewrites tests/fixtures/vision and tests/fixtures/images, so that the usual test run needs no PyTorch or Pillow."""
+"""Rewrites tests/fixtures/vision and tests/fixtures/images, so that the usual test run needs no PyTorch."""
 
 import json
 import shutil
@@ -22,7 +22,9 @@ def write_family(name, family, raw_rows):
     for tower in ["frozen", "tuned"]:
         expected[tower] = oracle.train(oracle.with_adapter(folder, folder / tower), rows)[0]
         (folder / tower / "README.md").unlink()
-        edit_json(folder / tower / "adapter_config.json", lambda config: config.update(base_model_name_or_path=name))
+        edit_json(
+            folder / tower / "adapter_config.json", lambda config: config.update(base_model_name_or_path=name)
+        )
     model = oracle.with_adapter(folder, folder / "tuned").eval()
     expected["greedy"] = [
         vision_oracle.greedy(model, vision_oracle.encode_prompt(processor, row, MODELS), 6)
@@ -30,7 +32,9 @@ def write_family(name, family, raw_rows):
     ]
     (folder / "expected.json").write_text(json.dumps(expected) + "\n")
     (folder / "generation_config.json").unlink()
-    (folder / "tokenizer.json").write_text(json.dumps(json.loads((folder / "tokenizer.json").read_text())) + "\n")
+    (folder / "tokenizer.json").write_text(
+        json.dumps(json.loads((folder / "tokenizer.json").read_text())) + "\n"
+    )
 
 
 def write_images():

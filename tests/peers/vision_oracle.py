@@ -145,10 +145,11 @@ def families(head_dim):
 
 def plain_template(family):
     return (
-        "{% for message in messages %}{{ message.role }}: {% if message.content is string %}{{ message.content }}"
-        "{% else %}{% for part in message.content %}"
+        "{% for message in messages %}{{ message.role }}: "
+        "{% if message.content is string %}{{ message.content }}{% else %}{% for part in message.content %}"
         f"{{{{ part.text if part.type == 'text' else '{family.part}' }}}}"
-        "{% endfor %}{% endif %}{{ eos_token }}{% endfor %}{% if add_generation_prompt %}assistant:{% endif %}"
+        "{% endfor %}{% endif %}{{ eos_token }}{% endfor %}"
+        "{% if add_generation_prompt %}assistant:{% endif %}"
     )
 
 

@@ -11,7 +11,7 @@ A fenced block's first line says what becomes of it:
 A block with `burnish serve` must end with that command. The server then stays up on a free port, which
 replaces http://127.0.0.1:8000 in later blocks. Every guide must train a model and call its server.
 
-The commands are shrunk in two ways: each model in TINY_MODELS is a tiny one with random weights, and the keys
+The commands are shrunk in two ways: SmolVLM and each model in TINY_MODELS is a tiny random one, and the keys
 in SHRINKING are added after the page's own. A page that names another model fails, as the hub is turned off.
 
 BURNISH_GUIDES=FOLDER runs the pages as they are written, on their real models and data, and the last run of
@@ -60,6 +60,7 @@ def bash(code):
     cases = "".join(f'{commands}) set -- "$@" {keys} ;; ' for commands, keys in shrinking.items())
     prelude = f"""
         set -euo pipefail
+        python3() {{ {shlex.quote(sys.executable)} "$@"; }}
         curl() {{ command curl --fail-with-body --noproxy 127.0.0.1 "$@"; }}
         burnish() {{
           case $1 in {cases} esac
@@ -85,6 +86,7 @@ def serving(code, transcript):
 def follow(page, downloads):
     """Runs the blocks in the working folder, and returns how many of them called a server."""
     url, calls = None, 0
+    shutil.copytree(ROOT / "examples", "examples", dirs_exist_ok=True)
     with Path("transcript.txt").open("a", buffering=1) as transcript, contextlib.ExitStack() as servers:
         for kind, code in blocks(page):
             assert kind in KINDS, f"{page.name} has a block of an unknown kind, which would not be run"
@@ -116,6 +118,7 @@ def test_a_guide_goes_from_data_to_a_served_model(page, models, monkeypatch):
     monkeypatch.setenv("HF_HUB_CACHE", "no_cache")
     for name, family in TINY_MODELS.items():
         shutil.copytree(models[family], name)
+    shutil.copytree(FIXTURES / "vision/smolvlm", "HuggingFaceTB/SmolVLM-256M-Instruct")
     if any(kind == "sh download" for kind, _ in blocks(page)):
         shutil.copytree(FIXTURES / "guides" / page.stem, ".", dirs_exist_ok=True)
 
