@@ -9,7 +9,7 @@ from typing import NamedTuple
 from . import _native
 from .arguments import whole_number
 from .errors import InputError, warn
-from .images import name_of, with_files
+from .images import file_of, name_of, with_files
 from .keys import Keys, to_json
 from .rows import Row
 from .tokenizer import Tokenizer
@@ -99,7 +99,7 @@ class RowEncoder:
             if cut_from:
                 self.cut_lengths.append(cut_from)
             yield [
-                Encoded(ids, labels, keys, is_bad, list(map(name_of, files)))
+                Encoded(ids, labels, keys, is_bad, [name_of(file_of(file)) for file in files])
                 for ids, labels, is_bad, files in examples
             ]
         for remark, count in remarks.items():

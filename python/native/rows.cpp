@@ -3,6 +3,7 @@
 #include "data/rows/image_values.h"
 #include "data/rows/messages.h"
 #include "data/sources/row_source.h"
+#include "image/data_url.h"
 #include "loading/model_files.h"
 #include "native/bindings.h"
 #include "runs/prompting.h"
@@ -10,11 +11,13 @@
 namespace burnish::python {
 namespace {
 
-// Python gives every image as a file.
+// Those that came as bytes, as within messages that are JSON text, are data: URLs.
 std::vector<std::string> files_of(const ImageRuns& runs) {
   std::vector<std::string> files;
   for (const ImageRun& run : runs) {
-    if (run.tile == 0) files.push_back(run.picture->path);
+    const auto& [facts, path, store] = *run.picture;
+    if (run.tile == 0)
+      files.push_back(path.empty() ? to_data_url("image/*", store->read(facts.offset, facts.bytes)) : path);
   }
   return files;
 }

@@ -73,6 +73,7 @@ void compute_logits(LoadedModel& model, std::span<const LogitsRow> rows, std::sp
   MemoryPlan plan = start_memory_plan(model, false);
   plan.tensors = model.measure(
       [&](Device& device, const Model& counted) { find_logits(device, counted, largest, {}); }, {});
+  if (model.backend().shares_host_memory()) plan.runtime += model.image_bytes_on_host(0);
   if (!plan.fits()) throw ResourceError("{}", describe_shortfall(plan, model, {}));
   model.load();
 

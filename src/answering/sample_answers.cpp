@@ -18,8 +18,16 @@ std::span<const TokenId> without_template(std::span<const TokenId> prompt, const
   } catch (const InputError&) {
     return prompt;  // the template demands more than one message
   }
-  const auto first = std::mismatch(prompt.begin(), prompt.end(), other.begin(), other.end()).first;
-  const auto last = std::mismatch(prompt.rbegin(), prompt.rend(), other.rbegin(), other.rend()).first.base();
+  const auto [end, others_end] = std::mismatch(prompt.rbegin(), prompt.rend(), other.rbegin(), other.rend());
+  const auto last = end.base();
+  auto [first, parting] = std::mismatch(prompt.begin(), prompt.end(), other.begin(), other.end());
+  // After a system message of its own, the question follows the same header.
+  constexpr int64_t kHeaderTokens = 2;
+  if (others_end.base() - parting > kHeaderTokens && first < last) {
+    const std::span header(others_end.base() - 1 - kHeaderTokens, kHeaderTokens);
+    if (const auto found = std::ranges::search(std::span(first, last), header); !found.empty())
+      first = found.end();
+  }
   return first < last ? std::span(first, last) : prompt;
 }
 

@@ -28,6 +28,12 @@ std::vector<SweepColumn> sweep_columns(const std::vector<SweepOutcome>& jobs) {
     columns.push_back({"held-out " + measure.name, "/after/" + measure.name, "{:.4f}"});
     columns.push_back({in_words(measure.share), "/after/" + measure.share, "{:.1f}%"});
   }
+  const auto rewarded =
+      std::ranges::find_if(jobs, [](const SweepOutcome& job) { return job.result.contains("rewards"); });
+  const Json rewards = rewarded == jobs.end() ? Json::object() : rewarded->result["rewards"];
+  for (const auto& reward : rewards.items())
+    columns.push_back({printable(reward.key()),
+                       (Json::json_pointer("/rewards") / reward.key() / "mean").to_string(), "{:.4f}"});
   columns.insert(columns.end(), {{"loss", "/loss", "{:.4f}"},
                                  {"perplexity", "/perplexity", "{:.3f}"},
                                  {"accuracy", "/accuracy", "{:.1f}%"},

@@ -227,6 +227,9 @@ Json AnswerEvaluator::count(const Problem& problem, std::span<const Attempt> att
   Json line = place_of_row(options_.data, reading_, problem.row);
   line.update({{"prompt", problem.question},
                {"expected", !problem.calls.is_null() ? problem.calls : Json(expected)}});
+  for (const ImageRun& run : problem.prompt.images) {
+    if (run.tile == 0 && !run.picture->path.empty()) line["images"].push_back(run.picture->path);
+  }
   gsm8k::Verdict any;
   for (size_t i = 0; i < attempts.size(); ++i) {
     const gsm8k::Verdict verdict = gsm8k::judge(attempts[i].text, expected);

@@ -46,8 +46,8 @@ class RequestReader {
                    const std::function<void(const AnswerRequest&)>& visit) const {
     if (const auto* question = std::get_if<Question>(&options_.source)) {
       const Prompt prompt = encode_question(model_, *question, guesses_);
-      visit_samples(question->to_json(), "the prompt", {.ids = prompt.ids, .row = 1, .images = prompt.images},
-                    visit);
+      visit_samples({question->to_json(), 0, "the prompt", {}},
+                    {.ids = prompt.ids, .row = 1, .images = prompt.images}, visit);
       return {};
     }
     DataSources sources = std::get<DataSources>(options_.source);
@@ -66,7 +66,7 @@ class RequestReader {
             "{}: a number beyond 64 bits keeps only 17 digits in the output. To keep all, quote it",
             asked.where);
       }
-      visit_samples(row, asked.where, question, visit);
+      visit_samples(asked, question, visit);
     };
     if (guesses_) {
       for_each_guessed_question(sources, rules_.longest_prompt, visit_row, callbacks);
@@ -78,14 +78,11 @@ class RequestReader {
   }
 
  private:
-  void visit_samples(const Json& row, std::string_view where, const Example& question,
+  void visit_samples(const AskedRow& asked, const Example& question,
                      const std::function<void(const AnswerRequest&)>& visit) const {
-    AnswerRequest request{question.row - 1,
-                          0,
-                          where,
-                          question.prompt(),
-                          question.tools,
-                          rules_.refusal(std::ssize(question.ids))};
+    AnswerRequest request{question.row - 1, 0,
+                          asked.where,      question.prompt(),
+                          question.tools,   rules_.refusal(std::ssize(question.ids))};
     std::vector<std::string> ours = {"completion", "completion_ids", "finish_reason", "tool_calls"};
     if (rules_.chat_template && rules_.chat_template->channels() != nullptr)
       ours.emplace_back("reasoning_content");
@@ -93,8 +90,8 @@ class RequestReader {
     if (!rules_.choices.empty()) ours.emplace_back("probabilities");
     if (options_.samples > 1) ours.emplace_back("sample");
     if (request.refusal) ours.emplace_back("error");
-    Json own = own_fields(row, ours);
-    if (!question.images.empty()) drop_image_bytes(own);
+    Json own = own_fields(asked.values, ours);
+    if (!question.images.empty()) make_images_portable(own, asked.folder);
     std::string fields = dump_json_line(own);
     fields.back() = ',';
     for (; request.sample < options_.samples; ++request.sample) {

@@ -31,6 +31,8 @@ class RowPass {
       if (callbacks_.on_share_read && row.number % kRowsPerReport == 0)
         callbacks_.on_share_read(source.share_read());
       facts.rows = row.number;
+      facts.names_images = facts.names_images || !row.encoded.pictures.empty() ||
+                           (row.fault && may_have_images(row.values, options_.ignored_columns));
       if (!report.admit(row)) return;
       facts.needs.add(row.encoded.needs);
       for (Example& example : row.encoded.examples) {
@@ -64,7 +66,7 @@ class RowPass {
                      const QuestionVisitor& visit) {
     run(reading.rows(), encode, [&](EncodedRow& row) {
       for (Example& question : row.encoded.examples)
-        visit({row.values, index, row.where}, std::move(question));
+        visit({row.values, index, row.where, row.folder}, std::move(question));
     });
     finish(reading);
   }

@@ -45,6 +45,7 @@ struct AskedRow {
   const Json& values;
   size_t source;
   std::string_view where;  // for messages
+  const fs::path& folder;  // from which the paths of its images start
 };
 using QuestionVisitor = std::function<void(const AskedRow& row, Example&& question)>;
 Reading for_each_question(std::span<const RowEncoder> sources, const DataCallbacks& callbacks,

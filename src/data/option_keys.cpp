@@ -128,6 +128,8 @@ void declare_question_keys(Keys& key, DataOptions& data) {
       "`burnish`, or `trl` to read rows as TRL's trainers and the Python package do", kShapesTokens);
   key("data.ignore_columns", or_null(data.ignored_columns),
       "columns to treat as metadata, which would otherwise be used or stop the run", kShapesPrompts);
+  key("data.image_column", data.image_column,
+      "column that holds a row's images; `auto`: `images` or `image`; `null`: read no images", kShapesTokens);
   key("data.text_column", data.text_column,
       "column that holds plain text or a whole conversation; `null`: detect it", kShapesPrompts);
   key("data.text_template", row_template(data.text_template),
@@ -196,9 +198,6 @@ DataOptions read_data_options(const Settings& settings, DataKeys declare, const 
   data.is_of_a_stored_run =
       settings.has("data.dataset") && fs::path(settings.where("data.dataset")).filename() == kRunConfigFile;
 
-  constexpr const char* kImageKey = "data.max_image_tokens";
-  data.predates_images = data.is_of_a_stored_run && settings.has(kImageKey) && !settings.was_set(kImageKey) &&
-                         fs::path(settings.where(kImageKey)).filename() != kRunConfigFile;
   const Json templates = Keys().add(declare, data).values(kWholeText);
   for (const auto& [key, source] : templates.items()) {
     if (key != "system" && source.is_string() && has_spelled_line_break(source.get<std::string>()))

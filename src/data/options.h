@@ -60,7 +60,7 @@ struct DataOptions {
   bool completion_is_recorded = false;
   // Whether a stored run names this source. What that run trained on is no longer in doubt.
   bool is_of_a_stored_run = false;
-  bool predates_images = false;  // that run passed over them
+  std::optional<std::string> image_column = "auto";
   std::optional<std::string> why_no_images =
       "only text is read";  // the encoder says so, if its model takes none
   std::optional<int64_t> max_image_tokens;

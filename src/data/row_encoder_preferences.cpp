@@ -21,6 +21,9 @@ RowExamples RowEncoder::encode_pair(const Json& row) const {
   } else {
     encoded = encode_side(pair, 0);
     RowExamples rejected = encode_side(pair, 1);
+    const auto key_of = [](const auto& picture) { return picture->facts.key; };
+    if (!std::ranges::equal(encoded.pictures, rejected.pictures, {}, key_of, key_of))
+      throw InputError("its two sides have different images. Put the images in the prompt that they share");
     encoded.examples.push_back(std::move(rejected.examples.front()));
     std::ranges::move(rejected.remarks, std::back_inserter(encoded.remarks));
     encoded.needs.add(rejected.needs);

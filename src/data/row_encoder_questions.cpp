@@ -169,7 +169,7 @@ Example RowEncoder::encode_bare_prompt(const std::string& text, const Json& imag
 
 Example RowEncoder::encode_prompt(const Json& messages, const Json& tools, const Json& variables) const {
   require_tokenizer();
-  const RowImages images(image_support_, {.max_image_tokens = options_.max_image_tokens});
+  const RowImages images(image_support_, {.max_image_tokens = options_.max_image_tokens}, true);
   Json row = {{"prompt", messages}, {"tools", tools}, {"chat_template_kwargs", variables}};
   if (std::optional<Json> with_pictures = images.read(row, std::nullopt)) row = std::move(*with_pictures);
   RowChat read = chat_in(row,

@@ -8,9 +8,10 @@ namespace burnish {
 
 namespace {
 
-// A tile goes through the tower whole, so a pass has room for its tokens.
+// A tile goes through the tower whole, so a pass has room for its tokens beside one of each answer.
 GeneratorLimits with_room_for_images(GeneratorLimits limits, const Vision* vision) {
-  if (vision != nullptr) limits.pass_tokens = std::max(limits.pass_tokens, vision->demand.tile_tokens);
+  if (vision != nullptr && vision->demand)
+    limits.pass_tokens = std::max(limits.pass_tokens, vision->demand.tile_tokens + limits.sequences);
   return limits;
 }
 

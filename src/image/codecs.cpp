@@ -1,10 +1,9 @@
 #include "image/codecs.h"
 
-// clang-format off: each needs the one before
-#include <jerror.h>
+// clang-format off
+#include <cstdio>  // jpeglib.h needs it, and jerror.h needs that
 #include <jpeglib.h>
-
-#include <cstdio>
+#include <jerror.h>
 // clang-format on
 
 #include <png.h>
@@ -30,10 +29,10 @@ struct StoredImage {
   throw InputError("the {} is damaged ({}). Save it again, or remove it", format, excerpt(cause, 100));
 }
 
-ImageSize checked_size(int64_t height, int64_t width) {
-  if (height * width <= kMostPixels) return {static_cast<int32_t>(height), static_cast<int32_t>(width)};
+ImageSize checked_size(int64_t height, int64_t width, int64_t most_pixels) {
+  if (height * width <= most_pixels) return {static_cast<int32_t>(height), static_cast<int32_t>(width)};
   throw InputError("it has {} x {} pixels, and the limit is {} in all. Scale it down", format_count(width),
-                   format_count(height), format_count(kMostPixels));
+                   format_count(height), format_count(most_pixels));
 }
 
 // The product of two fractions of 255.
@@ -47,7 +46,7 @@ void lay_over_white(const uint8_t* rgba, int64_t count, uint8_t* rgb) {
   }
 }
 
-StoredImage decode_png(std::string_view file) {
+StoredImage decode_png(std::string_view file, int64_t most_pixels) {
   struct Reader {
     png_structp png = png_create_read_struct(
         PNG_LIBPNG_VER_STRING, nullptr,
@@ -69,7 +68,7 @@ StoredImage decode_png(std::string_view file) {
   png_read_info(png, info);
   StoredImage image;
   const ImageSize size = image.pixels.size =
-      checked_size(png_get_image_height(png, info), png_get_image_width(png, info));
+      checked_size(png_get_image_height(png, info), png_get_image_width(png, info), most_pixels);
   png_set_expand(png);
   png_set_strip_16(png);
   png_set_gray_to_rgb(png);
@@ -110,7 +109,7 @@ using JpegCloser =
     std::unique_ptr<Codec,
                     decltype([](Codec* codec) { jpeg_destroy(reinterpret_cast<j_common_ptr>(codec)); })>;
 
-StoredImage decode_jpeg(std::string_view file) {
+StoredImage decode_jpeg(std::string_view file, int64_t most_pixels) {
   constexpr int kMostScans = 500;  // each takes a pass over all the pixels, and real files have about ten
   jpeg_error_mgr errors;
   jpeg_progress_mgr progress{[](j_common_ptr codec) {
@@ -124,7 +123,7 @@ StoredImage decode_jpeg(std::string_view file) {
   jpeg_mem_src(&jpeg, reinterpret_cast<const unsigned char*>(file.data()), file.size());
   jpeg_save_markers(&jpeg, JPEG_APP0 + 1, 0xffff);
   jpeg_read_header(&jpeg, TRUE);
-  StoredImage image{Pixels(checked_size(jpeg.image_height, jpeg.image_width))};
+  StoredImage image{Pixels(checked_size(jpeg.image_height, jpeg.image_width, most_pixels))};
   for (jpeg_saved_marker_ptr marker = jpeg.marker_list; marker != nullptr && image.exif.empty();
        marker = marker->next) {
     const std::string_view data(reinterpret_cast<const char*>(marker->data), marker->data_length);
@@ -147,13 +146,13 @@ StoredImage decode_jpeg(std::string_view file) {
 }
 
 // The decoder of animations takes still images too.
-StoredImage decode_webp(std::string_view file) {
+StoredImage decode_webp(std::string_view file, int64_t most_pixels) {
   const WebPData data{reinterpret_cast<const uint8_t*>(file.data()), file.size()};
   int width = 0;
   int height = 0;
   if (WebPGetInfo(data.bytes, data.size, &width, &height) == 0)
     refuse_damaged_image("WebP", "its header is wrong");
-  const ImageSize size = checked_size(height, width);
+  const ImageSize size = checked_size(height, width, most_pixels);
   const std::unique_ptr<WebPAnimDecoder, void (*)(WebPAnimDecoder*)> decoder(
       WebPAnimDecoderNew(&data, nullptr), WebPAnimDecoderDelete);
   WebPAnimInfo info{};
@@ -173,20 +172,26 @@ StoredImage decode_webp(std::string_view file) {
   return image;
 }
 
-StoredImage decode_by_signature(std::string_view file) {
-  if (file.starts_with("\x89PNG")) return decode_png(file);
-  if (file.starts_with("\xff\xd8")) return decode_jpeg(file);
-  if (file.starts_with("RIFF") && file.find("WEBP") == 8) return decode_webp(file);
-  throw InputError("it is {}. Save it as PNG, JPEG or WebP",
-                   file.empty() ? "empty" : "in no format that is read");
+using FileDecoder = StoredImage (*)(std::string_view file, int64_t most_pixels);
+
+FileDecoder decoder_of(std::string_view file) {
+  if (file.starts_with("\x89PNG")) return decode_png;
+  if (file.starts_with("\xff\xd8")) return decode_jpeg;
+  return file.starts_with("RIFF") && file.substr(0, 12).ends_with("WEBP") ? decode_webp : nullptr;
 }
 
 }  // namespace
 
-Pixels decode_image(std::string_view file) {
-  StoredImage image = decode_by_signature(file);
+Pixels decode_image(std::string_view file, int64_t most_pixels) {
+  const FileDecoder decode = decoder_of(file);
+  if (decode == nullptr)
+    throw InputError("it is {}. Save it as PNG, JPEG or WebP",
+                     file.empty() ? "empty" : "in no format that is read");
+  StoredImage image = decode(file, most_pixels);
   return upright(std::move(image.pixels), orientation_in(image.exif));
 }
+
+bool has_image_signature(std::string_view file) { return decoder_of(file) != nullptr; }
 
 std::string encode_jpeg(const Pixels& pixels) {
   jpeg_error_mgr errors;

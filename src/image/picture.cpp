@@ -71,7 +71,7 @@ std::string Picture::thumbnail_url() const {
 }
 
 Picture PictureStore::check(std::string_view file) const {
-  const ImageSize size = decode_image(file).size;
+  const ImageSize size = decode_image(file, most_pixels_).size;
   return {{key_of_file(file), size, processor_.tiling_of(size), 0, file.size()}, "", shared_from_this()};
 }
 

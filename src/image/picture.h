@@ -4,6 +4,7 @@
 #include <set>
 
 #include "base/spill_file.h"
+#include "image/codecs.h"
 #include "image/processor.h"
 #include "image/prompt.h"
 
@@ -44,8 +45,9 @@ using Pictures = std::vector<std::shared_ptr<const Picture>>;
 class PictureStore : public std::enable_shared_from_this<PictureStore> {
  public:
   // `folders` are those of its SpillFile.
-  explicit PictureStore(ImageProcessor processor, std::vector<fs::path> folders = {})
-      : processor_(std::move(processor)), bytes_(std::move(folders)) {}
+  explicit PictureStore(ImageProcessor processor, std::vector<fs::path> folders = {},
+                        int64_t most_pixels = kMostPixels)
+      : processor_(std::move(processor)), most_pixels_(most_pixels), bytes_(std::move(folders)) {}
 
   const ImageProcessor& processor() const { return processor_; }
 
@@ -60,6 +62,7 @@ class PictureStore : public std::enable_shared_from_this<PictureStore> {
   Picture check(std::string_view file) const;
 
   ImageProcessor processor_;
+  int64_t most_pixels_;
   mutable std::mutex mutex_;
   mutable SpillFile bytes_;
 };

@@ -23,7 +23,7 @@ struct ImageProcessor {
   std::string placeholder;
   std::string marker;  // what a chat template writes for an image, which `text_of` replaces
   std::string part;    // that with all that the model's own template puts around it
-  std::string before;  // the placeholders
+  std::string before;  // the text on either side of the placeholders
   std::string after;
 
   Tiling tiling_of(ImageSize image) const;

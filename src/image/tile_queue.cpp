@@ -35,7 +35,12 @@ TileQueue::Tiles TileQueue::take(const std::shared_ptr<const Picture>& picture) 
     entries_.push_front({picture});
   }
   start_next();
-  return entries_.front().tiles.get();
+  try {
+    return entries_.front().tiles.get();
+  } catch (const std::exception&) {
+    entries_.clear();  // the file may be mended before the next job
+    throw;
+  }
 }
 
 }  // namespace burnish

@@ -26,19 +26,24 @@ void LoadedModel::expect_images(const ImageDemand& demand, const DataOptions* da
     feature_cache_ = {data->cache_folder ? std::optional(*data->cache_folder / "images") : std::nullopt,
                       data->image_cache_bytes};
   if (teacher_ == nullptr) return;
-  if (text_ && teacher_->text_ && teacher_->text_->images.processor != text_->images.processor)
-    throw InputError("the teacher does not take images as the student does. Use one of the same family");
+  const auto processor_of = [&](const LoadedModel& model) -> std::optional<ImageProcessor> {
+    if (!model.text_->images.processor) return std::nullopt;
+    return model.text_->images.processor->bounded(data->max_image_tokens);
+  };
+  if (data != nullptr && text_ && teacher_->text_ && processor_of(*teacher_) != processor_of(*this))
+    throw InputError(
+        "the teacher does not take images as the student does. Use one of the same family, and the "
+        "@data.max_image_tokens that it was tuned with");
   teacher_->expect_images(demand, data);
 }
 
 void LoadedModel::expect_any_images(const DataOptions& shaping, int64_t most_tokens) {
-  constexpr ImageSize kUsualPhoto{3000, 4000};
   if (!takes_images()) throw InputError("{}", why_no_images());
   const ImageProcessor processor =
       (text_ ? *text_->images.processor : read_image_processor(*spec_.vision, {Json::object(), ""}))
           .bounded(shaping.max_image_tokens);
   ImageDemand demand;
-  demand.add(processor, kUsualPhoto, processor.largest_tiling());
+  demand.add(processor, {1, kMostSentPixels}, processor.largest_tiling());
   demand.tile_tokens = std::min(demand.tile_tokens, most_tokens);
   demand.image_tokens = std::min(demand.image_tokens, most_tokens);
   expect_images(demand);
@@ -69,7 +74,7 @@ uint64_t LoadedModel::image_bytes_on_host(int64_t pass_tokens) const {
   const int64_t features = feature_cache_.most_bytes > 0
                                ? image_demand_.tile_tokens * std::ssize(vision.projectors) * spec_.hidden
                                : 0;
-  const bool is_tuned = adapter_spec_ && std::ranges::any_of(adapter_spec_->modules, is_of_vision);
+  const bool is_tuned = adapter_spec_ && adapter_spec_->tunes_tower();
   const int64_t token_side = int64_t{vision.patches.size} * vision.merge;
   return (Vision::pictures_ahead(threads()) + 1) * image_demand_.decoding_bytes + kPieceBytes +
          (position_rows * vision.blocks.hidden + features) * sizeof(float) +

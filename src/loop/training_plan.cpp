@@ -106,8 +106,9 @@ struct PlanSearch {
   TrainingPlan measured(const PassPlan& pass, const GeneratorLimits& generator) const {
     // A step's batches are all made at once, from its rows' ids and labels, in vectors that may be half
     // empty.
-    // GRPO keeps about as much again, and on every rank the whole step's.
-    const int64_t bytes_per_token = demand.whole_group > 0 ? 168 : 112;
+    // GRPO keeps about as much again, and on every rank the whole step's. With images, the next step's
+    // are made too.
+    const int64_t bytes_per_token = demand.whole_group > 0 ? 168 : model.image_demand() ? 224 : 112;
     TrainingPlan plan{pass, generator, start};
     if (model.backend().shares_host_memory())
       plan.memory.runtime +=

@@ -1,19 +1,17 @@
 #include "loop/training_run.h"
 
-#include <chrono>
-
 #include "base/strings.h"
 #include "config/compose.h"
 #include "loading/transformers_export.h"
 #include "loop/patience.h"
 #include "loop/run_checkpoints.h"
 #include "loop/run_log.h"
+#include "loop/run_preparation.h"
 #include "loop/run_start.h"
+#include "loop/run_summary.h"
 #include "loop/trained_rows.h"
 #include "loop/training_record.h"
-#include "loop/untrained_tokens.h"
 #include "report/report.h"
-#include "runs/prompting.h"
 #include "train/parameter_drift.h"
 
 namespace burnish {
@@ -69,7 +67,8 @@ class TrainingRun {
   }
 
   TrainingResult run() {
-    prepare();
+    prepared_ = prepare_run({model_, options_, start_, task_, folder_, config_, result_.command, log_},
+                            checkpoints_, patience_);
     try {
       train();
     } catch (const std::exception& error) {
@@ -83,100 +82,13 @@ class TrainingRun {
   }
 
  private:
-  // All that can be refused, and then the weights.
-  void prepare() {
-    make_plan();
-    identity_ = run_identity(model_, options_, task_);
-    require_same_on_all(ranks_, {{"the step to start from", result_.steps}, {"the data", identity_["data"]}},
-                        "Put the data and the run's folder where every host reads the same files");
-    const int64_t planned_for = trained_parameters();
-    if (resumption_) resume();
-    earlier_records_ = model_.training_records();
-    if (resumption_ && !earlier_records_.empty()) earlier_records_.erase(earlier_records_.size() - 1);
-    train_untrained_tokens(model_, task_.read_tokens, task_.written_tokens, log_);
-    if (trained_parameters() != planned_for) make_plan();
-    const auto is_trained = [&](const Parameter& table) { return model_.adapter_spec()->trains(table); };
-    if (options_.optimizer.embedding_share != 1 &&
-        std::ranges::none_of(list_tables(model_.spec()), is_trained))
-      log_.warn(
-          "optimizer.embedding_learning_rate changes nothing: neither the embedding nor the head is trained");
-    note_prompting();
-    if (folder_.is_written()) require_space();
-    const std::string trained =
-        model_.is_fully_tuned()
-            ? "; all are trained, in fp32"
-            : fmt::format("{}; the adapter has {}", model_.has_four_bit_base() ? " in NF4" : "",
-                          format_count(trained_parameters()));
-    log_.info("Model: {}, {} parameters{}", model_.options().source.name,
-              format_count(model_.spec().parameters()), trained);
-    log_.info("Plan: {} on {}, {} held out; {} of memory{}; {}", counted(task_.schedule.steps, "step"),
-              counted(task_.rows, task_.splits_rows ? "example" : "row"), task_.scored_rows,
-              format_bytes(plan_.memory.total()), plan_.pass.recompute ? ", recomputing" : "",
-              model_.backend().description());
-    if (model_.image_demand()) log_.info("{}", describe_image_cost(model_.image_demand()));
-    if (options_.lora.tunes_vision && !model_.image_demand())
-      log_.warn("no row has an image, so the tower's share of the adapter is not trained");
-    log_.debug("{}", dump_json(TrainingDryRun(model_, task_.schedule.steps, plan_).to_json()));
-    model_.load();
-  }
-
-  void make_plan() {
-    plan_ = fit_training_or_refuse(model_, task_.demand, options_.plan_choices(), earlier_plan(start_));
-  }
-  int64_t trained_parameters() const { return adapter_parameters(model_.spec(), *model_.adapter_spec()); }
-
-  void note_prompting() {
-    Json record = options_.prompting.value_or(
-        record_prompting(options_.data, task_.template_needs, model_.has_own_template()));
-    const Json of_config = prompting_of_config(config_);
-    for (const char* key : kStopKeys) {
-      if (of_config.contains(key)) record[key] = of_config[key];
-    }
-    model_.record_prompting(record, options_.prompting ? std::nullopt : std::optional(task_.template_needs));
-  }
-
-  void resume() {
-    const SavedStep& saved = resumption_->checkpoint;
-    log_.info("Resuming from {}", saved.folder.string());
-    check_same_run(*resumption_, identity_, config_, log_);
-    if (saved.step > task_.schedule.steps)
-      throw InputError(
-          "the run has taken {} already, and these settings end it at {}. Raise @training.num_batches or "
-          "@training.num_epochs",
-          counted(saved.step, "step"), task_.schedule.steps);
-    if (saved.step == task_.schedule.steps) {
-      refuse_idle_changes(*resumption_, config_, result_.command,
-                          phrase("@training.num_batches or @training.num_epochs"));
-    } else if (patience_.has_run_out()) {
-      refuse_idle_changes(*resumption_, config_, result_.command, "training.early_stopping_patience");
-    }
-    if (plan_.choices_to_json() != resumption_->state.at("plan"))
-      log_.warn(
-          "the run's own memory plan does not fit now, or was overridden. With the new one, it differs from "
-          "an unbroken run by rounding");
-    if (model_.is_fully_tuned() && is_there(folder_.result()) && saved.step < task_.schedule.steps)
-      log_.warn("{} will be replaced. If it is the base of another run, copy it first",
-                folder_.result().string());
-    model_.adopt_adapter(saved.folder);
-    model_.prepare_adapter(options_.lora, options_.seed);
-  }
-
-  void require_space() const {
-    const uint64_t adapter = model_.adapter_folder_bytes();
-    const uint64_t moments = trained_parameters() * (options_.optimizer.eight_bits ? 2 : 8);
-    const uint64_t reference = task_.demand.copies_adapter ? trained_parameters() * sizeof(float) : 0;
-    const int64_t count =
-        checkpoints_.most_to_come(task_.schedule.steps - result_.steps, task_.scored_rows > 0);
-    folder_.require_space(adapter + reference, count * (adapter + moments + reference));
-  }
-
   void train() {
     if (options_.profile) profiler_.emplace(model_.backend());
-    Device device(profiler_ ? *profiler_ : model_.backend(), plan_.memory.job_bytes());
-    const std::unique_ptr<Objective> objective = task_.objective(device, plan_, folder_);
+    Device device(profiler_ ? *profiler_ : model_.backend(), prepared_.plan.memory.job_bytes());
+    const std::unique_ptr<Objective> objective = task_.objective(device, prepared_.plan, folder_);
     Trainer trainer(device, model_.model(), *objective,
-                    {plan_.pass, options_.optimizer, task_.schedule, options_.seed, options_.balance_weight,
-                     options_.noise_alpha});
+                    {prepared_.plan.pass, options_.optimizer, task_.schedule, options_.seed,
+                     options_.balance_weight, options_.noise_alpha});
     resumption_ ? restore(device, trainer) : measure_start(device);
     // No rank can save sharded parameters alone, so all must come to the end of a step before any stops.
     std::optional<DeferredSignals> deferred;
@@ -221,7 +133,7 @@ class TrainingRun {
   bool is_sharded() const { return model_.model().trained().shards() != nullptr; }
 
   void record_training() {
-    Json records = earlier_records_;
+    Json records = prepared_.earlier_records;
     records.push_back(training_record(model_, options_, result_, score_));
     model_.set_training_records(std::move(records));
   }
@@ -314,8 +226,8 @@ class TrainingRun {
   }
 
   void measure_before(Device& device) {
-    const RunScore before = task_.score(device, plan_);
-    samples_ = task_.samples(device, plan_);
+    const RunScore before = task_.score(device, prepared_.plan);
+    samples_ = task_.samples(device, prepared_.plan);
     for (SampleAnswer& sample : samples_) sample.before = std::exchange(sample.after, "");
     result_.before = before;
     owes_before_ = false;
@@ -326,7 +238,7 @@ class TrainingRun {
       const AdapterOff base(model_);
       measure_before(device);
     }
-    return task_.score(device, plan_);
+    return task_.score(device, prepared_.plan);
   }
 
   void restore(Device& device, Trainer& trainer) {
@@ -399,9 +311,9 @@ class TrainingRun {
       task_.save(folder);
       write_file(folder / kRunConfigFile, to_yaml(config_));
       Json state = {{"trainer", trainer.save(folder)},
-                    {"plan", plan_.choices_to_json()},
+                    {"plan", prepared_.plan.choices_to_json()},
                     {"precision", model_.backend().precision()},
-                    {"identity", identity_},
+                    {"identity", prepared_.identity},
                     {"held_out_rows", task_.held_out->numbers()},
                     {"held_out_keys", task_.held_out->keys()},
                     {"before", score_to_json(result_.before, true)},
@@ -462,7 +374,7 @@ class TrainingRun {
             "the run ended with a loss that is not finite, so {} is likely of no use. Lower "
             "@optimizer.learning_rate",
             folder_.result().string());
-      if (result_.after) result_.samples = task_.samples(device, plan_);
+      if (result_.after) result_.samples = task_.samples(device, prepared_.plan);
       gather_times();
     } catch (const Cancelled&) {
       result_.cancelled = true;
@@ -473,20 +385,7 @@ class TrainingRun {
   }
 
   void write_summary(std::string_view status, std::string_view error = {}) const {
-    Json summary = {{"command", result_.command},
-                    {"status", status},
-                    {"model", model_.options().source.name},
-                    {"data", describe_sources(options_.data)},
-                    {"device", model_.backend().description()}};
-    if (!error.empty()) summary["error"] = error;
-    summary.update(result_.to_json());
-    summary.update(
-        {{"plan", TrainingDryRun(model_, task_.schedule.steps, plan_).to_json()},
-         {"held_out_rows", task_.held_out->numbers()},
-         {"held_out_keys", task_.held_out->keys()},
-         {"written_at",
-          std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count()}});
-    write_file(folder_.path() / kRunSummaryFile, dump_json(summary, 2) + "\n");
+    write_run_summary(model_, options_, task_, prepared_.plan, result_, status, error);
   }
 
   // The adapter is safe by now, so what fails here does not fail the run.
@@ -514,9 +413,7 @@ class TrainingRun {
   Json config_;
   Patience patience_;
   TrainingResult result_;
-  TrainingPlan plan_;
-  Json identity_;
-  Json earlier_records_;  // of the runs before this one
+  PreparedRun prepared_;
   std::optional<Profiler> profiler_;
   RankTime own_time_;
   std::vector<RankTime> times_;

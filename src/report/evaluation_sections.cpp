@@ -107,6 +107,13 @@ std::array<double, 3> badness_of(const Json& row) {
           std::isnan(confidence_of(row)) ? 0 : confidence_of(row)};
 }
 
+// Without their folders, since a report is passed around.
+Json names_of_files(const Json& paths) {
+  std::vector<std::string> names;
+  for (const Json& path : paths) names.push_back(fs::path(as_text(path)).filename());
+  return names.empty() ? Json() : Json(join(names));
+}
+
 Html row_card(const Json& row) {
   const auto line = [](std::string_view label, const Json& value) {
     return value.empty() ? Html() : html("<dt>{}</dt><dd>{}</dd>\n", label, quoted_text(as_text(value)));
@@ -118,9 +125,9 @@ Html row_card(const Json& row) {
   }
   if (!std::isnan(confidence_of(row)))
     facts += html("<span>probability {}</span>", short_number(confidence_of(row), 3));
-  return html("<dl class=\"card\"><dt>Where</dt><dd class=\"parts\">{}</dd>{}{}{}{}{}</dl>\n", facts,
-              line("Prompt", member(row, "prompt")), line("Expected", member(row, "expected")),
-              line("Answer", member(first_answer(row), "text")),
+  return html("<dl class=\"card\"><dt>Where</dt><dd class=\"parts\">{}</dd>{}{}{}{}{}{}</dl>\n", facts,
+              line("Images", names_of_files(member(row, "images"))), line("Prompt", member(row, "prompt")),
+              line("Expected", member(row, "expected")), line("Answer", member(first_answer(row), "text")),
               line("Calls", member(first_answer(row), "tool_calls")),
               line("Wrong fields", member(row, "wrong_fields")));
 }

@@ -51,6 +51,11 @@ Json record_prompting(const DataSources& sources, const TemplateNeeds& needs, bo
         record[entry.key()] = entry.value();
     }
   }
+  // Where sources bound images differently, the model has seen them up to the largest bound.
+  if (!sources.empty() &&
+      std::ranges::all_of(sources, [](const DataOptions& one) { return one.max_image_tokens.has_value(); }))
+    record["data.max_image_tokens"] =
+        *std::ranges::max_element(sources, {}, &DataOptions::max_image_tokens)->max_image_tokens;
   if (!needs.used && (needs.bare_prompts || (needs.documents && !has_template)))
     record["data.wrap_prompts"] = false;
   if (!needs.used) record.erase("system");

@@ -78,7 +78,7 @@ std::vector<std::string> identity_changes(const Resumption& resumption, const Js
     return keys;
   if (then.at("data") == now["data"] || has_corrected_tokens(resumption, now["data"], config)) return {};
   return with_keys(then["data"].at("rows") == now["data"]["rows"]
-                       ? "the data has changed: its rows give other tokens"
+                       ? "the data has changed: its rows give other tokens, or have other images"
                        : fmt::format("the data has changed: it had {} rows, and has {}",
                                      dump_json(then["data"]["rows"]), dump_json(now["data"]["rows"])),
                    {"data", "system", "model.tokenizer", "model.chat_template",

@@ -10,7 +10,10 @@ class RunConfig {
  public:
   // `record` is the run's folder or a checkpoint. The settings and the log must outlive it.
   RunConfig(Settings& settings, const fs::path& record, const Log& log)
-      : settings_(settings), file_(record / kRunConfigFile), config_(read_saved_config(file_)), log_(log) {}
+      : settings_(settings), file_(record / kRunConfigFile), config_(read_saved_config(file_)), log_(log) {
+    // A run of version 1 passed over images.
+    if (config_.value("data", Json()).is_object()) config_["data"].emplace("image_column", Json());
+  }
 
   const fs::path& file() const { return file_; }
   // Null if the run has no such key. The empty key is the whole config.

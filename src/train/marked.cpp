@@ -14,8 +14,11 @@ Example mismatched(const Tokens& asking, const Tokens& answering, int64_t max_le
   example.ids.resize(first_target(asking.labels));
   example.labels.resize(example.ids.size());
   example.images = images_before(asking.images, std::ssize(example.ids));
-  for (size_t i = first_target(answering.labels);
-       i < answering.ids.size() && std::ssize(example.ids) < max_length; ++i) {
+  // The answer ends where a later turn shows an image.
+  const int64_t first = first_target(answering.labels);
+  const auto later = std::ranges::lower_bound(answering.images, first, {}, &ImageRun::first);
+  const int64_t end = later == answering.images.end() ? std::ssize(answering.ids) : later->first;
+  for (int64_t i = first; i < end && std::ssize(example.ids) < max_length; ++i) {
     example.ids.push_back(answering.ids[i]);
     example.labels.push_back(answering.labels[i]);
   }

@@ -361,7 +361,7 @@ void PolicyObjective::restore(const Json& state) {
   for (const Json& stored : state.at("groups")) {
     Group& group = rollout_.groups.emplace_back(
         Group{stored.at("row"), stored.at("prompt").get<std::vector<TokenId>>()});
-    if (options_.images_of) group.prompt.images = options_.images_of(group.row);
+    if (options_.images_of) group.prompt.images = options_.images_of(group.row, group.prompt.ids);
     for (const Json& completion : stored.at("completions")) {
       std::vector<float> old;
       for (const Json& value : completion.at("old_log_probs"))

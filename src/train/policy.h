@@ -30,7 +30,8 @@ struct PolicyOptions {
   int64_t micro_batch = 0;  // in groups; only for a balancing loss
   RatioLevel ratio_level = RatioLevel::kToken;
   std::optional<double> delta;  // above 1: a cap on the ratio, whatever the advantage's sign
-  std::function<ImageRuns(int64_t row)> images_of;  // for the prompts of a checkpoint, which holds only ids
+  // For the prompts of a checkpoint, which holds only ids. A row may have several prompts.
+  std::function<ImageRuns(int64_t row, const std::vector<TokenId>& ids)> images_of;
 };
 
 struct RewardedCompletion {

@@ -1,6 +1,8 @@
 // Rows with images, from the file to the export. The numbers are those of Transformers + PEFT.
 
+#include "base/strings.h"
 #include "cli/images_fixture.h"
+#include "hub/fake_hub.h"
 #include "image/data_url.h"
 
 namespace burnish::program {
@@ -94,6 +96,91 @@ TEST_F(Images, BadOnesAreNamedByRow) {
   EXPECT_THAT(refusal(on_rows("sft", {plain}, {"data.max_length=12"})),
               AllOf(HasSubstr("row 1"), HasSubstr("data.max_image_tokens")));
   EXPECT_THAT(refusal(on_rows("sft", {plain}, {"model=./model"})), HasSubstr("takes no images"));
+}
+
+TEST_F(Images, ADownloadedDataSetNamesOnlyItsOwn) {
+  test::FakeHub hub;
+  const test::ScopedVariable endpoint("HF_ENDPOINT", hub.front.url().c_str());
+  const test::ScopedVariable cache("HF_HUB_CACHE", "hub");
+  const test::ScopedVariable offline("HF_HUB_OFFLINE", nullptr);
+  const test::ScopedVariable proxy("no_proxy", "*");
+  auto inspect = [&, letter = 'a'](const std::string& path) mutable {
+    hub.commits[hub.refs["main"] = std::string(40, letter++)] = {
+        {"data/train.jsonl", dump_json(row_of({image, text}, {{"image", path}}))},
+        {"pictures/a.png", read_file("wide.png")}};
+    return run({"inspect", "model=./qwen3_vl", "data=org/rows"});
+  };
+  EXPECT_THAT(inspect("../pictures/a.png").out, HasSubstr("<|image_pad|>×24"));
+  EXPECT_THAT(refusal(inspect("b.png")), AllOf(HasSubstr("row 1"), HasSubstr("b.png")));
+  for (const std::string& path : {fs::absolute("wide.png").string(), std::string("../../../../../wide.png"),
+                                  "file://" + fs::absolute("wide.png").string()})
+    EXPECT_THAT(refusal(inspect(path)), AllOf(HasSubstr("row 1"), HasSubstr("lies outside the data set")));
+}
+
+TEST_F(Images, RowsThatWereSkippedComeBackWithTheirPictures) {
+  const auto trained_rows = [&] {
+    return on_rows("sft", {row_of("Hi"), row_of({image, text}, {{"images", {"late.png"}}})},
+                   {"data.skip_bad_rows=true", "--json"})
+        .json()["row_counts"]["trained"];
+  };
+  EXPECT_EQ(trained_rows(), 1);
+  fs::copy("wide.png", "late.png");
+  EXPECT_EQ(trained_rows(), 2);
+}
+
+TEST_F(Images, InBf16ATunedTowerStartsEqualToItsReference) {
+  const Json pair = {{"prompt", "What?"}, {"image", "wide.png"}, {"chosen", "wide"}, {"rejected", "tall"}};
+  ASSERT_EQ(on_rows("dpo", {pair}, {"precision=bf16", "model.tune_vision=true", "output_dir=run"}).status, 0);
+  EXPECT_EQ(metrics("run").front()["rewards/margins"], 0);
+}
+
+TEST_F(Images, ACaptionTakesAFixedQuestionAndAColumnOfAnyName) {
+  const std::vector<Json> rows = {{{"photo", "wide.png"}, {"text", "Yes"}}};
+  const Words asked = {"data.prompt_template=What?", "data.completion_column=text", "evaluation.task=loss",
+                       "--json"};
+  EXPECT_EQ(on_rows("evaluate", rows, asked + Words{"data.image_column=photo"}).json()["loss"],
+            loss_of(plain));
+  EXPECT_THAT(on_rows("evaluate", rows, asked).err, HasSubstr("uses no column"));
+  const Json misnamed = row_of("<image>What?", {{"image_path", "wide.png"}});
+  EXPECT_THAT(on_rows("inspect", {misnamed}).err, HasSubstr("set data.image_column=image_path"));
+  EXPECT_EQ(on_rows("inspect", {misnamed}, {"data.ignore_columns=image_path"}).status, 0);
+  EXPECT_EQ(loss_of(row_of(
+                {{{"type", "text"}, {"text", "<image>What?"}}, {{"type", "image"}, {"image", "wide.png"}}})),
+            loss_of(plain));
+}
+
+TEST_F(Images, AStoredRunReadsThemAsItDidAndOneOfVersion1PassesOverThem) {
+  const Json row = {{"prompt", "What?"}, {"completion", "Yes"}, {"image", "wide.png"}};
+  Json other = row;
+  other["image"] = "tall.jpg";
+  folder.write("held.jsonl",
+               dump_json(other.patch(R"([{"op": "replace", "path": "/prompt", "value": "Well?"}])"_json)));
+  for (const std::string column : {"auto", "null"}) {
+    const Outcome trained = on_rows("sft", {row, other},
+                                    {"data.eval_dataset=held.jsonl", "data.image_column=" + column,
+                                     "output_dir=" + column + "_run", "--json"});
+    const fs::path config = column + "_run/config.yaml";
+    write_file(config, replace_all(read_file(config), "  image_column: null\n", ""));
+    EXPECT_EQ(run({"evaluate", "run=" + column + "_run", "--json"}).json()["loss"],
+              trained.json()["after"]["loss"]);
+    for (const char* epochs : {"training.num_epochs=2", "training.num_epochs=3"}) {
+      const Outcome resumed = run({"sft", "resume=" + column + "_run", epochs});
+      EXPECT_EQ(resumed.status, 0) << resumed.err;
+    }
+  }
+}
+
+TEST_F(Images, AnswersKeepTheirImagesAndAnExportTeachesItsBase) {
+  fs::create_directory("out");
+  ASSERT_EQ(
+      on_rows("generate", {plain}, {"output=out/rows.jsonl", "generation.max_generation_steps=2"}).status, 0);
+  EXPECT_EQ(read_json_object("out/rows.jsonl")["images"], Json::array({fs::absolute("wide.png")}));
+  ASSERT_EQ(on_rows("sft", {plain}, {"data.max_image_tokens=6", "output_dir=run"}).status, 0);
+  ASSERT_EQ(run({"export", "run=run", "output=merged"}).status, 0);
+  const Outcome outcome =
+      on_rows("distill", {plain},
+              {"teacher=./merged", "data.max_image_tokens=6", "generation.max_generation_steps=2"});
+  EXPECT_EQ(outcome.status, 0) << outcome.err;
 }
 
 TEST_F(Images, TheCacheKeepsToItsBoundAndKnowsAChangedPicture) {

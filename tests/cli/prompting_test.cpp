@@ -96,5 +96,11 @@ TEST_F(Prompting, TheEosOfTheGenerationConfigReplacesThatOfTheModelsConfig) {
               Not(HasSubstr("7")));
 }
 
+TEST_F(Program, ASamplesPromptIsItsQuestionEvenAfterASystemMessage) {
+  const Outcome outcome =
+      sft({"model.chat_template=chatml", "system=You are Pip.", "training.num_batches=1", "--json"});
+  EXPECT_THAT(outcome.json()["samples"][0]["prompt"].get<std::string>(), testing::MatchesRegex("Say [0-9]+"));
+}
+
 }  // namespace
 }  // namespace burnish::program

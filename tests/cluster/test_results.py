@@ -61,6 +61,22 @@ def test_sft(axes, model, more):
     )
 
 
+@pytest.mark.parametrize(
+    ("axes", "tower"), [({"dp": 2}, "frozen"), ({"fsdp": 2, "tp": 2}, "tuned")], ids=name_of
+)
+def test_sft_on_images(axes, tower):
+    folder = MODELS.with_name("vision")
+    words = [
+        *SFT,
+        f"data={folder / 'rows.jsonl'}",
+        f"model={folder / 'qwen3_vl'}",
+        f"adapter={folder / 'qwen3_vl' / tower}",
+    ]
+    run([*words, rows_a_step(4, {}), "output_dir=one"])
+    run_on(axes, [*words, rows_a_step(4, axes), "output_dir=many"])
+    assert_same_run("many", "one")
+
+
 def test_the_balancing_loss_is_of_the_same_micro_batches_on_any_mesh():
     axes = {"fsdp": 2, "tp": 2}
     balanced = ["training.router_aux_loss_coef=1", "training.micro_batch_size=2"]

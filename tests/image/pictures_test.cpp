@@ -118,7 +118,10 @@ TEST_F(Stored, AQueueGivesEachPictureItsOwnTilesInAnyOrder) {
 TEST_F(Stored, AFileThatHasChangedIsNotTrainedOn) {
   const auto picture = add("plain.png");
   folder.write("plain.png", image_file("grey.png"));
-  EXPECT_THROW(picture->tiles(), RunError);
+  TileQueue queue(1);
+  EXPECT_THROW(queue.take(picture), RunError);
+  folder.write("plain.png", image_file("plain.png"));
+  EXPECT_EQ(queue.take(picture)->size(), 5);
 }
 
 }  // namespace

@@ -110,8 +110,10 @@ class GrpoTask final : public TrainingTask {
     policy.temperature = rollout_rules_.generation.sampling.temperature;
     policy.max_new_tokens = rollout_rules_.generation.max_new_tokens;
     policy.micro_batch = training_.balanced_rows();
-    policy.images_of = [this](int64_t row) {
-      return std::ranges::find(problems_, row, &Problem::row)->prompt.images;
+    policy.images_of = [this](int64_t row, const std::vector<TokenId>& ids) {
+      const auto found = std::ranges::find_if(
+          problems_, [&](const Problem& problem) { return problem.row == row && problem.prompt.ids == ids; });
+      return found == problems_.end() ? ImageRuns() : found->prompt.images;
     };
     reference_.load(device, model_.model());
     return std::make_unique<PolicyObjective>(

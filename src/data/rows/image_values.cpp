@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/strings.h"
 #include "data/rows/columns.h"
+#include "image/codecs.h"
 #include "image/data_url.h"
 #include "text/chat.h"
 
@@ -55,6 +56,23 @@ void lift_listed_images(Json& message, Json& content) {
   if (content.is_string()) parts.push_back({{"type", "text"}, {"text", content}});
   content = std::move(parts);
   message["images"] = nullptr;
+}
+
+// An address counts only under a name that says so, since text often comes with a page's thumbnail.
+bool looks_like_image(const Json& value, std::string_view name) {
+  if (value.is_array()) return !value.empty() && looks_like_image(value.front(), name);
+  if (value.is_object())
+    return value.contains("bytes") && value.contains("path") &&
+           (looks_like_image(value["bytes"], name) || looks_like_image(value["path"], name));
+  if (value.is_binary())
+    return has_image_signature(
+        {reinterpret_cast<const char*>(value.get_binary().data()), value.get_binary().size()});
+  if (!value.is_string()) return false;
+  const std::string_view text = value.get_ref<const std::string&>();
+  if (text.starts_with("data:image/")) return true;
+  const std::string ending = ascii_lower(text.substr(std::min(text.rfind('.'), text.size())));
+  return (ending == ".png" || ending == ".jpg" || ending == ".jpeg" || ending == ".webp") &&
+         (text.find("://") == std::string_view::npos || ascii_lower(name).starts_with("im"));
 }
 
 bool is_ignored_column(std::string_view name, std::span<const std::string> ignored) {
@@ -135,14 +153,42 @@ std::variant<fs::path, std::string> path_or_bytes(const Json& image) {
     throw InputError(
         "{} is a URL, and none is ever fetched. Download the image, and give it as a path or a data: URL",
         excerpt(text));
-  if (text.size() >= PATH_MAX || text.find('\0') != std::string_view::npos)
+  const bool is_base64 = text.size() > 40 && text.find('.') == std::string_view::npos &&
+                         (text.starts_with("iVBOR") || text.starts_with("/9j/") || text.starts_with("UklGR"));
+  if (is_base64 || text.size() >= PATH_MAX || text.find('\0') != std::string_view::npos)
     throw InputError("{} is no path. Put data:image/png;base64, before an image in base64", excerpt(text));
   return fs::path(replace_all(text, "\\", "/"));  // as Windows writes them
 }
 
+void name_as_images(Json& row, const std::string& column) {
+  const std::string own = row.is_object() ? Columns(row, {}).find(column, true) : "";
+  if (own.empty()) return;
+  Json images = std::move(row[own]);
+  row.erase(own);
+  row["images"] = std::move(images);
+}
+
+std::string likely_image_column(const Columns& columns, const std::vector<std::string>& used) {
+  for (const auto& column : columns.row().items()) {
+    const std::string& name = column.key();
+    if (looks_like_image(column.value(), name) && !columns.find(name).empty() &&
+        std::ranges::count(used, name) == 0)
+      return name;
+  }
+  return "";
+}
+
+std::optional<fs::path> path_of_image(const Json& image) try {
+  const std::variant<fs::path, std::string> source = path_or_bytes(image);
+  const fs::path* path = std::get_if<fs::path>(&source);
+  return path != nullptr ? std::optional(*path) : std::nullopt;
+} catch (const InputError&) {
+  return std::nullopt;
+}
+
 Json without_images(Json row, std::span<const std::string> ignored) {
   if (!may_have_images(row, ignored)) return row;
-  row.erase(image_column(row, ignored));
+  if (const std::string column = image_column(row, ignored); !column.empty()) row[column] = nullptr;
   for_each_image_part(row, ignored, [](Json& part, const Json& /*image*/) { part = ""; });
   return row;
 }

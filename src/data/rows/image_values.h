@@ -8,6 +8,7 @@
 
 #include "base/files.h"
 #include "base/json.h"
+#include "data/rows/columns.h"
 
 namespace burnish {
 
@@ -37,6 +38,14 @@ Json without_images(Json row, std::span<const std::string> ignored);
 
 // With null for the bytes that Parquet gives, and only the start of a data: URL, for a row that is kept.
 void drop_image_bytes(Json& value);
+
+// Gives that column the usual name, if the row has it.
+void name_as_images(Json& row, const std::string& column);
+// A column under another name whose value can hardly be anything else. Empty if there is none.
+std::string likely_image_column(const Columns& columns, const std::vector<std::string>& used);
+
+// Nothing if it is given in another way, or wrongly.
+std::optional<fs::path> path_of_image(const Json& image);
 
 // For a row that leaves its file behind: bytes become data: URLs, and paths start from `folder`.
 void make_images_portable(Json& row, const fs::path& folder);

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/strings.h"
 #include "data/rows/messages.h"
+#include "data/rows/row_images.h"
 #include "data/rows/row_templates.h"
 #include "data/rows/unread_columns.h"
 #include "text/chat.h"
@@ -267,7 +268,11 @@ class FormRecognizer {
                : fmt::format(" If \"{}\" holds the rows, save that list alone as the file.",
                              excerpt(column.key()));
   }
-  if (hint.empty() && row.size() == 2 && !row.contains("system")) {
+  if (hint.empty() && row.size() == 2 && has_pictures(row)) {
+    const std::string& answer = (row.begin().key() == "images" ? std::next(row.begin()) : row.begin()).key();
+    hint = phrase(" To ask the same of every image: '@data.prompt_template=QUESTION' {}.",
+                  column_override("data.completion_column", answer));
+  } else if (hint.empty() && row.size() == 2 && !row.contains("system")) {
     hint = fmt::format(" If the first asks and the second answers: {} {}.",
                        column_override("data.prompt_column", row.begin().key()),
                        column_override("data.completion_column", std::next(row.begin()).key()));

@@ -9,11 +9,14 @@
 namespace burnish {
 namespace {
 
-// A record is a binary value with a subtype, which is the picture's key.
+constexpr size_t kMostSentImages = 64;
+
+// The table of a row that has been read.
 constexpr const char* kPictures = "images";
 constexpr const char* kListed = "listed";     // the column's
 constexpr const char* kInParts = "in_parts";  // those that the messages hold
 constexpr const char* kMayLead = "may_lead";  // as in TRL, those of plain text need no placeholders
+constexpr const char* kSeal = "seal";         // a binary value with a subtype, which no file can hold
 constexpr std::string_view kUsualPlaceholder =
     "<image>";  // LLaVA's, which LLaMA-Factory and ms-swift use too
 
@@ -37,16 +40,20 @@ std::string text_of_picture(const Picture& picture) {
 
 bool has_pictures(const Json& row) {
   const auto table = row.find(kPictures);
-  if (table == row.end() || !table->contains(kMayLead)) return false;
-  return (*table)[kMayLead].is_binary() && (*table)[kMayLead].get_binary().has_subtype();
+  if (table == row.end() || !table->contains(kSeal)) return false;
+  return (*table)[kSeal].is_binary() && (*table)[kSeal].get_binary().has_subtype();
 }
 
-RowImages::RowImages(const ImageSupport& support, const DataOptions& options)
-    : why_none_(support.why_none), ignored_(options.ignored_columns), is_off_(options.predates_images) {
+RowImages::RowImages(const ImageSupport& support, const DataOptions& options, bool are_sent)
+    : why_none_(support.why_none),
+      ignored_(options.ignored_columns),
+      is_off_(!options.image_column),
+      are_sent_(are_sent) {
   if (!support.processor) return;
   std::vector<fs::path> folders;
   if (options.cache_folder && options.may_write_cache) folders = {nearest_existing(*options.cache_folder)};
-  store_ = std::make_shared<PictureStore>(support.processor->bounded(options.max_image_tokens), folders);
+  store_ = std::make_shared<PictureStore>(support.processor->bounded(options.max_image_tokens), folders,
+                                          are_sent ? kMostSentPixels : kMostPixels);
 }
 
 std::optional<Json> RowImages::read(const Json& row, const std::optional<fs::path>& folder) const {
@@ -55,6 +62,8 @@ std::optional<Json> RowImages::read(const Json& row, const std::optional<fs::pat
   Json table = {{kListed, Json::array()}, {kInParts, Json::array()}};
   const auto add = [&](const Json& image, const char* list) {
     const size_t number = table[kListed].size() + table[kInParts].size() + 1;
+    if (are_sent_ && number > kMostSentImages)
+      throw InputError("a conversation may have {} images. Leave out the earlier ones", kMostSentImages);
     try {
       const std::variant<fs::path, std::string> source = path_or_bytes(image);
       const fs::path* path = std::get_if<fs::path>(&source);
@@ -81,7 +90,8 @@ std::optional<Json> RowImages::read(const Json& row, const std::optional<fs::pat
     return std::nullopt;  // an unread column is refused with the row's form
   for (const Json& image : column.empty() ? Json::array() : images_in_column(row[column]))
     add(image, kListed);
-  table[kMayLead] = Json::binary({}, std::none_of(row.begin(), row.end(), has_typed_parts) ? 1 : 0);
+  table[kMayLead] = std::none_of(row.begin(), row.end(), has_typed_parts);
+  table[kSeal] = Json::binary({}, 0);
   result.erase(column);
   result[kPictures] = std::move(table);
   return result;
@@ -112,7 +122,7 @@ size_t RowImages::mark_placeholders(std::string& text) const {
 
 Pictures RowImages::mark(const Json& row, Json& messages) const {
   if (!has_pictures(row)) return {};
-  const Pictures column = listed(row);
+  Pictures column = listed(row);
   const Pictures in_parts = open(row[kPictures][kInParts]);
   const auto find_in_parts = [&](uint64_t key) {
     return std::ranges::find(in_parts, key, [](const auto& picture) { return picture->facts.key; });
@@ -122,25 +132,31 @@ Pictures RowImages::mark(const Json& row, Json& messages) const {
   for (Json& message : messages) {
     if (!message["content"].is_string()) continue;
     std::string& text = message["content"].get_ref<std::string&>();
-    if (role_of(message) != "assistant") {
+    if (role_of(message) != "assistant" && role_of(message) != "system") {
       placeholders += mark_placeholders(*texts.emplace_back(&text));
     } else if (replace_image_marks(text, [](std::optional<uint64_t> /*key*/) { return ""; }) != text) {
-      throw InputError(
-          "the assistant's message has an image, and models only read those. Move it to the user's");
+      throw InputError("the {}'s message has an image, where models take none. Move it to the user's",
+                       role_of(message));
     }
   }
   const auto question =
       std::find_if(messages.begin(), messages.end(), [](const Json& one) { return role_of(one) == "user"; });
-  if (placeholders == 0 && row[kPictures][kMayLead].get_binary().subtype() == 1 && in_parts.empty() &&
+  if (placeholders == 0 && row[kPictures][kMayLead] == true && in_parts.empty() &&
       question != messages.end()) {
     for (; placeholders < column.size(); ++placeholders)
       (*question)["content"].get_ref<std::string&>().insert(0, image_mark());
+  }
+  // Images in parts go to the placeholders in the text, if each has one.
+  if (column.empty() && placeholders == in_parts.size()) {
+    column = in_parts;
+    for (std::string* text : texts)
+      *text = replace_image_marks(*text, [](std::optional<uint64_t> key) { return key ? "" : image_mark(); });
   }
   // A column may only repeat the images that the parts hold.
   const bool repeats = std::ranges::all_of(
       column, [&](const auto& picture) { return find_in_parts(picture->facts.key) != in_parts.end(); });
   if (placeholders != column.size() && (placeholders > 0 || !repeats))
-    refuse_image_count(column.size(), placeholders);
+    refuse_image_count(column.empty() ? in_parts.size() : column.size(), placeholders);
 
   Pictures pictures;
   auto next = column.begin();

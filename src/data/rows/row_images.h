@@ -18,7 +18,8 @@ bool has_pictures(const Json& row);
 class RowImages {
  public:
   RowImages() = default;
-  RowImages(const ImageSupport& support, const DataOptions& options);
+  // Those that `are_sent` to a running model are fewer and smaller, so that its plan and its time hold.
+  RowImages(const ImageSupport& support, const DataOptions& options, bool are_sent = false);
 
   // Checks each image. The result has marks in its messages, and Pictures in the column "images", in a form
   // that no file can hold. Nothing if the row has no images. Paths are refused without a `folder`.
@@ -40,6 +41,7 @@ class RowImages {
   std::string why_none_;
   std::vector<std::string> ignored_;
   bool is_off_ = false;
+  bool are_sent_ = false;
 };
 
 // The first of `pictures`, as many as these messages have marks.

@@ -4,6 +4,7 @@
 #include <cctype>
 
 #include "base/strings.h"
+#include "data/rows/image_values.h"
 #include "data/rows/row_form.h"
 
 namespace burnish {
@@ -44,6 +45,11 @@ bool is_named_in(std::string_view column, const std::string& code) {
   return false;
 }
 
+[[noreturn]] void refuse_constant_template(const char* key) {
+  throw InputError("{} uses no column, so every row would be the same. Write a column as {{{{ name }}}}",
+                   key);
+}
+
 }  // namespace
 
 RowTemplates::RowTemplates(const DataOptions& options) : columns_(options) {
@@ -63,9 +69,10 @@ void RowTemplates::add(const char* key, const std::optional<std::string>& source
   if (column)
     throw InputError("{} takes the place of the column \"{}\". Set only one of the two", key,
                      excerpt(*column));
-  if (code_and_text(*source).first.empty())
-    throw InputError("{} uses no column, so every row would be the same. Write a column as {{{{ name }}}}",
-                     key);
+  if (code_and_text(*source).first.empty()) {
+    if (&column != &columns_.prompt_column) refuse_constant_template(key);
+    asks_alike_ = true;
+  }
   code_ += code_and_text(*source).first + '}';
   templates_.emplace_back(key, jinja::Template(*source, spelled(key)));
   column = key;
@@ -88,6 +95,8 @@ Json RowTemplates::variables_of(Json row) const {
 }
 
 Json RowTemplates::apply(const Json& row, bool with_completion) const {
+  if (asks_alike_ && !may_have_images(row, columns_.ignored_columns))
+    refuse_constant_template("data.prompt_template");
   Json made = Json::object();
   auto& kept = made.get_ref<Json::object_t&>();
   kept.reserve(row.size() + templates_.size());
@@ -121,6 +130,7 @@ bool RowTemplates::may_stand_alone(std::string_view column) const {
 std::optional<std::string> fill_prompt_template(const std::string& source, const std::string& text) {
   const RowTemplates templates({.prompt_template = source});
   const std::string code = code_and_text(source).first;
+  if (code.empty()) return text;  // it was the question about every image, and now the user asks
   std::vector<std::string> names;
   for (size_t at = 0; at < code.size();) {
     const bool is_quoted = code[at] == '"' || code[at] == '\'';

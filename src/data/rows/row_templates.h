@@ -32,7 +32,8 @@ class RowTemplates {
   bool may_stand_alone(std::string_view column) const;
 
   DataOptions columns_;
-  std::string code_;  // of all the templates
+  bool asks_alike_ = false;  // the prompt uses no column, so only images tell the rows apart
+  std::string code_;         // of all the templates
   std::vector<std::pair<std::string, jinja::Template>> templates_;
   std::time_t now_ = std::time(nullptr);
 };

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/strings.h"
+#include "data/rows/image_values.h"
 
 namespace burnish {
 namespace {
@@ -58,6 +59,16 @@ void check_text_labels(const Columns& columns, const RowForm& form, const DataOp
       "{} may be the answer to {}, or only metadata. To learn to give it, as a classifier does: {}. To train "
       "on the text alone: {}",
       column_place(label), column_place(form.main), keys, column_override("data.text_column", form.main));
+}
+
+void refuse_unread_images(const Columns& columns, const RowForm& form, const DataOptions& options) {
+  if (options.why_no_images || !options.image_column || !form.images.empty() ||
+      options.rules == RowRules::kTrl)
+    return;
+  if (const std::string column = likely_image_column(columns, form.used_columns()); !column.empty())
+    throw InputError("{} seems to hold an image. To show it to the model, set {}; to go on without it, {}",
+                     column_place(column), column_override("data.image_column", column),
+                     column_override("data.ignore_columns", column));
 }
 
 }  // namespace
@@ -136,11 +147,13 @@ void check_unread_inputs(const Columns& columns, const RowForm& form, const Data
                                    columns.find_filled({"videos", "video", "audios", "audio"})}) {
     if (!is_unread(media, form) || options.is_of_a_stored_run) continue;
     const bool is_of_images = same_column(media, "images") || same_column(media, "image");
+    if (is_of_images && !options.image_column) continue;
     throw InputError("{}: {}. To go on without what it holds, set {}", column_place(media),
                      is_of_images && options.why_no_images ? *options.why_no_images
                                                            : "only text and one column of images are read",
                      column_override("data.ignore_columns", media));
   }
+  refuse_unread_images(columns, form, options);
   const Json& row = columns.row();
   std::vector<std::string> inputs = {find_context(columns), columns.find_filled({"choices", "options"})};
   if (form.kind == RowForm::Kind::kExchange && row[form.main].is_string()) {

@@ -151,6 +151,10 @@ fs::path DataFiles::fetch(const std::string& file) {
   return remote_ ? remote_->require(file) : folder_ / file;
 }
 
+void DataFiles::fetch_if_there(const std::string& file) {
+  if (remote_ && remote_->has(file)) remote_->require(file);
+}
+
 std::unique_ptr<RowReader> DataFiles::open(const std::string& file, const HeaderHint& hint, const Log& log) {
   if (is_builtin_task(options_.dataset)) return open_builtin_task(options_.dataset);
   return open_rows(fetch(file), options_.files, hint, log);

@@ -29,6 +29,7 @@ class DataFiles {
   bool is_remote() const { return remote_ != nullptr; }
   // Downloads the file if need be, so those that a slice does not reach never are.
   fs::path fetch(const std::string& file);
+  void fetch_if_there(const std::string& file);
   std::unique_ptr<RowReader> open(const std::string& file, const HeaderHint& hint, const Log& log);
 
   // The size of the files, if they are on this machine's disk to begin with.

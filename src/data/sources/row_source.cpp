@@ -107,29 +107,29 @@ int64_t RowSource::count_rows_in(const DataFiles::Part& part) {
   return rows;
 }
 
-// Someone else's rows may name only the files of their own data set. Returns what is wrong with the row.
-std::optional<std::string> RowSource::fetch_images(const Json& row, const std::string& file) try {
+// Someone else's rows may name only the files of their own data set. Returns what is wrong with the row. Any
+// other fault of an image is for the one who reads it, since the column may never be used.
+std::optional<std::string> RowSource::fetch_images(const Json& row, const std::string& file) {
   for (const Json& image : images_of_row(row, options_.ignored_columns)) {
-    const std::variant<fs::path, std::string> source = path_or_bytes(image);
-    const fs::path* path = std::get_if<fs::path>(&source);
-    if (path == nullptr) continue;
+    const std::optional<fs::path> path = path_of_image(image);
+    if (!path) continue;
     const std::string within = (fs::path(file).parent_path() / *path).lexically_normal();
     if (!is_contained_path(within))
-      throw InputError(
-          "the image {} lies outside the data set, and a downloaded one may name only its own files",
-          excerpt(path->string(), 200));
-    files_.fetch(within);
+      return fmt::format(
+          "{}: the image {} lies outside the data set, and a downloaded one may name only its own files",
+          reader_->where(), excerpt(path->string(), 200));
+    files_.fetch_if_there(within);
   }
   return std::nullopt;
-} catch (const InputError& error) {
-  return error.at(reader_->where()).text;
 }
 
 std::optional<SourceRow> RowSource::read_row() try {
   std::optional<Json> values = reader_->next();
   if (!values) return std::nullopt;
   SourceRow row{.values = std::move(*values), .where = reader_->where(), .folder = folder_};
-  if (files_.is_remote() && !options_.why_no_images && !options_.predates_images)
+  if (options_.image_column && options_.image_column != "auto")
+    name_as_images(row.values, *options_.image_column);
+  if (files_.is_remote() && !options_.why_no_images && options_.image_column)
     row.fault = fetch_images(row.values, files_.parts()[part_].files[next_file_ - 1]);
   return row;
 } catch (const BadRow& error) {

@@ -30,8 +30,7 @@ bool is_worth_caching(const RowSource& source) {
 
 std::string describe_options(const DataOptions& options) {
   return dump_json({Keys().add(declare_data_keys, options).values(kShapesTokens), options.prompt_is_recorded,
-                    options.completion_is_recorded, options.is_of_a_stored_run, options.predates_images,
-                    options.use});
+                    options.completion_is_recorded, options.is_of_a_stored_run, options.use});
 }
 
 // Visits the bytes a piece at a time, and returns a digest of them.
@@ -127,7 +126,7 @@ std::shared_ptr<TokenStore> CachedTokens::start() const {
 
 void CachedTokens::save(const TokenStore& store, const SourceFacts& facts,
                         const LoggedMessages& messages) const try {
-  if (!may_write() || store.has_images()) return;
+  if (!may_write() || facts.names_images) return;
   if (source_.files().have_changed())
     return log_.warn("{} changed while it was read, so the rows may be of both versions", options_.dataset);
   remove_unused_tokens(path_->parent_path());

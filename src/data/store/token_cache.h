@@ -20,6 +20,7 @@ struct SourceFacts {
   int64_t rows = 0;  // that were read, those without targets too
   int64_t cut_rows = 0;
   TemplateNeeds needs;
+  bool names_images = false;  // whose files the cache cannot vouch for, even if their rows were skipped
 };
 
 // The place in the cache for the tokens that one encoder makes of one source. Its name is a digest of the

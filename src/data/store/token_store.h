@@ -49,7 +49,6 @@ class TokenStore {
   std::vector<uint64_t> prompt_keys(int64_t position) const;
 
   // Its pictures lie elsewhere, so such a store lasts only for this process.
-  bool has_images() const { return !picture_stores_.empty(); }
   // From which another store can be made, if it has no images.
   const SpillFile& tokens() const { return tokens_; }
   const SpillFile& index() const { return index_; }

@@ -144,6 +144,9 @@ AdapterSpec LoraOptions::spec(const ModelSpec& model, const Log& log) const {
   if (is_full && tunes_vision)
     throw InputError(
         "@model.tune_vision puts LoRA on the tower, and does not go with @model.tuning=full. Leave one out");
+  if (!tunes_vision && !vision_targets.empty())
+    throw InputError(
+        "@model.lora_vision_targets needs @model.tune_vision=true. Set that, or leave the targets out");
   if (is_full) return {.is_full = true};
   AdapterSpec adapter{rank, alpha, dropout, rank_stabilized};
   const std::set<std::string> by_targets = modules_by_targets(*this, model, log);

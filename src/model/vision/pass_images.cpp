@@ -53,8 +53,9 @@ void PassImages::run_tower(size_t image, const Tensor& features) {
                       Keep::kNothing, features);
 }
 
-// In bf16 the features are rounded, cached or not, which halves their files.
-void PassImages::find_frozen(size_t image, const Tensor& features) {
+// In bf16 the features are rounded, which halves their files. A tuned tower's are too, so that it starts
+// equal to the frozen one.
+void PassImages::find_features(size_t image, const Tensor& features) {
   Device& device = pass_.device;
   const ImageRun& run = images_[image].run;
   const bool rounds = device.operand_type() == DType::kBf16;
@@ -77,12 +78,11 @@ void PassImages::find_frozen(size_t image, const Tensor& features) {
 void PassImages::embed(const Tensor& x) {
   Device& device = pass_.device;
   if (!images_.empty() && !device.is_dry_run()) vision_->expect(images_, pass_.model);
-  const bool is_tuned = pass_.model.adapter != nullptr && pass_.model.adapter->tunes_tower();
   for (size_t i = 0; i < images_.size(); ++i) {
     const auto scope = device.scope();
     const PlacedImage& image = images_[i];
     const Tensor features = make_features(image);
-    is_tuned ? run_tower(i, features) : find_frozen(i, features);
+    find_features(i, features);
     const Tensor own = features.slice_rows(image.skipped, image.count);
     device.run(op::Copy{own.slice_columns(0, width_), x.slice_rows(image.row, image.count)});
     if (deep_)

@@ -29,7 +29,7 @@ class PassImages {
   }
   Tensor make_features(const PlacedImage& image) const;
   void run_tower(size_t image, const Tensor& features);
-  void find_frozen(size_t image, const Tensor& features);
+  void find_features(size_t image, const Tensor& features);
 
   const Pass& pass_;
   Keep keep_;
