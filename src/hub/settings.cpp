@@ -66,6 +66,16 @@ std::string find_token(const fs::path& home) {
   return access(file.c_str(), R_OK) == 0 ? std::string(trim(read_file(file))) : "";
 }
 
+// libcurl knows only where the system that built it keeps them, and a package's copy runs on others.
+fs::path system_certificates() {
+  for (const char* file : {"/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem",  // RHEL, Fedora
+                           "/etc/ssl/certs/ca-certificates.crt",                 // Debian, Ubuntu, Arch
+                           "/etc/ssl/ca-bundle.pem"}) {                          // SUSE
+    if (access(file, R_OK) == 0) return file;
+  }
+  return {};
+}
+
 }  // namespace
 
 HubSettings HubSettings::from_environment() {
@@ -85,6 +95,7 @@ HubSettings HubSettings::from_environment() {
   const fs::path bundle = path_variable({"REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE"});
   settings.ca_folder = path_variable({"SSL_CERT_DIR"});
   (is_folder(bundle) ? settings.ca_folder : settings.ca_file) = bundle;
+  if (settings.ca_file.empty()) settings.ca_file = system_certificates();
 
   settings.lookup_timeout_seconds = seconds_variable("HF_HUB_ETAG_TIMEOUT", settings.lookup_timeout_seconds);
   settings.download_timeout_seconds =

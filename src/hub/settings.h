@@ -21,7 +21,7 @@ struct HubSettings {
 
   // Unset, libcurl reads the usual variables itself. Empty means no proxy.
   std::optional<std::string> proxy;
-  // Empty means the system's.
+  // Empty means libcurl's own.
   std::filesystem::path ca_file;
   std::filesystem::path ca_folder;
 
