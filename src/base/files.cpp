@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <pwd.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -89,7 +90,8 @@ void InputFile::forget(uint64_t offset, uint64_t bytes) const {
 }
 
 AtomicFile::AtomicFile(fs::path path)
-    : path_(std::move(path)), temporary_(fmt::format("{}.{}{}", path_.string(), gettid(), kPartialSuffix)) {
+    : path_(std::move(path)),
+      temporary_(fmt::format("{}.{}{}", path_.string(), syscall(SYS_gettid), kPartialSuffix)) {
   descriptor_ = open(temporary_.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
   if (descriptor_ < 0) fail_to_write(path_);
 }
