@@ -85,4 +85,5 @@ set(CMAKE_CUDA_STANDARD 20)
 set(CMAKE_CUDA_EXTENSIONS OFF)
 set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)  # which CMake knows only from 3.25.2
 find_package(CUDAToolkit REQUIRED)
+set(BURNISH_CUDA_LIBRARY_FOLDER ${CUDAToolkit_LIBRARY_DIR} CACHE STRING "A further place to look for cuBLAS at run time")
 set(BURNISH_HAS_CUDA ON)

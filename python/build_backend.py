@@ -27,7 +27,8 @@ def _unpack_missing_packages() -> None:
 def build_wheel(
     wheel_directory: str, config_settings: Any = None, metadata_directory: str | None = None
 ) -> str:
-    _unpack_missing_packages()
+    if "CMAKE_TOOLCHAIN_FILE" not in os.environ:  # a toolchain brings its own libraries
+        _unpack_missing_packages()
     with tempfile.TemporaryDirectory() as folder:
         plain = Path(folder, core.build_wheel(folder, config_settings, metadata_directory))
         repaired = Path(folder, "repaired")
