@@ -70,18 +70,33 @@ suite_browser() {
   PYTHONPATH=$PYTHONPATH:$ROOT/tests/python CUDA_VISIBLE_DEVICES=-1 build/browser/bin/pytest --quiet tests/browser "$@"
 }
 
-# Installs the package as users do, from a wheel and from Git, and tests each outside the checkout.
+test_installed() {
+  user/bin/pytest --quiet "$ROOT/tests/packages"
+  user/bin/pytest --quiet --numprocesses "$(job_count)" --dist loadfile "$ROOT/tests/python" "$@"
+}
+
+# Installs Burnish as users do, from the wheel, from Git and from the archive, and tests each outside the checkout.
 suite_wheel() {
-  local folder source
+  local folder cuda='12.8: sm_75, sm_80, sm_86, sm_87, sm_89, sm_90, sm_120'
+  scripts/package.sh
+  need_packages curl openssl
   need_python_headers
-  folder=$(mktemp -d)
-  python3 -m venv "$folder/builder"
-  "$folder/builder/bin/pip" wheel --quiet --no-deps --wheel-dir "$folder" .
-  for source in "$folder"/burnish-*.whl "git+file://$ROOT"; do
-    python3 -m venv --clear "$folder/user"
-    "$folder/user/bin/pip" install --quiet "$source" --requirement tests/python/requirements.txt
-    (cd "$folder" && CUDA_VISIBLE_DEVICES=-1 user/bin/pytest --quiet "$ROOT/tests/python" "$@")
-  done
+  folder=$(mktemp -d) && cd "$folder"
+  python3 -m venv user
+  user/bin/pip install --quiet --requirement "$ROOT/tests/python/requirements.txt"
+  export CUDA_VISIBLE_DEVICES=-1 PYTHONPATH=$ROOT/tests/python
+
+  tar --extract --strip-components 1 --one-top-level=archive --file "$ROOT"/build/dist/*.tar.gz
+  BURNISH_EXPECTED_CUDA=$cuda BURNISH_PROGRAM=$folder/archive/bin/burnish user/bin/pytest --quiet "$ROOT/tests/packages"
+
+  user/bin/pip install --quiet --no-index --find-links "$ROOT/build/dist" burnish
+  BURNISH_EXPECTED_CUDA=$cuda test_installed "$@"
+
+  # pip's clone has a new name each time, which ccache is told to overlook.
+  user/bin/pip uninstall --quiet --yes burnish
+  TMPDIR=$folder CCACHE_BASEDIR=$folder SKBUILD_BUILD_DIR=build CUDAARCHS=${CUDAARCHS:-native} \
+    user/bin/pip install --quiet "git+file://$ROOT"
+  test_installed "$@"
   rm -rf "$folder"
 }
 
