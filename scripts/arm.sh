@@ -5,7 +5,7 @@ ARM_PACKAGES=$ROOT/build/arm/packages
 
 # Unpacked, never installed: installing arm64 libraries would upgrade the host's C library.
 fetch_arm_libraries() {
-  [[ -d $ARM_PACKAGES/root ]] && return
+  [[ -e $ARM_PACKAGES/wanted && $(<"$ARM_PACKAGES/wanted") == "${TEST_PACKAGES[*]}" ]] && return
   mkdir -p "$ARM_PACKAGES"
   : >"$ARM_PACKAGES/status"
   local apt=(private_apt "$ARM_PACKAGES" -o APT::Architecture=arm64 -o APT::Architectures=arm64
@@ -15,6 +15,7 @@ fetch_arm_libraries() {
   "${apt[@]}" update
   "${apt[@]}" install --yes --download-only --no-install-recommends libc6-dev "${libraries[@]}"
   unpack_packages "$ARM_PACKAGES"
+  echo "${TEST_PACKAGES[*]}" >"$ARM_PACKAGES/wanted"
 }
 
 test_on_arm() {

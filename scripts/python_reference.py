@@ -24,6 +24,7 @@ from burnish import (
     sft,
     tokenizer,
     trainer,
+    vision,
 )
 from burnish.arguments import Config, Others
 from burnish.model_state import ModelState
@@ -116,6 +117,12 @@ def general_page() -> str:
             fast.get_peft_model,
             loading.ADAPTING,
         ),
+        of_call(
+            "`AutoProcessor.from_pretrained`, with all of `AutoTokenizer`'s",
+            b.AutoProcessor.from_pretrained,
+            vision.PROCESSING,
+        ),
+        of_call("`UnslothVisionDataCollator`", b.UnslothVisionDataCollator, vision.COLLATING),
         of_call("`AutoTokenizer.from_pretrained`", None, tokenizer.LOADING),
         of_call("Calling a tokenizer", text.__call__, tokenizer.CALLING),
         of_call(

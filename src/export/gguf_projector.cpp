@@ -33,12 +33,11 @@ std::string part_in_projector(const VisionSpec& vision, size_t index, std::strin
 
 std::string name_in_tower(const VisionSpec& vision, const Parameter& weight) {
   const size_t stage = weight.layer;
-  const std::string part =
-      stage < vision.patch_stage() ? fmt::format("v.blk.{}.{}", stage, part_in_layer(weight))
-      : stage > vision.patch_stage()
-          ? part_in_projector(vision, stage - vision.projector_stage(0), weight.local_name)
-      : weight.local_name == vision.positions.table ? "v.position_embd"
-                                                    : "v.patch_embd";
+  std::string part = stage < vision.patch_stage() ? fmt::format("v.blk.{}.{}", stage, part_in_layer(weight))
+                     : stage > vision.patch_stage()
+                         ? part_in_projector(vision, stage - vision.projector_stage(0), weight.local_name)
+                     : weight.local_name == vision.positions.table ? "v.position_embd"
+                                                                   : "v.patch_embd";
   if (part.starts_with("v.std_")) return part;
   const bool keeps_suffix = weight.shape.empty() || weight.name.ends_with(".bias");
   return part + (keeps_suffix ? weight.name.substr(weight.name.rfind('.')) : ".weight");

@@ -247,6 +247,7 @@ TEST_F(Images, ARunResumesExactlyAndItsBoundFollowsItsAdapter) {
 // The prompts differ only in their pictures, which have one size.
 TEST_F(Images, DpoAndGrpoLookAtThem) {
   std::vector<Json> rows;
+  rows.reserve(8);
   for (int i = 0; i < 8; ++i) {
     rows.push_back({{"prompt", {{{"role", "user"}, {"content", {image, text}}}}},
                     {"images", {i % 2 == 0 ? "wide.png" : "tall.jpg"}},

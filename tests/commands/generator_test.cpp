@@ -163,7 +163,8 @@ TEST_P(TinyGenerator, NoLimitChangesACompletion) {
 
 // Three join, with a page each, and then all need a second at once.
 TEST_P(TinyGenerator, ASequenceThatGivesUpItsPagesEndsAsItWouldHave) {
-  const std::vector<Prompt> prompts = {random_ids(1, 5), random_ids(2, 5), random_ids(3, 5), random_ids(4, 5)};
+  const std::vector<Prompt> prompts = {random_ids(1, 5), random_ids(2, 5), random_ids(3, 5),
+                                       random_ids(4, 5)};
   const GenerationOptions options{50, sampled.sampling};
   Planned tight = planned({4, 55, 20, 5 * kPageTokens});
   EXPECT_EQ(ids_of(tight.generator.complete(prompts, options)),

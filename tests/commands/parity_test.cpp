@@ -151,7 +151,8 @@ TEST_P(TinyModel, ASharedPromptTrainsAsARepeatedOne) {
 
 // The completion passes each window, and LongRoPE's line.
 TEST_P(TinyModel, CachedDecodingGivesTransformersGreedyTokensInAnyBatch) {
-  const std::vector<Prompt> prompts = {Prompt({5}), expected_prompt(), Prompt({9, 8, 7}), expected_prompt(), std::vector<TokenId>(40, 6)};
+  const std::vector<Prompt> prompts = {Prompt({5}), expected_prompt(), Prompt({9, 8, 7}), expected_prompt(),
+                                       std::vector<TokenId>(40, 6)};
   for (const GeneratorLimits limits : {GeneratorLimits{1, 60, 60}, GeneratorLimits{3, 60, 7}}) {
     const auto scope = device.scope();
     const std::vector<Completion> completions =

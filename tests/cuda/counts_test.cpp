@@ -16,7 +16,8 @@ class Counts : public testing::Test {
 
   // Sequence i ends after `tokens(i)`.
   static void add_prompts(Generator& generator, int count, const std::function<int64_t(int)>& tokens) {
-    for (int i = 0; i < count; ++i) generator.add(i, {3 + i, 4}, {.max_new_tokens = tokens(i)}, Random());
+    for (int i = 0; i < count; ++i)
+      generator.add(i, Prompt({3 + i, 4}), {.max_new_tokens = tokens(i)}, Random());
   }
 
   const fs::path folder = fixture("models/nf4_nested");

@@ -8,7 +8,7 @@ namespace {
 class TowerInFp32 : public Seeing, public testing::WithParamInterface<std::string> {};
 
 TEST_P(TowerInFp32, TrainsAndAnswersAsInPeft) {
-  const std::string family = GetParam();
+  const std::string& family = GetParam();
   const Words gpu = {"device=cuda", "precision=fp32"};
   for (const char* tower : {"frozen", "tuned"})
     expect_oracle_steps(family, tower, gpu + Words{"training.num_batches=1"});

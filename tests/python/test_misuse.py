@@ -37,7 +37,7 @@ def endless():
 @pytest.mark.parametrize(
     ("attempt", "message"),
     [
-        (lambda model: SFTConfig(neftune_noise_alpha=5), "neftune_noise_alpha=5"),
+        (lambda model: SFTConfig(dataloader_drop_last=True), "dataloader_drop_last=True"),
         (lambda model: setattr(SFTConfig(), "label_smoothing_factor", 0.1), "label_smoothing_factor"),
         (lambda model: GRPOConfig(top_entropy_quantile=0.2), "top_entropy_quantile"),
         (lambda model: sft(model, optim="lion_8bit").train(), "optim='lion_8bit'"),

@@ -375,7 +375,7 @@ def test_a_required_call_is_made_even_by_a_random_model(models, family):
         ({"messages": []}, "messages"),
         (
             {"messages": chat([{"type": "image_url", "image_url": {"url": "file:///a.png"}}])},
-            "messages[0].content[0].type",
+            "messages[0].content[0].image_url.url",
         ),
     ],
 )

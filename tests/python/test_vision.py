@@ -322,5 +322,5 @@ def test_the_server_takes_data_urls_and_nothing_else():
             f"{server.url}/health",
             data_url("rows.jsonl"),
         ]:
-            with pytest.raises(openai.BadRequestError, match="reads no file|image 1: it is in no format"):
+            with pytest.raises(openai.BadRequestError, match=r"reads no file|image 1: it is in no format"):
                 ask("tuned", url)

@@ -16,7 +16,8 @@ using testing::ElementsAre;
 using testing::HasSubstr;
 
 Problem sample_problem() {
-  return {7, Prompt({1}), "How much?", "1,000", R"({"question": "How much?", "answer": "1,000", "unit": "Yen"})"};
+  return {7, Prompt({1}), "How much?", "1,000",
+          R"({"question": "How much?", "answer": "1,000", "unit": "Yen"})"};
 }
 
 std::vector<double> scores_of(const char* entry, const std::vector<std::string>& texts, const Log& log = {}) {

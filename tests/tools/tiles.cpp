@@ -1,4 +1,5 @@
-// tiles MODEL IMAGE...: prints a line of JSON for each image, with the values of its tiles as the tower gets them.
+// tiles MODEL IMAGE...: prints a line of JSON for each image, with the values of its tiles as the tower gets
+// them.
 
 #include <iostream>
 
@@ -20,10 +21,12 @@ Json values_of(const Pixels& tile, const ImageProcessor& processor) {
 void print_tiles(const std::string& name, std::span<char*> images) {
   const ModelSource source{.name = name};
   Repository model = open_model(source, {});
-  const auto store = std::make_shared<PictureStore>(load_text_files(source, model, {})->images.processor.value());
+  const auto store =
+      std::make_shared<PictureStore>(load_text_files(source, model, {})->images.processor.value());
   for (const char* image : images) {
     Json tiles = Json::array();
-    for (const Pixels& tile : store->add_file(image).tiles()) tiles.push_back(values_of(tile, store->processor()));
+    for (const Pixels& tile : store->add_file(image).tiles())
+      tiles.push_back(values_of(tile, store->processor()));
     std::cout << tiles << '\n';
   }
 }
