@@ -123,6 +123,7 @@ def general_page() -> str:
             vision.PROCESSING,
         ),
         of_call("`UnslothVisionDataCollator`", b.UnslothVisionDataCollator, vision.COLLATING),
+        of_call("`trainer.push_to_hub`, with all of a model's", b.SFTTrainer.push_to_hub, trainer.PUSHING),
         of_call("`AutoTokenizer.from_pretrained`", None, tokenizer.LOADING),
         of_call("Calling a tokenizer", text.__call__, tokenizer.CALLING),
         of_call(

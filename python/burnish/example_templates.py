@@ -48,8 +48,7 @@ def _layout_of(example: str) -> _Layout:
     if not marks or marks != ["INPUT", "OUTPUT"] * (len(marks) // 2) or _SYSTEM in "".join(texts[1:]):
         raise InputError(
             "apply_chat_template: chat_template must have {INPUT} and then {OUTPUT}, once or in turn, and "
-            "any "
-            "{SYSTEM} before them. For Jinja, set tokenizer.chat_template"
+            "any {SYSTEM} before them. For Jinja, set tokenizer.chat_template"
         )
     opening, middle, ending = texts[0], texts[1], texts[-1]
     if not middle or len(set(texts[1::2])) > 1 or len(set(texts[2:-1:2])) > 1:

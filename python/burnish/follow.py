@@ -14,6 +14,7 @@ from .trackers import MLflowCallback, Tracker, WandbCallback
 
 _SECONDS_BETWEEN_LOOKS = 0.5
 _SECONDS_TO_START = 600  # for a run that was launched together with this
+_SECONDS_TO_RESUME = 5
 
 
 def _read_object(file: Path) -> dict[str, Any]:
@@ -27,6 +28,14 @@ def _wait_for_start(run: RunFolder) -> None:
     while not (run.path / "summary.json").exists():
         if time.monotonic() > deadline and not run.is_in_use():
             raise InputError(f"{run.path} holds no run. Give the output_dir of a command that trains")
+        time.sleep(_SECONDS_BETWEEN_LOOKS)
+    # A run that is being resumed has its summary before it has taken its lock.
+    deadline = time.monotonic() + _SECONDS_TO_RESUME
+    while (
+        _read_object(run.path / "summary.json").get("status") != "finished"
+        and not run.is_in_use()
+        and time.monotonic() < deadline
+    ):
         time.sleep(_SECONDS_BETWEEN_LOOKS)
 
 

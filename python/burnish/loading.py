@@ -7,6 +7,7 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
+from . import ranks
 from .arguments import Others, choose, require_ours, whole_number
 from .devices import device_key, next_seed, note_unmet_dtype, precision_key
 from .errors import InputError, warn
@@ -80,6 +81,7 @@ def _load(
     prefers_four_bits: bool = False,
 ) -> Model:
     """`four_bits` is None to follow an adapter's own notes."""
+    ranks.wait_for_saves()
     hub = HubAccess.take_from(options)
     with_adapter = options.pop("with_adapter", None)
     device = device_key(owner, options.pop("device_map", None))
@@ -267,6 +269,7 @@ class PeftModel:
             options.pop("device_map", None), options.pop("dtype", None) or options.pop("torch_dtype", None)
         )
         LOADING.check(owner, options)
+        ranks.wait_for_saves()
         model.load_adapter(find_adapter(model_id, hub), adapter_name)
         return model
 

@@ -183,6 +183,7 @@ class Model(ModelState):
             refuse(
                 "load_adapter", "adapter_name", adapter_name, "A model has one adapter, so call unload first"
             )
+        ranks.wait_for_saves()
         folder = find_adapter(model_id, self.hub.at("main"))
         self._adopt(folder)
         self.history.append(os.fspath(model_id))
@@ -270,6 +271,7 @@ class Model(ModelState):
 
     def load_lora(self, save_directory: Folder, load_tensors: bool = False) -> LoRARequest:
         """For `fast_generate`. The model's own adapter stays."""
+        ranks.wait_for_saves()
         folder = Path(save_directory).expanduser().absolute()
         if not (folder / "adapter_config.json").exists():
             raise InputError(

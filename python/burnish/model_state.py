@@ -26,7 +26,7 @@ class ModelState:
         self.wants_full_tuning = False
         self._keys = keys
         self._open()
-        folder = Path(self.facts["folder"])
+        folder = Path(self.facts["folder"]).absolute()
         self.config = ModelConfig.read(folder)
         self.config.name_or_path = self.config._name_or_path = self.name_or_path
         self.generation_config = GenerationConfig.of_model(folder, self.facts["stop_tokens"])
@@ -66,8 +66,7 @@ class ModelState:
         if self._is_shared and ranks.company() == 1:
             raise InputError(
                 f"{call} takes every rank, and this code runs on one by itself. Call it from the script's "
-                "main "
-                "thread, and outside any reward function or tool"
+                "main thread, and outside any reward function or tool"
             )
         if (
             self._is_shared

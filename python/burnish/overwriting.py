@@ -8,6 +8,7 @@ from pathlib import Path
 from . import _native
 from .errors import InputError
 
+_LIBRARY = b"\nlibrary_name:"  # which the card of a GGUF lacks
 CARD = "README.md"
 _SIGNATURE = "# Written by Burnish, which replaces it unless it is edited: "
 
@@ -45,10 +46,13 @@ def spare_other_adapters(folder: Path, base: str) -> None:
 
 
 def spare_edited_card(staging: Path, folder: Path) -> None:
-    """Drops the new README.md, if that in `folder` is the user's own."""
-    card = folder / CARD
-    if card.exists() and not (card.is_file() and _native.is_unedited_card(card.read_bytes())):
-        (staging / CARD).unlink()
+    """Drops the new README.md, if that in `folder` is the user's own, or is of weights that a GGUF joins."""
+    card, new = folder / CARD, staging / CARD
+    if not card.exists():
+        return
+    is_ours = card.is_file() and _native.is_unedited_card(card.read_bytes())
+    if not is_ours or (_LIBRARY in card.read_bytes() and _LIBRARY not in new.read_bytes()):
+        new.unlink()
 
 
 def _signed(text: str, base: str) -> str:

@@ -190,6 +190,11 @@ def are_alike(call: str, subject: object = None) -> bool:
     return subjects is not None and all(one == subject for one in subjects)
 
 
+def wait_for_saves() -> None:
+    """Before reading a folder that rank 0 may still be writing by itself."""
+    are_alike("loading")
+
+
 def once(call: str, target: object, work: Callable[[], _Result]) -> _Result:
     """For writing. Of the ranks that have the same target, the first does the work while the others wait."""
     targets = _values(call, str(target), can_go_alone=True)

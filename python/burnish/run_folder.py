@@ -203,6 +203,9 @@ class RunFolder:
             (view / "checkpoints" / f"step-{number}").symlink_to(step)
             for log in ("metrics.jsonl", "completions.jsonl", "trained_rows.bin"):
                 (view / log).symlink_to(step.parent.parent / log)
+            for line in RunFolder(step.parent.parent)._lines_of(_COMPUTED):
+                if line["step"] <= number and ranks.leads():
+                    self.add_computed_metrics(line.pop("step"), line)
             yield view
 
 

@@ -61,7 +61,7 @@ def to_sharegpt(
     conversation_extension: int = 1,
     random_state: int = 3407,
 ) -> Any:
-    """Gives each row `conversations`: its own exchange, and `conversation_extension` - 1 of random others.
+    """Gives each row `conversations`: its own exchange, and `conversation_extension` - 1 drawn from all rows.
 
     The question is `merged_prompt`, or without one the column `merged_column_name`.
     """

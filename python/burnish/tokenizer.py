@@ -98,7 +98,7 @@ class Tokenizer:
         # A model may have a second template, for conversations with tools. It goes with the first.
         self._tool_templates = {self.chat_template: self.core.tool_template}
         self.name_or_path = name
-        self.model_folder = folder  # whose configs say how the model takes images
+        self.model_folder = folder.absolute()  # whose configs say how the model takes images
         self.max_image_tokens: int | None = None
         self.padding_side: str = config.get("padding_side") or "right"
         self.truncation_side: str = config.get("truncation_side") or "right"

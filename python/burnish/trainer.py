@@ -58,6 +58,10 @@ TRAINING = Others(
         "tools": "Only GRPOTrainer calls tools. Here, give their schemas as a tools column of the rows",
     },
 )
+# The card says these by itself.
+PUSHING = Others(
+    idle="blocking model_name dataset dataset_name dataset_tags finetuned_from tags tasks language license"
+)
 # Transformers would call these, and the core never does.
 _NOT_CALLED = (
     "compute_loss",
@@ -173,11 +177,18 @@ class Trainer(TrainerEvaluation):
     def log_metrics(self, split: str, metrics: Mapping[str, float]) -> None:
         print(f"{split} metrics", *(f"  {name} = {metrics[name]}" for name in sorted(metrics)), sep="\n")
 
-    def push_to_hub(self, commit_message: str | None = None, blocking: bool = True, **options: Any) -> None:
+    def push_to_hub(
+        self, commit_message: str | None = None, token: str | None = None, **options: Any
+    ) -> None:
         args = self.args
         usual = {"token": args.hub_token, "private": args.hub_private_repo, "revision": args.hub_revision}
-        options = usual | {name: value for name, value in options.items() if value is not None}
-        upload = Upload.take_from(options | {"commit_message": commit_message})
+        options = usual | {
+            name: value
+            for name, value in (options | {"token": token, "commit_message": commit_message}).items()
+            if value is not None
+        }
+        upload = Upload.take_from(options)
+        PUSHING.check("push_to_hub", options, list(vars(upload)))
         upload.send(args.hub_model_id or self.folder.path.resolve().name, self.save_model)
 
     def _stop_at_the_trained_end(self) -> None:
@@ -307,7 +318,7 @@ class Trainer(TrainerEvaluation):
 
         result = ranks.on_each("the end of training", run)[0]
         progress.tell_of_checkpoint()
-        self.model.refresh_facts()  # a run that began in fp32 has turned it to that
+        self.model.refresh_facts()  # resuming a run that began in fp32 changes the precision
         return result
 
     def _making(self, encoder: RowEncoder | None) -> str:

@@ -10,6 +10,7 @@ import ast
 import builtins
 import functools
 import signal
+import time
 import sys
 import threading
 from collections.abc import Callable
@@ -98,6 +99,7 @@ def execute_with_time_limit(
                 if frame.f_globals is not globals():  # `limited` must be left to put the alarm back
                     raise timeout
 
+            start = time.monotonic()
             earlier = signal.signal(signal.SIGALRM, ring)
             outer = signal.setitimer(signal.ITIMER_REAL, seconds, _SECONDS_BETWEEN_ALARMS)
             try:
@@ -105,7 +107,8 @@ def execute_with_time_limit(
             finally:
                 signal.setitimer(signal.ITIMER_REAL, 0)
                 signal.signal(signal.SIGALRM, earlier)
-                signal.setitimer(signal.ITIMER_REAL, *outer)
+                left = max(outer[0] - (time.monotonic() - start), _SECONDS_BETWEEN_ALARMS) if outer[0] else 0
+                signal.setitimer(signal.ITIMER_REAL, left, outer[1])
             if is_late:
                 raise timeout
             return result

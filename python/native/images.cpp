@@ -10,10 +10,14 @@ std::shared_ptr<PictureStore> store_for(const ImageSupport& images, std::optiona
   return std::make_shared<PictureStore>(images.processor->bounded(most_tokens));
 }
 
-// `model` is a folder with its configs.
+// `model` is a folder with its configs. A tokenizer may outlive that.
 void open_images(ImageFiles* self, const fs::path& model, const TextFiles& text) {
-  Repository repository = open_repository(model.string(), "main", {});
-  new (self) ImageFiles(read_image_files(repository, text.tokenizer));
+  ImageFiles files;
+  if (is_folder(model)) {
+    Repository repository = open_repository(model.string(), "main", {});
+    files = read_image_files(repository, text.tokenizer);
+  }
+  new (self) ImageFiles(std::move(files));
 }
 
 std::string text_of_image(const ImageFiles& images, const fs::path& file,

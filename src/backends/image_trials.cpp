@@ -48,6 +48,10 @@ void activation_trial(Workbench& b) {
   const auto rows = [&] { return b.operand(3, 40, 3); };
   b.run(op::Gate{op::Activation::kGelu, rows(), {}, rows()});
   b.run(op::GateBackward{op::Activation::kGelu, rows(), {}, rows(), rows(), {}, rows()});
+}
+
+void clamp_trial(Workbench& b) {
+  const auto rows = [&] { return b.operand(3, 40, 3); };
   b.run(op::Clamp{.x = rows(), .lowest = -1, .highest = 2, .y = rows()});
   b.run(op::Clamp{rows(), -1, 2, rows(), rows(), rows()});
 }
@@ -66,8 +70,9 @@ void axes_trial(Workbench& b) {
 
 std::vector<KernelTrial> image_trials(std::span<const int64_t> head_sizes) {
   std::vector<KernelTrial> trials = {{"Norm, with a bias", layer_norm_trial},
-                                     {"Gate without an up, and Clamp", activation_trial},
-                                     {"RotaryAngles and Rotate, by axes", axes_trial}};
+                                     {"Gate, without an up", activation_trial},
+                                     {"Clamp", clamp_trial},
+                                     {"Rotate, by axes", axes_trial}};
   for (const int64_t size : head_sizes)
     trials.push_back({fmt::format("Attend, two-way, heads of {}", size),
                       [=](Workbench& b) { two_way_attention_trial(b, size); }});

@@ -183,6 +183,17 @@ def test_a_rank_that_fails_while_others_wait_in_the_core_ends_the_job(talker):
     assert result.stderr.count("Traceback") == 1 and Path("run2-0/checkpoints/step-1").exists()
 
 
+def test_a_save_that_rank_0_makes_alone_is_there_for_all_to_load(talker):
+    body = """
+    if rank == 0:
+        __import__("time").sleep(0.5)
+        model.save_pretrained("saved")
+    tell(has_adapter=FastLanguageModel.from_pretrained("saved", threads=1)[0].has_adapter)
+    """
+    subprocess.run(launch(2, body), check=True, timeout=PATIENCE)
+    assert found(2) == [{"has_adapter": True}] * 2
+
+
 def test_ranks_that_part_ways_are_told_where(talker):
     result = finish(launch(2, "trainer = sft()\nif rank == 0:\n    trainer.train()"), status=1)
     assert "rank 0 has come to train, and rank 1 to the end of the script" in the_error(result.stderr)

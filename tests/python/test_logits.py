@@ -110,6 +110,8 @@ def test_metrics_are_logged_for_each_set_and_outlast_a_resume(model):
     trainer.args.max_steps = 6
     trainer.train(resume_from_checkpoint=True)
     assert logged(trainer, "eval_rest_accuracy")[:-1] == before
+    trainer.train(resume_from_checkpoint="run/checkpoint-4")
+    assert logged(trainer, "eval_rest_accuracy")[:-1] == before
 
 
 @pytest.mark.parametrize(("is_greater", "best", "last"), [(None, 2, 4), (False, 1, 3)])

@@ -114,6 +114,12 @@ def test_a_fully_tuned_model_has_a_card(models):
     assert front["library_name"] == "transformers" and 'model.tuning: "full"' in body and "lora" not in body
 
 
+def test_a_gguf_beside_an_adapter_leaves_its_card(model, tokenizer):
+    model.save_pretrained("both")
+    model.save_pretrained_gguf("both", tokenizer)
+    assert card("both/README.md")[0]["library_name"] == "peft"
+
+
 def test_a_card_is_replaced_until_it_is_edited(model, tokenizer):
     saves = {
         "adapter": lambda: model.save_pretrained("adapter"),

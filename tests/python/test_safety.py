@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 from burnish import (
     AutoModelForCausalLM,
+    AutoTokenizer,
     BitsAndBytesConfig,
     FastLanguageModel,
     InputError,
@@ -159,3 +160,16 @@ def test_messages_name_pythons_arguments_and_only_what_is_so_in_python(model, mo
     with pytest.raises(InputError, match="dataset_text_field") as raised:
         sft(model, dataset_text_field="absent")
     assert raised.value.key == "data.text_column"
+
+
+def test_a_misspelled_argument_uploads_nothing(model):
+    with pytest.raises(InputError, match="privat"):
+        sft(model).push_to_hub(privat=True)
+
+
+def test_a_tokenizer_outlives_its_folder(tokenizer):
+    tokenizer.save_pretrained("gone")
+    loaded = AutoTokenizer.from_pretrained("gone")
+    shutil.rmtree("gone")
+    loaded.save_pretrained("kept")
+    assert len(AutoTokenizer.from_pretrained("kept")) == len(tokenizer)
