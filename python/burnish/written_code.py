@@ -10,9 +10,9 @@ import ast
 import builtins
 import functools
 import signal
-import time
 import sys
 import threading
+import time
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 

@@ -163,7 +163,7 @@ def test_messages_name_pythons_arguments_and_only_what_is_so_in_python(model, mo
 
 
 def test_a_misspelled_argument_uploads_nothing(model):
-    with pytest.raises(InputError, match="privat"):
+    with pytest.raises(TypeError, match="privat"):
         sft(model).push_to_hub(privat=True)
 
 
