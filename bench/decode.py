@@ -88,11 +88,15 @@ def generate_command(
 
 def run_burnish(program: str, side: str, work: Decoding, folder: Path, batch: int) -> Decoded:
     """The time for the later tokens is that of a whole run, less that of a run that stops at the first."""
-    output, seconds = folder / "answers.jsonl", []
-    for tokens in (1, 1 + work.tokens):
-        output.unlink(missing_ok=True)
-        seconds.append(run(generate_command(program, side, work, folder, batch, tokens), {})["seconds"])
-    if seconds[1] <= seconds[0]:
+    output = folder / "answers.jsonl"
+    for _ in range(5):  # a pause in the shorter run can outlast all of a small model's tokens
+        seconds = []
+        for tokens in (1, 1 + work.tokens):
+            output.unlink(missing_ok=True)
+            seconds.append(run(generate_command(program, side, work, folder, batch, tokens), {})["seconds"])
+        if seconds[1] > seconds[0]:
+            break
+    else:
         sys.exit(f"{side}: {work.tokens} tokens are too few to time on this machine")
     ids = [json.loads(line)["completion_ids"] for line in output.read_text().splitlines()]
     output.unlink()
