@@ -11,7 +11,7 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from workloads import DEFAULT_MODEL, PROGRAM, WORKLOADS, random_rows
+from workloads import DEFAULT_MODEL, PROGRAM, WORKLOADS, as_overrides, random_rows
 
 WORKLOAD = WORKLOADS["dense"]
 MESHES = {"One rank": (1, "dp"), "`dp` on two": (2, "dp"), "`fsdp` on two": (2, "fsdp")}
@@ -39,7 +39,7 @@ def train(arguments: argparse.Namespace, mesh: str, folder: Path) -> Run:
         "scheduler": "constant",
     }
     launcher = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "-n", str(ranks)]
-    command = [*launcher, arguments.program, "sft", *(f"{key}={value}" for key, value in settings.items())]
+    command = [*launcher, arguments.program, "sft", *as_overrides(settings)]
     result = subprocess.run(command, capture_output=True, text=True)
     if result.returncode != 0:
         sys.exit(f"{' '.join(command)} failed:\n{result.stderr}")

@@ -21,7 +21,7 @@ from typing import Any
 
 from peer_decode import Decoded, write_gguf
 from random_model import Config, write_adapter, write_model
-from workloads import PROGRAM, QWEN3_0_6B, SMOLLM2_135M
+from workloads import PROGRAM, QWEN3_0_6B, SMOLLM2_135M, as_overrides
 
 from train import PEER_ENVIRONMENT
 
@@ -83,7 +83,7 @@ def generate_command(
         "generation.eos_tokens": "[]",
     }
     overrides = [word.format(folder=folder) for word in BURNISH[side]] + work.overrides
-    return [program, "generate", "--json", *(f"{key}={value}" for key, value in settings.items()), *overrides]
+    return [program, "generate", "--json", *as_overrides(settings), *overrides]
 
 
 def run_burnish(program: str, side: str, work: Decoding, folder: Path, batch: int) -> Decoded:

@@ -7,14 +7,13 @@ and the update.
 import argparse
 import json
 import statistics
-import sys
 import tempfile
 from pathlib import Path
 
 from random_model import RANK
-from workloads import DEFAULT_MODEL, PROGRAM
+from workloads import DEFAULT_MODEL, PROGRAM, as_overrides
 
-from train import PEER_ENVIRONMENT, Measurement, measure
+from train import Measurement, measure_cpu_peer, measure_training
 
 PAIRS_A_STEP = 8
 
@@ -30,27 +29,21 @@ def write_pairs(source: Path, path: Path, count: int) -> None:
 
 
 def run_burnish(program: str, model: str, pairs: Path) -> Measurement:
-    output = Path(tempfile.mkdtemp(dir=pairs.parent))
     settings = {
         "device": "cpu",
         "model": model,
         "data": pairs,
-        "output_dir": output,
         "data.rules": "trl",
         "data.eval_fraction": 0,
         "data.shuffle": False,
         "model.lora_rank": RANK,
         "training.micro_batch_size": PAIRS_A_STEP,
     }
-    command = [program, "dpo", *(f"{key}={value}" for key, value in settings.items())]
-    return measure(command, "cpu", {}, output / "metrics.jsonl")
+    return measure_training([program, "dpo", *as_overrides(settings)], "cpu", pairs.parent)
 
 
 def run_peer(model: str, pairs: Path) -> Measurement:
-    script = Path(__file__).with_name("peer_dpo.py")
-    return measure(
-        [sys.executable, str(script), model, str(pairs), str(PAIRS_A_STEP)], "cpu", PEER_ENVIRONMENT
-    )
+    return measure_cpu_peer("peer_dpo.py", model, pairs, PAIRS_A_STEP)
 
 
 def main(words: list[str] | None = None) -> None:

@@ -14,9 +14,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from random_model import RANK
-from workloads import DEFAULT_MODEL, PROGRAM
+from workloads import DEFAULT_MODEL, PROGRAM, as_overrides
 
-from train import PEER_ENVIRONMENT, Measurement, measure
+from train import PEER_ENVIRONMENT, Measurement, measure, measure_training
 
 WORDS = "the a of and to in is was for on with as by at from that it had her his more each day"
 
@@ -54,13 +54,11 @@ def grpo_command(program: str, work: Rollouts, rows: Path) -> list[str]:
         "generation.max_generation_steps": work.tokens,
         "generation.eos_tokens": "[]",
     }
-    return [program, "grpo", "--json", *(f"{key}={value}" for key, value in settings.items())]
+    return [program, "grpo", "--json", *as_overrides(settings)]
 
 
 def run_burnish(program: str, work: Rollouts, rows: Path, overrides: list[str]) -> Measurement:
-    output = Path(tempfile.mkdtemp(dir=rows.parent))
-    command = [*grpo_command(program, work, rows), f"output_dir={output}", *overrides]
-    return measure(command, work.device, {}, output / "metrics.jsonl")
+    return measure_training([*grpo_command(program, work, rows), *overrides], work.device, rows.parent)
 
 
 def run_trl(work: Rollouts, rows: Path) -> Measurement:

@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from workloads import DEFAULT_MODEL, PROGRAM
+from workloads import DEFAULT_MODEL, PROGRAM, as_overrides
 
 PRECISIONS = ["fp32", "bf16", "int8"]
 
@@ -54,9 +54,7 @@ def main() -> None:
             "seed": seed,
             "output_dir": folder,
         }
-        burnish(
-            arguments.program, "sft", *common, *keys, *(f"{key}={value}" for key, value in settings.items())
-        )
+        burnish(arguments.program, "sft", *common, *keys, *as_overrides(settings))
         return folder
 
     def held_out_loss(*keys: str) -> float:

@@ -15,7 +15,7 @@ from typing import Any
 
 from ceilings import SIMD_HELP, describe_processor, hold_peers_to, peak_flops
 from random_model import write_adapter, write_model
-from workloads import PROGRAM, WORKLOADS, Row, Workload, gsm8k_rows, random_rows, useful_flops
+from workloads import PROGRAM, WORKLOADS, Row, Workload, as_overrides, gsm8k_rows, random_rows, useful_flops
 
 # Without these the peer spends much of its time returning memory to the system and faulting it in again.
 PEER_ENVIRONMENT = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 36)}
@@ -50,6 +50,17 @@ def measure(
     return Measurement(timed, peak / (1 << 20), steps[0], steps[-1], printed, complaints)
 
 
+def measure_training(command: list[str], device: str, folder: Path) -> Measurement:
+    """Runs one of Burnish's training commands, whose run goes into a new folder below `folder`."""
+    output = Path(tempfile.mkdtemp(dir=folder))
+    return measure([*command, f"output_dir={output}"], device, {}, output / "metrics.jsonl")
+
+
+def measure_cpu_peer(script: str, *words: object) -> Measurement:
+    command = [sys.executable, Path(__file__).with_name(script), *words]
+    return measure(list(map(str, command)), "cpu", PEER_ENVIRONMENT)
+
+
 def sft_command(program: str, workload: Workload, folder: Path) -> list[str]:
     settings = {
         "device": workload.device,
@@ -65,13 +76,11 @@ def sft_command(program: str, workload: Workload, folder: Path) -> list[str]:
         "data.shuffle": "false",
         "scheduler": "constant",
     }
-    return [program, "sft", "--json", *(f"{key}={value}" for key, value in settings.items())]
+    return [program, "sft", "--json", *as_overrides(settings)]
 
 
 def run_burnish(program: str, workload: Workload, folder: Path, overrides: list[str]) -> Measurement:
-    output = Path(tempfile.mkdtemp(dir=folder))
-    command = [*sft_command(program, workload, folder), f"output_dir={output}", *overrides]
-    return measure(command, workload.device, {}, output / "metrics.jsonl")
+    return measure_training([*sft_command(program, workload, folder), *overrides], workload.device, folder)
 
 
 def run_peer(workload: Workload, folder: Path) -> Measurement:

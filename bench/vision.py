@@ -12,22 +12,20 @@ import tempfile
 from pathlib import Path
 
 from random_model import RANK
-from workloads import PROGRAM
+from workloads import PROGRAM, as_overrides
 
-from train import PEER_ENVIRONMENT, Measurement, measure
+from train import Measurement, measure_cpu_peer, measure_training
 
 ROWS_A_STEP = 8
 EPOCHS = 2
 
 
 def run_burnish(program: str, model: str, rows: Path) -> Measurement:
-    scratch = Path(tempfile.mkdtemp(dir=rows.parent))
     settings = {
         "device": "cpu",
         "model": model,
         "data": rows,
-        "output_dir": scratch / "run",
-        "data.cache_dir": scratch / "cache",
+        "data.cache_dir": tempfile.mkdtemp(dir=rows.parent),  # each round starts without the tower's outputs
         "data.max_image_tokens": 64,
         "data.eval_fraction": 0,
         "data.shuffle": False,
@@ -35,17 +33,11 @@ def run_burnish(program: str, model: str, rows: Path) -> Measurement:
         "training.micro_batch_size": ROWS_A_STEP,
         "training.num_epochs": EPOCHS,
     }
-    command = [program, "sft", *(f"{key}={value}" for key, value in settings.items())]
-    return measure(command, "cpu", {}, scratch / "run/metrics.jsonl")
+    return measure_training([program, "sft", *as_overrides(settings)], "cpu", rows.parent)
 
 
 def run_peer(model: str, rows: Path) -> Measurement:
-    script = Path(__file__).with_name("peer_vision.py")
-    return measure(
-        [sys.executable, str(script), model, str(rows), str(ROWS_A_STEP), str(EPOCHS)],
-        "cpu",
-        PEER_ENVIRONMENT,
-    )
+    return measure_cpu_peer("peer_vision.py", model, rows, ROWS_A_STEP, EPOCHS)
 
 
 def main(words: list[str] | None = None) -> None:

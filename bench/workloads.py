@@ -2,6 +2,7 @@
 
 import json
 import random
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -205,3 +206,7 @@ def useful_flops(config: Config, row: Row) -> int:
             pairs = sum(min(seen, window) for seen in range(1, length + 1))
             flops += 12 * pairs * config["num_attention_heads"] * config["head_dim"]
     return int(flops)
+
+
+def as_overrides(settings: Mapping[str, object]) -> list[str]:
+    return [f"{key}={value}" for key, value in settings.items()]
