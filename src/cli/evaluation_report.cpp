@@ -96,10 +96,10 @@ std::string describe_figures(const AnswerEvaluation& figures) {
     add("Rightly none", figures.correct - calls->correct, figures.total - calls->total);
   }
   for (const auto& [name, own] : figures.rewards) {
-    text += fmt::format("{:<12}{:>10.4f}{}\n", excerpt(name), own.mean(),
-                        own.count > 1 ? fmt::format("   95% interval {:.4f} to {:.4f}",
-                                                    own.mean() - own.margin(), own.mean() + own.margin())
-                                      : "");
+    const Interval interval = own.interval();
+    text += fmt::format("{:<12}{:>10.4f}", excerpt(name), own.mean());
+    if (own.count > 1) text += fmt::format("   95% interval {:.4f} to {:.4f}", interval.low, interval.high);
+    text += '\n';
   }
   if (figures.confusion) text += describe_classes(*figures.confusion);
   if (figures.fields) text += describe_fields(*figures.fields);

@@ -6,6 +6,7 @@
 #include "commands/command.h"
 #include "commands/evaluation_figures.h"
 #include "commands/training/distillation.h"
+#include "report/evaluation_record.h"
 #include "rewards/toolbox.h"
 
 namespace burnish {

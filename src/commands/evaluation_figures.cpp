@@ -5,8 +5,6 @@
 namespace burnish {
 namespace {
 
-constexpr double kErrorsFor95 = 1.959964;
-
 Json json_of(const LossEvaluation& figures) {
   Json json = {{"loss", figures.loss}, {"loss_interval", {figures.interval.low, figures.interval.high}}};
   if (!figures.is_divergence)
@@ -32,9 +30,10 @@ Json json_of(const AnswerEvaluation& figures) {
         {"total", calls->total}, {"correct", calls->correct}, {"right_names", calls->right_names}};
   if (figures.confusion) json.update(figures.confusion->to_json());
   if (figures.fields) json.update(figures.fields->to_json());
-  for (const auto& [name, own] : figures.rewards)
-    json["rewards"][name] = {{"mean", own.mean()},
-                             {"mean_interval", {own.mean() - own.margin(), own.mean() + own.margin()}}};
+  for (const auto& [name, own] : figures.rewards) {
+    const Interval interval = own.interval();
+    json["rewards"][name] = {{"mean", own.mean()}, {"mean_interval", {interval.low, interval.high}}};
+  }
   json.update({{"num_passes", figures.passes}, {"cut", figures.cut}, {"too_long", figures.too_long}});
   return json;
 }
@@ -53,15 +52,6 @@ Json json_of(const PreferenceEvaluation& figures) {
 }
 
 }  // namespace
-
-Interval interval_of_share(int64_t count, int64_t total) {
-  const double square = kErrorsFor95 * kErrorsFor95;
-  const double centre = (count + square / 2) / (total + square);
-  const double margin = kErrorsFor95 *
-                        std::sqrt(static_cast<double>(count) * (total - count) / total + square / 4) /
-                        (total + square);
-  return {count == 0 ? 0 : 100 * (centre - margin), count == total ? 100 : 100 * (centre + margin)};
-}
 
 LossEvaluation evaluate_losses(std::span<const RowLoss> rows) {
   LossEvaluation score{.rows = std::ssize(rows)};

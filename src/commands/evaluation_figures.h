@@ -7,20 +7,11 @@
 
 #include "base/json.h"
 #include "commands/task_tallies.h"
-#include "report/evaluation_record.h"
+#include "report/intervals.h"
 #include "train/held_out.h"
 #include "train/held_out_preferences.h"
 
 namespace burnish {
-
-// At 95%.
-struct Interval {
-  double low = 0;
-  double high = 0;
-};
-
-// Wilson's, in percent, which stays sound near 0 and 100.
-Interval interval_of_share(int64_t count, int64_t total);
 
 struct LossEvaluation {
   double loss = 0;    // the mean over trained tokens

@@ -43,18 +43,6 @@ std::map<std::string, double> measures_of_row(const Json& row) {
   return measures;
 }
 
-void RowMean::add(double value) {
-  ++count;
-  sum += value;
-  squares += value * value;
-}
-
-double RowMean::margin() const {
-  constexpr double kErrors = 1.959964;
-  const auto rows = static_cast<double>(count);
-  return count > 1 ? kErrors * std::sqrt(std::max(0.0, squares - sum * mean()) / (rows - 1) / rows) : NAN;
-}
-
 double PairedTest::p_value() const {
   const int64_t rows = better + worse;
   double log_term = -std::log(2.0) * static_cast<double>(rows);

@@ -7,6 +7,7 @@
 
 #include "base/files.h"
 #include "base/json.h"
+#include "report/intervals.h"
 
 namespace burnish {
 
@@ -24,17 +25,6 @@ struct EvaluationRecord {
 
 // Of a line of predictions, by name: its "accuracy" as 0 or 100, its "loss", and each of its rewards.
 std::map<std::string, double> measures_of_row(const Json& row);
-
-// A mean over rows, with a normal interval at 95%.
-struct RowMean {
-  void add(double value);
-  double mean() const { return sum / static_cast<double>(count); }
-  double margin() const;  // NaN for one row
-
-  int64_t count = 0;
-  double sum = 0;
-  double squares = 0;
-};
 
 struct PairedTest {
   // Of the exact two-sided sign test, which for accuracy is McNemar's.
