@@ -58,30 +58,43 @@ std::vector<std::vector<int64_t>> StepOrder::micro_batches_of(int64_t step, int6
   return micro_batches;
 }
 
+std::vector<std::vector<size_t>> deal_evenly(std::span<const int64_t> sizes, int64_t tokens) {
+  std::vector<int64_t> totals(divide_up(std::accumulate(sizes.begin(), sizes.end(), int64_t{0}), tokens));
+  std::vector<std::vector<size_t>> groups(totals.size());
+  for (size_t i = 0; i < sizes.size(); ++i) {
+    auto emptiest = std::ranges::min_element(totals);
+    if (emptiest == totals.end() || *emptiest + sizes[i] > tokens) {
+      emptiest = totals.insert(totals.end(), 0);
+      groups.emplace_back();
+    }
+    *emptiest += sizes[i];
+    groups[emptiest - totals.begin()].push_back(i);
+  }
+  std::erase_if(groups, [](const std::vector<size_t>& group) { return group.empty(); });
+  return groups;
+}
+
 std::vector<Batch> make_batches(const Dataset& dataset, std::span<const int64_t> examples, int64_t tokens,
                                 RowEnds ends) {
   std::vector<LoadedExample> by_length;
-  int64_t all_tokens = 0;
   int64_t targets = 0;
   for (const int64_t example : examples) {
     Tokens loaded = dataset.read(example);
     const int64_t length = ends == RowEnds::kKept ? std::ssize(loaded.ids) : useful_length(loaded.labels);
     by_length.push_back({length, example, std::move(loaded)});
-    all_tokens += length;
     targets += dataset.target_count(example);
   }
   std::ranges::sort(by_length, std::greater(),
                     [](const LoadedExample& example) { return std::pair(example.length, example.index); });
+  std::vector<int64_t> lengths;
+  std::ranges::transform(by_length, std::back_inserter(lengths), &LoadedExample::length);
 
-  std::vector<Batch> batches(divide_up(all_tokens, tokens));
-  for (const LoadedExample& example : by_length) {
-    Batch* emptiest = &*std::min_element(batches.begin(), batches.end(), [](const Batch& a, const Batch& b) {
-      return a.tokens.size() < b.tokens.size();
-    });
-    if (std::ssize(emptiest->tokens) + example.length > tokens) emptiest = &batches.emplace_back();
-    add_example(example, dataset.row(example.index), 1 / static_cast<float>(targets), *emptiest);
+  std::vector<Batch> batches;
+  for (const std::vector<size_t>& group : deal_evenly(lengths, tokens)) {
+    Batch& batch = batches.emplace_back();
+    for (const size_t i : group)
+      add_example(by_length[i], dataset.row(by_length[i].index), 1 / static_cast<float>(targets), batch);
   }
-  std::erase_if(batches, [](const Batch& batch) { return batch.tokens.empty(); });
   return batches;
 }
 

@@ -32,8 +32,12 @@ struct StepOrder {
 // The tokens after a row's last target cannot affect its log-probabilities, but a balancing loss counts them.
 enum class RowEnds { kDropped, kKept };
 
-// Lays examples end to end in as few batches of at most `tokens` as it readily can, and as even. Every
-// target is weighted by one over their number in all the batches, so the cuts do not change the loss.
+// Deals `sizes`, which are in falling order, into as few groups of at most `tokens` as it readily can, and as
+// even. A group holds indexes into `sizes`.
+std::vector<std::vector<size_t>> deal_evenly(std::span<const int64_t> sizes, int64_t tokens);
+
+// Lays examples end to end in batches of at most `tokens`. Every target is weighted by one over their number
+// in all the batches, so the cuts do not change the loss.
 std::vector<Batch> make_batches(const Dataset& dataset, std::span<const int64_t> examples, int64_t tokens,
                                 RowEnds ends = RowEnds::kDropped);
 

@@ -56,7 +56,6 @@ void add_pair(const PairLayout& layout, const LoadedPair& pair, PairBatch& into)
     add_targets(true);
   }
   into.pairs.push_back({pair.index, row, layout.lengths_of(pair.index)});
-  into.size += pair.size();
 }
 
 }  // namespace
@@ -92,16 +91,16 @@ BatchBounds PairLayout::bounds(int64_t pairs_per_step) const {
 
 std::vector<PairBatch> PairLayout::lay_out(std::span<const int64_t> pairs, int64_t tokens) const {
   std::vector<LoadedPair> loaded;
-  int64_t all = 0;
-  for (const int64_t index : pairs) all += loaded.emplace_back(load_pair(*this, index)).size();
+  for (const int64_t index : pairs) loaded.push_back(load_pair(*this, index));
   std::ranges::stable_sort(loaded, std::greater(), &LoadedPair::size);
-  std::vector<PairBatch> batches(divide_up(all, tokens));
-  for (const LoadedPair& pair : loaded) {
-    PairBatch* emptiest = &*std::ranges::min_element(batches, {}, &PairBatch::size);
-    if (emptiest->size + pair.size() > tokens) emptiest = &batches.emplace_back();
-    add_pair(*this, pair, *emptiest);
+  std::vector<int64_t> sizes;
+  std::ranges::transform(loaded, std::back_inserter(sizes), &LoadedPair::size);
+
+  std::vector<PairBatch> batches;
+  for (const std::vector<size_t>& group : deal_evenly(sizes, tokens)) {
+    PairBatch& batch = batches.emplace_back();
+    for (const size_t i : group) add_pair(*this, loaded[i], batch);
   }
-  std::erase_if(batches, [](const PairBatch& batch) { return batch.pairs.empty(); });
   return batches;
 }
 

@@ -18,7 +18,6 @@ struct PlacedPair {
 struct PairBatch {
   Batch batch;
   std::vector<PlacedPair> pairs;
-  int64_t size = 0;  // its tokens, and at least its targets
 
   // `log_probs` has an element for each target, and the result one for each pair.
   std::vector<PairSums> sum(std::span<const float> log_probs) const;
