@@ -25,8 +25,8 @@ std::span<const TokenId> without_template(std::span<const TokenId> prompt, const
   constexpr int64_t kHeaderTokens = 2;
   if (others_end.base() - parting > kHeaderTokens && first < last) {
     const std::span header(others_end.base() - 1 - kHeaderTokens, kHeaderTokens);
-    if (const auto found = std::ranges::search(std::span(first, last), header); !found.empty())
-      first = found.end();
+    const auto found = std::search(first, last, header.begin(), header.end());
+    if (found != last) first = found + kHeaderTokens;
   }
   return first < last ? std::span(first, last) : prompt;
 }
