@@ -157,7 +157,7 @@ Profiler::Profiler(Backend& inner) : inner_(inner), peak_(measure_peak(inner)) {
   events_.reserve(kTraceBytes / sizeof(Event));
 }
 
-void Profiler::record(ProfileLine& line, double start, bool is_phase) {
+void Profiler::add_time(ProfileLine& line, double start, bool is_phase) {
   constexpr size_t kRoomForPhases = 8192;
   const double seconds = clock_.seconds() - start;
   line.seconds += seconds;
@@ -176,11 +176,11 @@ void Profiler::run(const Operation& operation) {
   const double start = clock_.seconds();
   inner_.run(operation);
   inner_.wait();
-  record(kernels_[operation.index()], start, false);
+  add_time(kernels_[operation.index()], start, false);
 }
 
 void Profiler::begin_phase(std::string_view name) {
-  if (phase_ != nullptr) record(*phase_, phase_start_, true);
+  if (phase_ != nullptr) add_time(*phase_, phase_start_, true);
   phase_ = name.empty()
                ? nullptr
                : &phases_.try_emplace(std::string(name), ProfileLine{std::string(name)}).first->second;

@@ -73,7 +73,7 @@ class Profiler final : public Backend {
     bool is_phase;
   };
 
-  void record(ProfileLine& line, double start, bool is_phase);
+  void add_time(ProfileLine& line, double start, bool is_phase);
 
   Backend& inner_;
   double peak_;
