@@ -60,6 +60,9 @@ StoredImage decode_png(std::string_view file, int64_t most_pixels) {
     std::string_view& rest = *static_cast<std::string_view*>(png_get_io_ptr(reading));
     if (rest.size() < count) png_error(reading, "it ends early");
     rest.remove_prefix(rest.copy(reinterpret_cast<char*>(into), count));
+    // libpng allocates what a chunk's header claims, up to 2 GB, before it reads the chunk.
+    if ((png_get_io_state(reading) & PNG_IO_CHUNK_HDR) != 0 && png_get_uint_32(into) > rest.size())
+      png_error(reading, "a chunk is longer than the file");
   });
   png_set_user_limits(png, INT32_MAX, INT32_MAX);
   // Compressed text could be far larger than the pixels.

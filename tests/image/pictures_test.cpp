@@ -63,6 +63,12 @@ TEST(Codecs, TooManyPixelsAreRefusedFromTheHeader) {
   EXPECT_THAT(fault_of(file), HasSubstr("16,385 x 16,385 pixels, and the limit is 67,108,864"));
 }
 
+TEST(Codecs, AChunkLongerThanItsFileIsRefusedFromItsHeader) {
+  std::string file = image_file("turned_4.png");
+  file[file.find("eXIf") - 4] = '\x55';
+  EXPECT_THAT(fault_of(file), HasSubstr("a chunk is longer than the file"));
+}
+
 TEST(Resampling, GivesPillowsBytes) {
   for (const auto& [width, height, filter] : {std::tuple{7, 30, 1}, {40, 4, 2}, {18, 3, 3}, {5, 9, 3}}) {
     EXPECT_EQ(resize(read_ppm("plain.png.ppm"), {height, width}, static_cast<Resampling>(filter)).values,
