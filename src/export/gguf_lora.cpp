@@ -41,6 +41,14 @@ struct LoraPart {
   int64_t rank = adapter.spec().size_of(weight.module).rank;
 };
 
+// PEFT also matches `q_proj` and the like in the tower. Trained on text alone, their B stays zero.
+bool changes_tower(const MergedModel& model) {
+  return std::ranges::any_of(model.weights, [&](const Parameter& weight) {
+    return weight.is_of_tower && model.adapter->spec().adapts(weight) &&
+           std::ranges::any_of(model.adapter->read_factors(weight).up, [](float b) { return b != 0; });
+  });
+}
+
 void refuse_more_than_lora(const MergedModel& model) {
   if (model.adapter == nullptr)
     throw InputError("format=gguf_lora needs an adapter, and this is a whole model. Use format=gguf");
@@ -51,9 +59,9 @@ void refuse_more_than_lora(const MergedModel& model) {
       : spec.is_decomposed ? "is DoRA"
       : model.spec.stored_vocabulary || std::ranges::any_of(list_tables(model.spec), is_trained)
           ? "changes the embedding or the head"
-      : !spec.whole.empty() ? "has modules_to_save"
-      : spec.tunes_tower()  ? "tunes the vision tower"
-                            : nullptr;
+      : !spec.whole.empty()  ? "has modules_to_save"
+      : changes_tower(model) ? "tunes the vision tower"
+                             : nullptr;
   if (what != nullptr)
     throw InputError(
         "format=gguf_lora holds only LoRA on projections, and this adapter {}. format=gguf merges it", what);
@@ -83,7 +91,7 @@ GgufFile gguf_of_adapter(const MergedModel& model, GgmlType type) {
                             }});
   };
   for (const Parameter& weight : model.weights) {
-    if (!model.adapter->spec().adapts(weight)) continue;
+    if (weight.is_of_tower || !model.adapter->spec().adapts(weight)) continue;
     if (weight.layer < 0)
       throw InputError("llama.cpp applies no LoRA to {}. format=gguf merges it", weight.module);
     for (const auto& [part, rows] : gguf_parts(weight, model.spec.gguf)) {

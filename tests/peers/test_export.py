@@ -16,7 +16,7 @@ import torch
 import transformers
 from make_tokenizer_fixtures import FIXTURES, TEXTS
 from program import BUILD, ROOT, burnish, sample
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 
 sys.path.append(str(ROOT / "tests" / "python"))
 import round_trip
@@ -199,6 +199,15 @@ def assert_same_continuation(path, model, prompt, context, **more):
     assert reply["tokens"] == tokens
 
 
+def untrain_tower(path):
+    """Leaves the tower's LoRA as training on text alone does."""
+    tensors = load_file(path)
+    for name, tensor in tensors.items():
+        if "vision_tower" in name and "lora_B" in name:
+            tensors[name] = torch.zeros_like(tensor)
+    save_file(tensors, path)
+
+
 @pytest.mark.parametrize("name", GGUF_CASES)
 def test_llama_cpp_runs_each_family(name, tmp_path):
     # llama.cpp applies windows to Gemma, OLMo and gpt-oss only, and has no context as short as the usual
@@ -232,6 +241,10 @@ def test_llama_cpp_runs_each_family(name, tmp_path):
         with pytest.raises(AssertionError, match="format=gguf merges it"):
             export(tmp_path / "lora.gguf", **source, format="gguf_lora")
         return
+    if name == "gemma3_multimodal":  # PEFT finds `q_proj` in the tower too
+        with pytest.raises(AssertionError, match="tunes the vision tower"):
+            export(tmp_path / "lora.gguf", **source, format="gguf_lora")
+        untrain_tower(source["adapter"] / "adapter_model.safetensors")
     export(tmp_path / "lora.gguf", **source, format="gguf_lora", quantization=quantization)
     assert_same_continuation(
         tmp_path / "base.gguf", model, PROMPT[0].tolist() * 5, 512, lora=tmp_path / "lora.gguf"
