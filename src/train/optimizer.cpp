@@ -52,7 +52,7 @@ Json Optimizer::save(const fs::path& file) const {
          }});
   }
   stream_safetensors(file, tensors);
-  return {{"updates", updates_}, {"gradient_scale", gradient_.scale}};
+  return {{"updates", updates_}, {"tower_updates", tower_updates_}, {"gradient_scale", gradient_.scale}};
 }
 
 void Optimizer::restore(const fs::path& file, const Json& state) {
@@ -69,6 +69,7 @@ void Optimizer::restore(const fs::path& file, const Json& state) {
     gradient_.set->upload(device_.backend(), moment.flat, {0, gradient_.set->used()}, fill, moment.grain);
   }
   updates_ = state.at("updates");
+  tower_updates_ = state.value("tower_updates", int64_t{0});
   gradient_.scale = std::min(highest_scale_, state.at("gradient_scale").get<float>());
 }
 
@@ -99,20 +100,22 @@ void Optimizer::update_places(op::AdamW adam, int64_t first, int64_t count) {
       : device_.run(adam);
 }
 
-void Optimizer::update(double learning_rate, double norm) {
+void Optimizer::update(double learning_rate, double norm, bool has_images) {
   constexpr double kClipEpsilon = 1e-6;  // PyTorch's
   const double limit = options_.max_gradient_norm.value_or(INFINITY);
   ++updates_;
+  if (has_images) ++tower_updates_;
   const ParameterSet& set = *gradient_.set;
   const std::vector<ParameterSet::Group>& groups = set.groups();
   for (size_t i = 0; i < groups.size(); ++i) {
+    if (groups[i].is_of_tower && !has_images) continue;
     const op::AdamW adam{
         .learning_rate = learning_rate * (groups[i].is_embedding ? options_.embedding_share : 1),
         .beta1 = options_.beta1,
         .beta2 = options_.beta2,
         .epsilon = options_.epsilon,
         .weight_decay = groups[i].decays ? options_.weight_decay : 0,
-        .step = updates_,
+        .step = groups[i].is_of_tower ? tower_updates_ : updates_,
         .gradient_scale = std::min(1.0, limit / (norm + kClipEpsilon)) / gradient_.scale};
     const int64_t end = i + 1 < groups.size() ? groups[i + 1].first : set.used();
     set.for_each_held({groups[i].first, end - groups[i].first},

@@ -31,8 +31,9 @@ class Optimizer {
   // Without the scale.
   double gradient_norm() const;
 
-  // Clips by `norm`, the gradient's, and updates the parameters.
-  void update(double learning_rate, double norm);
+  // Clips by `norm`, the gradient's, and updates the parameters. A step without images leaves the tower and
+  // its moments alone, as PyTorch does a weight that has no gradient.
+  void update(double learning_rate, double norm, bool has_images = false);
   void discard_gradient() { device_.run(op::Zero{gradient_.values}); }
 
   // Writes the moments to `file`, and returns the rest of the state.
@@ -60,6 +61,7 @@ class Optimizer {
   Tensor second_moment_;
   Tensor moment_scales_;  // with eight bits
   int64_t updates_ = 0;
+  int64_t tower_updates_ = 0;
 };
 
 }  // namespace burnish

@@ -100,27 +100,32 @@ void Trainer::rehearse(const Batch& batch) {
 
 // Each target was weighted for the whole step, so shares simply add: those of other rows, and of other parts
 // of a layer. Ranks that hold the same values then have the same gradient, and make the same update.
-void Trainer::sum_over_ranks(double loss, int64_t targets, StepMetrics& metrics) {
+void Trainer::sum_over_ranks(const Step& step, double loss, StepMetrics& metrics) {
+  int64_t targets = 0;
+  int64_t images = 0;
+  for (const Batch& batch : step.batches) {
+    targets += std::ssize(batch.targets.rows);
+    images += std::ssize(batch.images);
+  }
   if (model_.ranks().is_linked()) device_.begin_phase("other ranks");
   metrics.loss = 0;
   metrics.trained_tokens = 0;
-  for (const Json& share : model_.pool({loss, targets})) {
+  for (const Json& share : model_.pool({loss, targets, images})) {
     metrics.loss += share[0].get<double>();
     metrics.trained_tokens += share[1].get<int64_t>();
+    metrics.has_images = metrics.has_images || share[2] > 0;
   }
   model_.trained().sum_gradient(optimizer_.gradient().values);
 }
 
 void Trainer::run_passes(const Step& step, StepMetrics& metrics, const TrainerCallbacks& callbacks) {
   double loss = 0;
-  int64_t targets = 0;
   balance_.start_step();
   const std::vector<size_t> ends =
       balance_.has_loss() ? step.micro_batch_ends : std::vector{step.batches.size()};
   for (size_t first = 0; const size_t end : ends)
     loss += run_micro_batch(step, std::exchange(first, end), end, callbacks);
-  for (const Batch& batch : step.batches) targets += std::ssize(batch.targets.rows);
-  sum_over_ranks(loss, targets, metrics);
+  sum_over_ranks(step, loss, metrics);
   device_.begin_phase("optimizer");
   metrics.gradient_norm = optimizer_.gradient_norm();
 }
@@ -173,7 +178,7 @@ void Trainer::run(const TrainerCallbacks& callbacks) {
     metrics.others = objective_.finish_step();
     metrics.others.update(of_experts);
     if (metrics.is_finite()) {
-      optimizer_.update(metrics.learning_rate, metrics.gradient_norm);
+      optimizer_.update(metrics.learning_rate, metrics.gradient_norm, metrics.has_images);
       skipped_in_a_row_ = 0;
     }
     ++steps_done_;

@@ -26,6 +26,7 @@ struct StepMetrics {
   double learning_rate = 0;
   int64_t tokens = 0;
   int64_t trained_tokens = 0;
+  bool has_images = false;  // on any rank
   double seconds = 0;
   Json others = Json::object();  // the objective's own, and the experts'
 
@@ -71,7 +72,7 @@ class Trainer {
   Pass make_pass(const Batch& batch, bool counts_routes) const;
   double run_pass(const Batch& batch, size_t part, std::optional<int64_t> micro_batches);
   double run_micro_batch(const Step& step, size_t first, size_t end, const TrainerCallbacks& callbacks);
-  void sum_over_ranks(double loss, int64_t targets, StepMetrics& metrics);
+  void sum_over_ranks(const Step& step, double loss, StepMetrics& metrics);
   void run_passes(const Step& step, StepMetrics& metrics, const TrainerCallbacks& callbacks);
   void find_gradient(const Step& step, StepMetrics& metrics, const TrainerCallbacks& callbacks);
   void skip_update(const Step& step, const StepMetrics& metrics, const Log& log);

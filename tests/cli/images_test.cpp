@@ -2,6 +2,7 @@
 
 #include "base/strings.h"
 #include "cli/images_fixture.h"
+#include "formats/safetensors.h"
 #include "hub/fake_hub.h"
 #include "image/data_url.h"
 
@@ -242,6 +243,28 @@ TEST_F(Images, ARunResumesExactlyAndItsBoundFollowsItsAdapter) {
   EXPECT_LT(first_ids("adapter=whole/adapter").size(), first_ids("model=./qwen3_vl").size());
   EXPECT_THAT(run({"export", "run=whole", "format=gguf_lora", "output=a.gguf"}).err,
               HasSubstr("tunes the vision tower"));
+}
+
+TEST_F(Images, AStepWithoutOneLeavesATunedTowerAlone) {
+  const std::string text_row = dump_json(row_of(Json::array({text}))) + "\n";
+  write_file("rows.jsonl", dump_json(plain) + "\n" + text_row + dump_json(plain) + "\n");
+  const Words sft = oracle_sft("qwen3_vl", "tuned") + Words{"training.micro_batch_size=1"};
+  ASSERT_EQ(run(sft + Words{"output_dir=one", "training.num_batches=1"}).status, 0);
+  ASSERT_EQ(run(sft + Words{"output_dir=two", "training.num_batches=2"}).status, 0);
+  const auto open = [](const fs::path& run) {
+    return Safetensors(std::array{run / "adapter/adapter_model.safetensors"});
+  };
+  const Safetensors before = open("one");
+  const Safetensors after = open("two");
+  EXPECT_THAT(before.tensors(), testing::Contains(testing::Key(HasSubstr("visual."))));
+  for (const auto& [name, tensor] : before.tensors())
+    EXPECT_EQ(tensor.read() == after.find(name)->read(), name.find("visual.") != std::string::npos) << name;
+
+  // The tower counts its own updates, also over a checkpoint.
+  ASSERT_EQ(run(sft + Words{"output_dir=whole"}).status, 0);
+  run(sft + Words{"output_dir=cut"}, signal_after("cut", 2));
+  ASSERT_EQ(run(sft + Words{"output_dir=cut", "resume=true"}).status, 0);
+  EXPECT_EQ(weights_of("cut"), weights_of("whole"));
 }
 
 // The prompts differ only in their pictures, which have one size.

@@ -65,6 +65,7 @@ def test_sft(axes, model, more):
     ("axes", "tower"), [({"dp": 2}, "frozen"), ({"fsdp": 2, "tp": 2}, "tuned")], ids=name_of
 )
 def test_sft_on_images(axes, tower):
+    """In every other step, only one rank has an image."""
     folder = MODELS.with_name("vision")
     words = [
         *SFT,
@@ -72,8 +73,8 @@ def test_sft_on_images(axes, tower):
         f"model={folder / 'qwen3_vl'}",
         f"adapter={folder / 'qwen3_vl' / tower}",
     ]
-    run([*words, rows_a_step(4, {}), "output_dir=one"])
-    run_on(axes, [*words, rows_a_step(4, axes), "output_dir=many"])
+    run([*words, rows_a_step(2, {}), "output_dir=one"])
+    run_on(axes, [*words, rows_a_step(2, axes), "output_dir=many"])
     assert_same_run("many", "one")
 
 

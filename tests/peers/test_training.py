@@ -43,8 +43,9 @@ def test_each_family_trains_as_in_peft_and_peft_loads_the_result(name, tmp_path)
     assert_same_steps(train(folder, folder / "start", rows, tmp_path / "run"), oracle.train(model, rows)[0])
 
     ours = load_file(tmp_path / "run/adapter/adapter_model.safetensors")
-    assert ours.keys() == oracle.trainable(model).keys()
-    for key, weight in oracle.trainable(model).items():
+    theirs = oracle.trainable(model, with_tower=name == "gemma3_multimodal")  # Mistral 3's is not loaded
+    assert ours.keys() == theirs.keys()
+    for key, weight in theirs.items():
         assert (ours[key] - weight).norm() < 1e-3 * weight.norm(), key
     loaded = oracle.with_adapter(folder, tmp_path / "run/adapter")
     assert oracle.mean_loss(loaded, rows) == pytest.approx(oracle.mean_loss(model, rows), rel=1e-4)

@@ -38,17 +38,32 @@ def task(request, tmp_path_factory):
     return Task(request.param, tmp_path_factory.mktemp(request.param))
 
 
+def assert_same_adapter(task, folder, model):
+    theirs = oracle.trainable(model, with_tower=True)
+    assert len(load_file(folder / "adapter_model.safetensors")) == len(theirs)
+    for key, weight in oracle.trainable(oracle.with_adapter(task.model, folder), with_tower=True).items():
+        assert (weight - theirs[key]).norm() < 2e-3 * weight.norm(), key
+
+
 @pytest.mark.parametrize("tower", ["frozen", "tuned"])
 def test_each_family_trains_as_in_peft_and_peft_loads_the_result(task, tower, tmp_path):
     start = task.model / tower
     burnish("sft", task.settings | oracle.SETTINGS | {"adapter": start, "output_dir": tmp_path})
     model = oracle.with_adapter(task.model, start)
     assert_same_steps(json_lines((tmp_path / "metrics.jsonl").read_text()), oracle.train(model, task.rows)[0])
-    loaded = oracle.with_adapter(task.model, tmp_path / "adapter")
-    theirs = oracle.trainable(model, with_tower=True)
-    assert len(load_file(tmp_path / "adapter/adapter_model.safetensors")) == len(theirs)
-    for key, weight in oracle.trainable(loaded, with_tower=True).items():
-        assert (weight - theirs[key]).norm() < 2e-3 * weight.norm(), key
+    assert_same_adapter(task, tmp_path / "adapter", model)
+
+
+def test_a_step_without_images_leaves_a_tuned_tower_as_in_peft(task, tmp_path):
+    step = oracle.ROWS_PER_STEP
+    text = [row for row in task.raw_rows if not row["images"]][:1] * step
+    settings = task.settings | {"data": task.settings["data"].with_name("mixed.jsonl")}
+    oracle.write_rows(task.raw_rows[:step] + text + task.raw_rows[-step:], settings["data"])
+    burnish("sft", settings | oracle.SETTINGS | {"adapter": task.model / "tuned", "output_dir": tmp_path})
+    model = oracle.with_adapter(task.model, task.model / "tuned")
+    expected = oracle.train(model, vision_oracle.read_rows(task.processor, settings))[0]
+    assert_same_steps(json_lines((tmp_path / "metrics.jsonl").read_text()), expected)
+    assert_same_adapter(task, tmp_path / "adapter", model)
 
 
 def test_transformers_loads_the_merged_model_and_its_processor(task, tmp_path):

@@ -118,7 +118,7 @@ Adapter::Adapter(Device& device, const ModelSpec& model, const AdapterSpec& spec
 // Each Linear has all its pairs' `down` first, so that they stack, and then each pair's `up`.
 void Adapter::add_pairs(const ModelSpec& model) {
   for (const Parameter& parameter : adapted_parameters(model, spec_)) {
-    tunes_tower_ = parameter.is_of_tower;
+    tunes_tower_ = linears_[parameter.linear].is_of_tower = parameter.is_of_tower;
     const int64_t rows = parameter.experts() * spec_.size_of(parameter.module).rank;
     linears_[parameter.linear].pairs.push_back({parameter.module,
                                                 parameter.projection,
@@ -128,6 +128,7 @@ void Adapter::add_pairs(const ModelSpec& model) {
                                                 parameter.experts()});
   }
   for (auto& [index, linear] : linears_) {
+    set_.enter_group({.is_of_tower = linear.is_of_tower});
     for (LoraPair& pair : linear.pairs) pair.down = set_.add(pair.module, pair.down.rows, pair.down.columns);
     for (LoraPair& pair : linear.pairs) pair.up = set_.add(pair.module, pair.up.rows, pair.up.columns);
     linear.downs = linear.pairs.front().down;
@@ -137,7 +138,8 @@ void Adapter::add_pairs(const ModelSpec& model) {
   if (!spec_.is_decomposed) return;
   for (auto& [index, linear] : linears_) {
     for (LoraPair& pair : linear.pairs)
-      pair.magnitudes = set_.add_to_group({}, pair.module, 1, pair.up.columns);
+      pair.magnitudes =
+          set_.add_to_group({.is_of_tower = linear.is_of_tower}, pair.module, 1, pair.up.columns);
   }
 }
 

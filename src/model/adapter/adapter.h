@@ -30,6 +30,7 @@ struct LoraPair {
 struct LinearAdapter {
   std::vector<LoraPair> pairs;
   Tensor downs;  // every pair's, stacked, so that one product serves them all
+  bool is_of_tower = false;
 };
 
 // The projections of a Linear, stacked, in place of the base's. Experts come one after another.

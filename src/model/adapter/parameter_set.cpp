@@ -73,11 +73,17 @@ Tensor ParameterSet::add(std::string module, int64_t rows, int64_t columns) {
   return whole;
 }
 
+void ParameterSet::enter_group(Group kind) {
+  kind.first = groups_.back().first;
+  if (kind == groups_.back()) return;
+  start_block();
+  kind.first = used_;
+  groups_.push_back(kind);
+}
+
 Tensor ParameterSet::add_to_group(Group kind, std::string module, int64_t rows, int64_t columns) {
-  const bool is_new =
-      kind.decays != groups_.back().decays || kind.is_embedding != groups_.back().is_embedding;
-  kind.first = used_ = round_up(used_, is_new ? kBlock : 8);
-  if (is_new) groups_.push_back(kind);
+  enter_group(kind);
+  used_ = round_up(used_, 8);
   return add(std::move(module), rows, columns);
 }
 

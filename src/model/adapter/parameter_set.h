@@ -33,6 +33,9 @@ class ParameterSet {
     int64_t first = 0;
     bool decays = true;
     bool is_embedding = false;  // or the head: they may have a rate of their own
+    bool is_of_tower = false;   // only a step with an image has a gradient for it
+
+    bool operator==(const Group&) const = default;
   };
 
   struct Sharding {
@@ -50,6 +53,8 @@ class ParameterSet {
   Tensor add(std::string module, int64_t rows, int64_t columns);
   // The same, in a group of that kind, and aligned for any kernel. What is passed over stays zero.
   Tensor add_to_group(Group kind, std::string module, int64_t rows, int64_t columns);
+  // What is added next is of that kind.
+  void enter_group(Group kind);
   void start_block() { used_ = round_up(used_, kBlock); }
 
   // The next index; and in the end, how many there are.
