@@ -62,7 +62,7 @@ void take_step(Device& device, const Model& model, int64_t pass_tokens) {
                   [](const Tensor& log_probs, int64_t /*first*/) { return log_probs; });
     decoder.backward(decoder.output());
   }
-  optimizer.update(1e-4, optimizer.gradient_norm());
+  optimizer.update(1e-4, optimizer.gradient_norm(), /*has_images=*/false);
 }
 
 void print_costs() {

@@ -33,7 +33,7 @@ class Optimizer {
 
   // Clips by `norm`, the gradient's, and updates the parameters. A step without images leaves the tower and
   // its moments alone, as PyTorch does a weight that has no gradient.
-  void update(double learning_rate, double norm, bool has_images = false);
+  void update(double learning_rate, double norm, bool has_images);
   void discard_gradient() { device_.run(op::Zero{gradient_.values}); }
 
   // Writes the moments to `file`, and returns the rest of the state.

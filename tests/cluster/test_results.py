@@ -64,8 +64,9 @@ def test_sft(axes, model, more):
 @pytest.mark.parametrize(
     ("axes", "tower"), [({"dp": 2}, "frozen"), ({"fsdp": 2, "tp": 2}, "tuned")], ids=name_of
 )
-def test_sft_on_images(axes, tower):
-    """In every other step, only one rank has an image."""
+@pytest.mark.parametrize("rows", [4, 2])
+def test_sft_on_images(axes, tower, rows):
+    """With two rows a step, every other step has an image on only one rank."""
     folder = MODELS.with_name("vision")
     words = [
         *SFT,
@@ -73,8 +74,8 @@ def test_sft_on_images(axes, tower):
         f"model={folder / 'qwen3_vl'}",
         f"adapter={folder / 'qwen3_vl' / tower}",
     ]
-    run([*words, rows_a_step(2, {}), "output_dir=one"])
-    run_on(axes, [*words, rows_a_step(2, axes), "output_dir=many"])
+    run([*words, rows_a_step(rows, {}), "output_dir=one"])
+    run_on(axes, [*words, rows_a_step(rows, axes), "output_dir=many"])
     assert_same_run("many", "one")
 
 

@@ -118,7 +118,7 @@ Adapter::Adapter(Device& device, const ModelSpec& model, const AdapterSpec& spec
 // Each Linear has all its pairs' `down` first, so that they stack, and then each pair's `up`.
 void Adapter::add_pairs(const ModelSpec& model) {
   for (const Parameter& parameter : adapted_parameters(model, spec_)) {
-    tunes_tower_ = linears_[parameter.linear].is_of_tower = parameter.is_of_tower;
+    linears_[parameter.linear].is_of_tower = parameter.is_of_tower;
     const int64_t rows = parameter.experts() * spec_.size_of(parameter.module).rank;
     linears_[parameter.linear].pairs.push_back({parameter.module,
                                                 parameter.projection,
@@ -202,7 +202,7 @@ void Adapter::add_table(const ModelSpec& model, const Parameter& table) {
 }
 
 bool Adapter::has_only_pairs() const {
-  return pair_size_ == set_.used() && !tunes_tower_ && std::ranges::all_of(linears_, [](const auto& linear) {
+  return pair_size_ == set_.used() && !tunes_tower() && std::ranges::all_of(linears_, [](const auto& linear) {
            return linear.second.pairs.front().experts == 1;
          });
 }

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+
 #include "base/random.h"
 #include "model/adapter/adapter_spec.h"
 #include "model/adapter/parameter_set.h"
@@ -88,7 +90,7 @@ class Adapter {
 
   // Whether it is plain LoRA on projections that every token goes through, and nothing else.
   bool has_only_pairs() const;
-  bool tunes_tower() const { return tunes_tower_; }
+  bool tunes_tower() const { return std::ranges::any_of(set_.groups(), &ParameterSet::Group::is_of_tower); }
 
   // By the index of each Linear that has an adapted projection.
   const std::map<size_t, LinearAdapter>& linears() const { return linears_; }
@@ -124,7 +126,6 @@ class Adapter {
   AdapterSpec spec_;
   ParameterSet set_;
   int64_t pair_size_ = 0;
-  bool tunes_tower_ = false;
   std::map<size_t, LinearAdapter> linears_;
   std::map<size_t, WholeMatrices> matrices_;
   std::vector<WholeParameter> whole_;
