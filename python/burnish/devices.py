@@ -91,7 +91,7 @@ def is_bfloat16_supported() -> bool:
 
 
 def manual_seed(seed: int) -> None:
-    """Makes the calls of `generate` that follow repeatable."""
+    """Makes the samples and the new adapters that follow repeatable."""
     global _seeds
     _seeds = itertools.count(random.Random(whole_number("manual_seed", "seed", seed, 0)).getrandbits(48))
 

@@ -1,5 +1,7 @@
+import os
+
 import pytest
-from burnish import FastLanguageModel
+from burnish import FastLanguageModel, set_seed
 from tiny import FAMILIES, write_model
 
 
@@ -20,6 +22,12 @@ def cache_of_shared_fixtures(tmp_path_factory):
 def in_own_folder(tmp_path, tmp_path_factory, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    """Without a seed, new adapters and samples differ from run to run."""
+    set_seed(int(os.environ.get("BURNISH_TEST_SEED", 0)))
 
 
 @pytest.fixture

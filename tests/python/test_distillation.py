@@ -23,12 +23,14 @@ def test_a_student_learns_from_a_tuned_teacher_by_name_or_loaded(model, models):
     sft(model, output_dir="first").train()
     model.save_pretrained("teacher")
     student = get_peft_model(AutoModelForCausalLM.from_pretrained(models["llama"]), LoraConfig(r=4))
-    trainer = distill(student, "teacher", eval_strategy="steps", eval_steps=6)
+    # Each score is of new answers. With fewer steps or tokens, their noise can hide the gain.
+    sizes = {"max_steps": 60, "max_completion_length": 16}
+    trainer = distill(student, "teacher", eval_strategy="steps", eval_steps=60, **sizes)
     before = trainer.evaluate()["eval_loss"]
-    assert distill(student, model).evaluate()["eval_loss"] == pytest.approx(before)
+    assert distill(student, model, **sizes).evaluate()["eval_loss"] == pytest.approx(before)
     trainer.train()
     during = logged(trainer, "eval_loss")[-1]
-    assert during < before
+    assert during < 0.9 * before
     assert trainer.evaluate()["eval_loss"] == pytest.approx(during, rel=1e-3)
 
 
