@@ -12,9 +12,9 @@ import torch
 import transformers
 import trl
 from datasets import Dataset
+from exports import write_tiny_model
 from program import burnish, sample
 from safetensors.torch import load_file
-from test_export import write_tiny_model
 from test_training import CASES, HEAD_DIM, assert_same_steps, train
 
 FAMILIES = ["qwen3_moe", "qwen3_5_moe", "gemma4_moe", "lfm2_moe", "gpt_oss"]

@@ -1,113 +1,32 @@
-"""Exports in Transformers, llama.cpp and Ollama: each family at a tiny size, and the real model."""
+"""Exports of each family at a tiny size, in Transformers and llama.cpp."""
 
-import dataclasses
 import json
-import shutil
-import sys
 
-import gguf
 import numpy as np
 import oracle
 import pytest
 import servers
 import tiny_models
-import tokenizers
 import torch
 import transformers
-from make_tokenizer_fixtures import FIXTURES, TEXTS
-from program import BUILD, ROOT, burnish, sample
+from exports import (
+    CASES,
+    GGUF_CASES,
+    PROMPT,
+    TextOracle,
+    assert_quantized_as_well,
+    conversation,
+    distance,
+    export,
+    load_whole,
+    logits_of,
+    rounding_distance,
+    tensors_of,
+    write_tiny_model,
+)
+from make_tokenizer_fixtures import TEXTS
+from program import sample
 from safetensors.torch import load_file, save_file
-
-sys.path.append(str(ROOT / "tests" / "python"))
-import round_trip
-from harmony import write_harmony_tokenizer
-
-REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-HEAD_DIM = 24
-CASES = tiny_models.cases(HEAD_DIM)
-# llama.cpp has no biased convolution, no state that is not square, and no Qwen with experts in only some
-# layers.
-GGUF_CASES = [name for name in CASES if name not in ("lfm2_biases", "qwen3_5_multimodal", "qwen3_moe_sparse")]
-PROMPT = torch.tensor([oracle.make_rows(longest=60)[0]["input_ids"]])
-
-
-def conversation(*turns, system=None):
-    messages = [{"role": "system", "content": system}] if system else []
-    return messages + [
-        {"role": ["user", "assistant"][i % 2], "content": text} for i, text in enumerate(turns)
-    ]
-
-
-QUESTION = conversation("What is 12 + 345?")
-DIALOGUE = conversation("Hello  world, it's me", "Hi.\n\nHow are you?", "日本 café 😀", "Yes", "Thank you!")
-CONVERSATIONS = [
-    QUESTION,
-    DIALOGUE,
-    *([{"role": "system", "content": "Be brief."}, *c] for c in (QUESTION, DIALOGUE)),
-]
-
-
-def export(output, **settings):
-    return burnish("export", {"output": output, **settings})[0]
-
-
-def logits_of(model, ids=PROMPT):
-    with torch.no_grad():
-        return model(ids, use_cache=False).logits[0].float()
-
-
-def distance(a, b):
-    return ((a - b).norm() / b.norm()).item()
-
-
-def rounding_distance(model, a, b):
-    """Rounding turns a few tokens to other experts, so with those it is the middle token's."""
-    if not oracle.has_experts(model.config):
-        return distance(a, b)
-    return ((a - b).norm(dim=1) / b.norm(dim=1)).median().item()
-
-
-def load_whole(folder, **options):
-    model, report = oracle.load(folder, output_loading_info=True, **options)
-    assert not any(report.values()), report
-    return model
-
-
-def write_tiny_model(name, folder, head_dim=HEAD_DIM, mlp_width=328, **config):
-    """With a vocabulary larger than its tokenizer's, as real models have."""
-    case = tiny_models.cases(head_dim)[name]
-    sizes = {key: 520 for key in ["vocab_size", *case.config] if key.startswith("vocab_size")}
-    if "swiglu_limit" in case.config:
-        sizes["swiglu_limit"] = 7.0  # the only one that llama.cpp has
-    case = dataclasses.replace(case, config=case.config | sizes | config)
-    oracle.write_model(case, folder, head_dim, mlp_width)
-    tokenizer, template = case.text
-    if tokenizer == "harmony":
-        write_harmony_tokenizer(folder)
-    else:
-        for file in ["tokenizer.json", "tokenizer_config.json"]:
-            shutil.copy(FIXTURES / tokenizer / file, folder)
-    if template:
-        shutil.copy(sample(f"templates/{template}.jinja"), folder / "chat_template.jinja")
-    return {"model": folder, "adapter": folder / "start"} | (
-        {} if template else {"model.chat_template": "plain"}
-    )
-
-
-class TextOracle:
-    """Prompts as training sees them: Transformers renders the template, and `tokenizers` reads the text."""
-
-    def __init__(self, folder):
-        self.renderer = transformers.AutoTokenizer.from_pretrained(folder)
-        self.tokenizer = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
-
-    def prompts(self):
-        for messages in CONVERSATIONS:
-            if messages[0]["role"] == "system" and "System role not supported" in self.renderer.chat_template:
-                continue
-            text = self.renderer.apply_chat_template(messages, add_generation_prompt=True, tokenize=False)
-            yield messages, text, self.tokenizer.encode(text, add_special_tokens=False).ids
-
 
 # Transformers
 
@@ -268,27 +187,6 @@ def test_llama_cpp_reads_text_as_each_real_tokenizer_does(name, tmp_path):
             assert llama.ids(prompt) == text.tokenizer.encode(prompt, add_special_tokens=False).ids, content
 
 
-def tensors_of(path):
-    return {tensor.name: tensor for tensor in gguf.GGUFReader(path).tensors}
-
-
-def assert_quantized_as_well(ours, theirs, exact):
-    """Each tensor has the type that llama.cpp gives it, and each type no more error in all."""
-    ours, theirs, exact = tensors_of(ours), tensors_of(theirs), tensors_of(exact)
-    assert {name: t.tensor_type for name, t in ours.items()} == {
-        name: t.tensor_type for name, t in theirs.items()
-    }
-    errors = {}
-    for name, tensor in ours.items():
-        values = [gguf.dequantize(t.data, t.tensor_type) for t in (tensor, theirs[name], exact[name])]
-        squares = [np.square(candidate - values[2], dtype=np.float64).sum() for candidate in values[:2]]
-        errors[tensor.tensor_type.name] = errors.get(tensor.tensor_type.name, 0) + np.array(squares)
-    for kind, (our_error, their_error) in errors.items():
-        print(kind, "squared error:", our_error, "llama.cpp's:", their_error)
-        assert our_error <= 1.01 * their_error, kind
-    return set(errors) - {"F32"}
-
-
 @pytest.mark.parametrize(
     ("mix", "name", "head_dim", "mlp_width", "layers", "kinds"),
     [
@@ -313,199 +211,3 @@ def test_the_mixes_are_those_of_llama_quantize(mix, name, head_dim, mlp_width, l
         assert_quantized_as_well(ours, servers.quantize(exact, tmp_path / "theirs.gguf", mix), exact) == kinds
     )
     assert np.isfinite(servers.greedy(ours, [5, 6, 7], 1)["logits"]).all()
-
-
-# Ollama
-
-
-@pytest.fixture(scope="module")
-def ollama(tmp_path_factory):
-    with servers.Ollama().serving(tmp_path_factory.mktemp("ollama")) as server:
-        yield server
-
-
-@pytest.mark.parametrize(
-    "name", [name for name in GGUF_CASES if name not in ("gemma3_multimodal", "nf4_plain")]
-)
-def test_ollama_writes_conversations_as_training_did(name, ollama, tmp_path):
-    source = write_tiny_model(name, tmp_path / "model", max_position_embeddings=1024)
-    ollama.create(name, export(tmp_path / "gguf", **source, format="gguf")["modelfile"])
-    export(tmp_path / "merged", **source)
-    text = TextOracle(tmp_path / "merged")
-    plain = {"think": False} if name.startswith("gemma4") else {}  # as the export advises
-    for messages, prompt, ids in text.prompts():
-        rendered = ollama.chat(name, messages, **plain, _debug_render_only=True)["_debug_info"][
-            "rendered_template"
-        ]
-        assert prompt in (rendered, f"{text.renderer.bos_token}{rendered}")
-        assert ollama.chat(name, messages, **plain, options={"num_predict": 1})["prompt_eval_count"] == len(
-            ids
-        )
-    ollama.ask("api/generate", model=name, keep_alive=0)
-
-
-@pytest.mark.parametrize(
-    "name",
-    [
-        "gemma4",
-        "gemma4_unified",
-        "lfm2",
-        "ministral3",
-        "olmo2",
-        "olmo3",
-        "qwen3_5",
-        "smollm3",
-        "gemma",
-        "gemma2",
-        "gemma3",
-        "qwen3",
-        "llama3",
-        "granite",
-        "qwen3_moe",
-        "qwen3_5_moe",
-        "gemma4_moe",
-        "lfm2_moe",
-        "gpt_oss",
-    ],
-)
-def test_ollamas_own_engine_gives_the_models_probabilities(name, ollama, tmp_path):
-    """For most of these families it has a graph of its own, which reads other keys than llama.cpp's."""
-    # Ollama's window sees one token more, and it rounds the ends of YaRN's ramp as llama.cpp does.
-    config = {"sliding_window": 512} if name.startswith(("gemma", "gpt_oss")) else {}
-    if name == "gpt_oss":
-        config["rope_parameters"] = CASES[name].config["rope_parameters"] | {"truncate": True}
-    if name == "gemma3":  # Ollama knows only the published order of layers, and their local theta
-        config |= {"num_hidden_layers": 6, "layer_types": [*5 * ["sliding_attention"], "full_attention"]}
-        config["rope_parameters"] = {
-            "full_attention": CASES[name].config["rope_parameters"]["full_attention"]
-        }
-    source = write_tiny_model(name, tmp_path / "model", max_position_embeddings=1024, **config)
-    ollama.create(name, export(tmp_path / "gguf", **source, format="gguf", quantization="f16")["modelfile"])
-    export(tmp_path / "merged", **source)
-    messages, _, ids = next(TextOracle(tmp_path / "merged").prompts())
-    asked = {"logprobs": True, "top_logprobs": 5} | ({"think": False} if name.startswith("gemma4") else {})
-    # It reports nothing for a token that is only part of a character.
-    options = ({"num_predict": 1, "temperature": 9, "seed": seed} for seed in range(1, 30))
-    reply = next(r for o in options if "logprobs" in (r := ollama.chat(name, messages, **asked, options=o)))
-    ollama.ask("api/generate", model=name, keep_alive=0)
-    model = oracle.with_adapter(source["model"], source["adapter"]).eval()
-    expected = logits_of(model, torch.tensor([ids]))[-1].log_softmax(0).topk(5).values
-    assert reply["prompt_eval_count"] == len(ids)
-    assert [top["logprob"] for top in reply["logprobs"][0]["top_logprobs"]] == pytest.approx(
-        expected.tolist(), abs=0.02
-    )
-
-
-@pytest.mark.parametrize("case", round_trip.CASES)
-@pytest.mark.parametrize("name", ["llama", "phi3", "gemma3"])
-def test_other_programs_give_the_prompt_of_training(name, case, ollama, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    model = write_tiny_model(name, tmp_path / "model", max_position_embeddings=1024)["model"]
-    prompt, messages = round_trip.follow([BUILD / "burnish"], model, case), round_trip.CASES[case][2]
-    tools = round_trip.CASES[case][0].get("tools")
-    for folder in ("adapter", "merged"):
-        tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
-        assert (
-            tokenizer.apply_chat_template(messages, tools, add_generation_prompt=True)["input_ids"] == prompt
-        )
-    with servers.LlamaServer().serving(tmp_path / "tuned.gguf") as llama:
-        assert llama.chat_ids(messages, **{"tools": tools} if tools else {}) == prompt
-        if tools:  # Ollama refuses them for a Modelfile whose template shows none
-            return
-        ollama.create(name, tmp_path / "Modelfile")
-        rendered = ollama.chat(name, messages, _debug_render_only=True)["_debug_info"]["rendered_template"]
-        assert llama.ids(rendered, add_special=True) == prompt
-    assert ollama.chat(name, messages, options={"num_predict": 1}, keep_alive=0)["prompt_eval_count"] == len(
-        prompt
-    )
-
-
-# The real model
-
-
-@pytest.fixture(scope="module")
-def tuned(tmp_path_factory):
-    """A run that teaches the real model to answer in capitals, and its exports."""
-    folder = tmp_path_factory.mktemp("tuned")
-    rows = json.loads(sample("datasets/alpaca/instruction-data.json").read_text())
-    rows = [
-        {"prompt": row["instruction"], "completion": row["output"].upper()}
-        for row in rows
-        if not row["input"]
-    ]
-    oracle.write_rows(rows[:48], folder / "rows.jsonl")
-    settings = {"model": REAL_MODEL, "data": folder / "rows.jsonl", "output_dir": folder / "run"}
-    burnish(
-        "sft", settings | {"data.eval_fraction": 0, "optimizer.learning_rate": 2e-3, "scheduler": "constant"}
-    )
-    for mix in ["f16", "q8_0", "q4_k_m"]:
-        export(folder / f"{mix}.gguf", run=folder / "run", format="gguf", quantization=mix)
-    return folder
-
-
-REAL_QUESTION = conversation("What is the capital of France?")
-
-
-@pytest.fixture(scope="module")
-def real_answer(tuned):
-    """The prompt's ids, and those of base + adapter's whole answer."""
-    tokenizer = transformers.AutoTokenizer.from_pretrained(tuned / "run/adapter")
-    prompt = tokenizer.apply_chat_template(REAL_QUESTION, add_generation_prompt=True, return_tensors="pt")
-    model = oracle.with_adapter(REAL_MODEL, tuned / "run/adapter").eval()
-    ids = model.generate(**prompt, do_sample=False, max_new_tokens=60)
-    start = prompt["input_ids"].shape[1]
-    assert ids[0, -1] == tokenizer.eos_token_id
-    text = tokenizer.decode(ids[0, start:-1])
-    assert text.isupper()
-    return {"prompt": ids[0, :start].tolist(), "ids": ids, "text": text, "logits": logits_of(model, ids)}
-
-
-def test_transformers_runs_the_real_model(tuned, real_answer):
-    base = distance(logits_of(oracle.load(REAL_MODEL), real_answer["ids"]), real_answer["logits"])
-    export(tuned / "merged", run=tuned / "run")
-    assert {t.dtype for t in load_file(tuned / "merged/model.safetensors").values()} == {torch.bfloat16}
-    merged = load_whole(tuned / "merged")
-    error = distance(logits_of(merged, real_answer["ids"]), real_answer["logits"])
-    print("logits' distance from base + adapter: merged", error, "the base", base)
-    assert error < 0.05 * base
-    answer = merged.generate(torch.tensor([real_answer["prompt"]]), do_sample=False, max_new_tokens=60)
-    assert answer.tolist() == real_answer["ids"].tolist()
-
-    export(tuned / "nf4", run=tuned / "run", format="nf4")
-    small = load_whole(tuned / "nf4", device_map="cpu")
-    start = len(real_answer["prompt"])
-    agreement = (
-        logits_of(small, real_answer["ids"])[start - 1 : -1].argmax(-1) == real_answer["ids"][0, start:]
-    )
-    assert agreement.float().mean() > 0.7
-
-
-def test_llama_cpp_and_ollama_give_the_real_answer_and_stop(tuned, real_answer, ollama):
-    with servers.LlamaServer().serving(tuned / "f16.gguf") as llama:
-        assert llama.chat_ids(REAL_QUESTION) == real_answer["prompt"]
-        reply = llama.ask(
-            "completion", prompt=real_answer["prompt"], temperature=0, n_predict=60, return_tokens=True
-        )
-        assert real_answer["prompt"] + reply["tokens"] == real_answer["ids"][0].tolist()
-        assert reply["stop_type"] == "eos"
-    with servers.LlamaServer().serving(tuned / "q4_k_m.gguf") as llama:
-        choice = llama.ask("v1/chat/completions", messages=REAL_QUESTION, temperature=0, max_tokens=60)[
-            "choices"
-        ][0]
-        assert choice["finish_reason"] == "stop"
-    ollama.create("tuned", tuned / "Modelfile")
-    reply = ollama.chat("tuned", REAL_QUESTION, options={"num_predict": 60}, keep_alive=0)
-    assert (reply["message"]["content"], reply["done_reason"]) == (real_answer["text"], "stop")
-
-
-@pytest.mark.parametrize(("mix", "tolerance"), [("q8_0", 0.005), ("q4_k_m", 0.02)])
-def test_perplexity_is_that_of_llama_quantize(mix, tolerance, tuned):
-    rows = [json.loads(line) for line in sample("datasets/gsm8k/test.jsonl").read_text().splitlines()[:60]]
-    (tuned / "text.txt").write_text("\n\n".join(row["question"] for row in rows))
-    theirs = servers.quantize(tuned / "f16.gguf", tuned / f"their-{mix}.gguf", mix)
-    assert_quantized_as_well(tuned / f"{mix}.gguf", theirs, tuned / "f16.gguf")
-    ours, theirs = (
-        servers.perplexity(file, tuned / "text.txt", 256, 8) for file in (tuned / f"{mix}.gguf", theirs)
-    )
-    print(mix, "perplexity:", ours, "llama.cpp's:", theirs)
-    assert ours < theirs * (1 + tolerance)

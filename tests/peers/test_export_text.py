@@ -9,9 +9,9 @@ import servers
 import tiny_models
 from burnish.encoding import RowEncoder
 from burnish.keys import Keys
+from exports import TextOracle, conversation, export
 from make_tokenizer_fixtures import FIXTURES, TEXTS
 from program import sample
-from test_export import TextOracle, conversation, export
 
 FAMILIES = {
     "gemma-4-E2B-it": "gemma4",
