@@ -130,6 +130,7 @@ std::vector<GeneratorLimits> generator_choices(const LoadedModel& model, const G
   }
   while (halve(limits.pass_tokens, 32)) {
   }
+  for (GeneratorLimits& choice : all) choice = choice.with_room_for_tile(model.image_demand().tile_tokens);
   return all;
 }
 

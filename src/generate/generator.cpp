@@ -6,22 +6,13 @@
 
 namespace burnish {
 
-namespace {
-
-// A tile goes through the tower whole, so a pass has room for its tokens beside one of each answer.
-GeneratorLimits with_room_for_images(GeneratorLimits limits, const Vision* vision) {
-  if (vision != nullptr && vision->demand)
-    limits.pass_tokens = std::max(limits.pass_tokens, vision->demand.tile_tokens + limits.sequences);
-  return limits;
-}
-
-}  // namespace
-
 Generator::Generator(Device& device, const Model& model, const GeneratorLimits& limits,
                      std::vector<const Adapter*> adapters)
     : model_(model),
       adapters_(std::move(adapters)),
-      limits_(with_room_for_images(limits, model.weights.vision)),
+      limits_(model.weights.vision != nullptr
+                  ? limits.with_room_for_tile(model.weights.vision->demand.tile_tokens)
+                  : limits),
       cache_(device, model.spec, limits_),
       scheduler_(cache_, model.spec, limits_),
       runner_(device, model, cache_, limits_) {}

@@ -20,6 +20,12 @@ struct GeneratorLimits {
     if (cache_tokens == 0) return sequences * sequence_pages();
     return std::max(sequence_pages(), divide_up(cache_tokens, kPageTokens));
   }
+  // A tile goes through the tower whole, so a pass has room for its tokens beside one of each answer.
+  GeneratorLimits with_room_for_tile(int64_t tokens) const {
+    GeneratorLimits wider = *this;
+    if (tokens > 0) wider.pass_tokens = std::max(pass_tokens, tokens + sequences);
+    return wider;
+  }
 };
 
 }  // namespace burnish

@@ -307,5 +307,13 @@ TEST_F(Images, ThePlanShowsTheirCostAndItsKey) {
               HasSubstr("12 tokens in 3 tiles, which data.max_image_tokens bounds"));
 }
 
+TEST_F(Images, ThePlanShowsAPassWithRoomForATileBesideEachAnswer) {
+  const Json plan = on_rows("generate", std::vector<Json>(1024, plain),
+                            {"generation.batch_size=1024", "--dry-run", "--json"})
+                        .json();
+  EXPECT_EQ(plan["batch_size"], 1024);
+  EXPECT_EQ(plan["tokens_per_pass"], 1024 + plan["images"]["tile_tokens"].get<int64_t>());
+}
+
 }  // namespace
 }  // namespace burnish::program
