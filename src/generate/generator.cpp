@@ -32,6 +32,7 @@ void Generator::warm_up() {
       {.max_new_tokens = 1}, {});
   while (size() > 0) step();
   reset();
+  scheduler_.zero_counts();
 }
 
 // It must have room for that many tokens after its prompt.

@@ -58,7 +58,7 @@ class Generator {
   const GeneratorLimits& limits() const { return limits_; }
   const SchedulerCounts& counts() const { return scheduler_.counts(); }
 
-  // Uses all of its memory once, so that the process has it from now on.
+  // Uses all of its memory once, so that the process has it from now on. That work is not counted.
   void warm_up();
 
   // For a dry run: a pass that needs as much memory as any.

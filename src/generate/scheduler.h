@@ -34,6 +34,7 @@ class Scheduler {
 
   int64_t size() const { return std::ssize(running_) + std::ssize(waiting_); }
   const SchedulerCounts& counts() const { return counts_; }
+  void zero_counts() { counts_ = {}; }
 
   void add(Sequence sequence) { waiting_.push_back(std::move(sequence)); }
   // Every sequence of that id; or of its choices, only that one.

@@ -73,13 +73,15 @@ void Engine::step() {
   }
   fill_batch();
   try {
-    for (const Draw& draw : generator_.step()) take(draw);
+    const std::vector<Draw> draws = generator_.step();
+    metrics_.set_work(generator_.counts());  // first, so that a client that has its answer finds it counted
+    for (const Draw& draw : draws) take(draw);
   } catch (const NonFiniteLogits& error) {
     log_.warn("{}. The requests that were running have failed", error.what());
     while (!running_.empty()) fail(running_.begin()->second.job, error_response(error));
     generator_.reset();
   }
-  metrics_.set_engine(std::ssize(running_), generator_.counts());
+  metrics_.set_running(std::ssize(running_));
 }
 
 }  // namespace burnish::serve

@@ -59,10 +59,14 @@ void ServerMetrics::count_answered(const Answered& request) {
   whole_.add(request.seconds);
 }
 
-void ServerMetrics::set_engine(int64_t sequences, const SchedulerCounts& counts) {
+void ServerMetrics::set_work(const SchedulerCounts& counts) {
+  const std::lock_guard lock(mutex_);
+  counts_ = counts;
+}
+
+void ServerMetrics::set_running(int64_t sequences) {
   const std::lock_guard lock(mutex_);
   sequences_ = sequences;
-  counts_ = counts;
 }
 
 std::string ServerMetrics::text(int64_t open_requests) const {

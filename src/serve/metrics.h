@@ -25,7 +25,8 @@ class ServerMetrics {
 
   void count_status(int status);
   void count_answered(const Answered& request);
-  void set_engine(int64_t sequences, const SchedulerCounts& counts);
+  void set_work(const SchedulerCounts& counts);
+  void set_running(int64_t sequences);
   std::string text(int64_t open_requests) const;
 
  private:

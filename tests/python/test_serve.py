@@ -228,6 +228,13 @@ def test_completions_take_texts_and_ids(server):
     assert echoed == "One" + both.choices[0].text
 
 
+def test_only_answers_count_as_work_and_each_before_it_arrives(models):
+    with serving(f"model={models['llama']}") as server:
+        for done in range(1, 201):
+            assert server.request("/v1/completions", {"prompt": [5, 6, 7], "max_tokens": 1})[0] == 200
+            assert server.metric("computed_tokens_total") == 3 * done
+
+
 def test_a_shared_prefix_is_computed_once(server):
     long = "A long preamble. " * 20
     tokens = ask(server, messages=chat(long + "One"), max_tokens=1).usage.prompt_tokens
